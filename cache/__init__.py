@@ -1,0 +1,1 @@
+"""Keys, the memory tier, the stores and their upkeep. Internal, and knows nothing of images."""

@@ -1,0 +1,16 @@
+"""The one clock behind every age that the cache computes. Tests replace `now`."""
+
+import time
+
+DAY = 24 * 60 * 60
+IDLE = 7 * DAY
+"""A record unused for this long may be evicted."""
+
+
+def now() -> float:
+    return time.time()
+
+
+def rest_after(started: float) -> float:
+    """When to repeat a scan begun at `started` (`perf_counter`) so that it takes 5% of the time."""
+    return now() + 20 * (time.perf_counter() - started)

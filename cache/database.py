@@ -1,0 +1,279 @@
+"""One SQLite connection that outlives forks, locks, corruption and the loss of its file."""
+
+import errno
+import fcntl
+import os
+import sqlite3
+import stat
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+from urllib.parse import quote
+
+from dataurl_cache.cache.trouble import CLEAR, REPAIR, CacheError
+
+T = TypeVar("T")
+
+PATIENCE = 3.0
+"""Seconds to wait for another process's lock, once."""
+_FILES = ("cache.db-wal", "cache.db-shm", "cache.db")
+_WRITABLE, _READ_ONLY, _IMMUTABLE = "mode=rw", "mode=ro", "immutable=1"
+
+# A connection that crosses a fork hangs the child or loses its writes. So all are used under one
+# lock, and a fork takes that lock and closes them.
+_lock = threading.RLock()
+_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    _lock.acquire()
+    for database in _databases:
+        database.close()
+
+
+def _in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child
+)
+
+
+class CorruptDatabase(CacheError):
+    pass
+
+
+class NoSpace(OSError):
+    pass
+
+
+def remove_database(root: str) -> int:
+    """Returns the bytes freed. Safe beside other processes, which notice on their next use."""
+    freed = 0
+    for name in _FILES:
+        with suppress(FileNotFoundError):
+            size = os.lstat(f"{root}/{name}").st_size
+            os.unlink(f"{root}/{name}")
+            freed += size
+    return freed
+
+
+class Database:
+    """`cache.db` under `root`. Never open it as a plain file: closing that drops SQLite's locks."""
+
+    def __init__(
+        self,
+        root: str,
+        create_tables: Callable[[sqlite3.Connection], None],
+        *,
+        read_only: bool,
+        on_network: bool,
+    ) -> None:
+        self._root = root
+        self._path = f"{root}/cache.db"
+        self._create_tables = create_tables
+        self._read_only = read_only
+        self._on_network = on_network
+        self._connection: sqlite3.Connection | None = None
+        self._mode = _WRITABLE
+        self._opened: object = None  # `_identity` when the connection was made
+        self._locked_out: set[bool] = set()  # values of `write` for which patience has run out
+        with _lock:
+            _databases.add(self)
+
+    def read(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
+        """None if there is no database yet."""
+        with suppress(FileNotFoundError):
+            return self._run(work, write=False)
+        return None
+
+    def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Run `work` in one transaction."""
+
+        def transaction(connection: sqlite3.Connection) -> None:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                work(connection)
+
+        self._run(transaction, write=True)
+
+    def rewrite(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Like `write`, for a full disk, where no journal fits: edit a copy, and put it back."""
+        with _lock:
+            copy = sqlite3.connect(":memory:", isolation_level=None)
+            try:
+                self.read(lambda connection: connection.backup(copy))
+                work(copy)
+                copy.execute("VACUUM")
+                self.discard()
+                with self._sole_opener(), _as_os_errors():
+                    self._create_file()
+                    copy.execute("VACUUM INTO ?", (self._path,))
+            finally:
+                copy.close()
+
+    def discard(self) -> None:
+        with _lock:
+            self.close()
+            remove_database(self._root)
+
+    def close(self) -> None:
+        with _lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    def _run(self, work: Callable[[sqlite3.Connection], T], *, write: bool) -> T | None:
+        # SQLite's own waiting backs off to 100 ms, which starves a writer among many, and would
+        # keep this process's readers out meanwhile.
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            with _lock:
+                try:
+                    result = self._attempt(work, write)
+                except BlockingIOError:
+                    if self._locked_out or time.monotonic() > deadline:
+                        self._locked_out.add(write)
+                        raise CacheError(
+                            "its database is locked by another process",
+                            "caching resumes when that process lets go, or is ended",
+                        ) from None
+                else:
+                    self._locked_out -= {write, False}
+                    return result
+            time.sleep(0.001)
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T], write: bool) -> T | None:
+        if self._connection and (
+            self._opened != self._identity() or (write and self._mode != _WRITABLE)
+        ):
+            self.close()
+        try:
+            with _as_os_errors():
+                self._connection = self._connection or self._connect(write)
+                return work(self._connection) if self._connection else None
+        except CorruptDatabase as error:
+            self.close()
+            if self._opened != self._identity():
+                raise BlockingIOError from None  # it changed under us: try again
+            if self._mode != _WRITABLE:
+                raise
+            remove_database(self._root)
+            raise CacheError(
+                str(error), "a new one has been started, and fills again as images are used"
+            ) from None
+
+    def _identity(self) -> object:
+        """What must stay the same for the connection to stay good."""
+        try:
+            status = os.lstat(self._path)
+        except FileNotFoundError:
+            return None
+        if self._mode == _IMMUTABLE:
+            return status.st_ino, status.st_mtime_ns, status.st_size, self._has_log()
+        return status.st_ino
+
+    def _has_log(self) -> bool:
+        return os.path.exists(f"{self._path}-wal")
+
+    def _connect(self, write: bool) -> sqlite3.Connection | None:
+        with self._sole_opener():
+            if write:
+                self._create_file()
+            if not stat.S_ISREG(os.lstat(self._path).st_mode):
+                raise CacheError(f"{self._path} is not a regular file", CLEAR)
+            writable = not self._read_only and all(
+                os.access(path, os.W_OK, effective_ids=True) for path in (self._root, self._path)
+            )
+            if write:
+                if not writable:
+                    raise PermissionError(errno.EACCES, "Permission denied", self._path)
+                return self._open(_WRITABLE)
+            # A reader takes the best mode that works. `mode=ro` needs a log that is already there,
+            # and shares memory with writers, which no other host can. `immutable` needs nothing,
+            # even on a full disk, but does not see the log.
+            if writable or (self._has_log() and not self._on_network):
+                with suppress(PermissionError, NoSpace), _as_os_errors():
+                    return self._open(_WRITABLE if writable else _READ_ONLY)
+            return self._open(_IMMUTABLE)
+
+    def _open(self, mode: str) -> sqlite3.Connection | None:
+        self._mode = mode
+        self._opened = self._identity()
+        connection = sqlite3.connect(
+            f"file://{quote(os.fsencode(self._path))}?{mode}",
+            uri=True,
+            timeout=0,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            if mode == _WRITABLE:
+                self._prepare(connection)
+            if _has_tables(connection):
+                return connection
+        except BaseException:
+            connection.close()
+            raise
+        connection.close()
+        return None
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        # Nothing is synced, as no value file is: what a power cut tears fails a check, and heals.
+        connection.execute("PRAGMA synchronous = OFF")
+        new = not _has_tables(connection)
+        if new:
+            connection.execute("PRAGMA auto_vacuum = FULL")
+        connection.execute("PRAGMA journal_mode = WAL")
+        if new:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                self._create_tables(connection)
+                connection.execute("PRAGMA user_version = 1")
+
+    def _create_file(self) -> None:
+        if not os.path.lexists(self._path):
+            remove_database(self._root)  # the log of a deleted database must not join the new one
+            # Left to itself SQLite would use mode 0644, whatever the umask allows.
+            os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+
+    @contextmanager
+    def _sole_opener(self) -> Iterator[None]:
+        """Keeps the three files of one database from being mixed with those of its successor."""
+        descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if not self._on_network:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _has_tables(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("PRAGMA user_version").fetchall()[0][0])
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, ValueError) as error:  # the latter from rows that no sound table has
+        raise _translate(error) from error
+
+
+def _translate(error: Exception) -> OSError:
+    code = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+    if code.startswith(("BUSY", "LOCKED", "PROTOCOL")):
+        return BlockingIOError()
+    if code in ("FULL", "IOERR_SHMSIZE", "IOERR_SHMOPEN"):
+        return NoSpace(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if code.startswith(("READONLY", "CANTOPEN", "PERM")):
+        return PermissionError(errno.EACCES, f"cache.db: {error}")
+    if code.startswith(("IOERR", "NOMEM")):
+        return CacheError(f"its database failed ({error})", f"check the disk, or {CLEAR}")
+    return CorruptDatabase(f"its database is corrupt ({error})", REPAIR)

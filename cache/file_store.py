@@ -1,0 +1,86 @@
+"""The `files` store: one file a record and no locks, so that any number of hosts may write."""
+
+import math
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping
+
+from dataurl_cache.cache import clock
+from dataurl_cache.cache.keys import SOURCES, VALUES
+from dataurl_cache.cache.shards import Shards, is_temporary
+from dataurl_cache.cache.store import Listing, Stored
+
+_STANDARD_ERROR = 0.02  # of the size estimate; 10% off is then five standard errors
+
+
+class FileStore:
+    """A `Store` in which a file's mtime is its record's last use."""
+
+    def __init__(self, root: str) -> None:
+        self._files = Shards(root)
+        self._measuring = threading.Lock()
+        self._measure_at = -math.inf
+        self._baseline: int | None = None  # the last measure, less `_written` at the time
+        self._counting = threading.Lock()
+        self._written = 0
+
+    def get(self, name: str, at_most: int | None = None) -> Stored | None:
+        return self._files.read(name, at_most)
+
+    def put(self, records: Mapping[str, bytes], used: float) -> None:
+        for name, record in records.items():
+            self._files.write(name, record, used)
+            self._count(len(record))
+
+    def touch(self, name: str, used: float) -> None:
+        self._files.touch(name, used)
+
+    def delete(self, names: Collection[str]) -> None:
+        for name in names:
+            self._count(-self._files.remove(name))
+
+    def scan(self, prefix: str = "") -> Iterator[Listing]:
+        return (file for file in self._files.scan(prefix) if not is_temporary(file.name))
+
+    def sizes(self, prefix: str) -> list[int]:
+        return [file.size for file in self.scan(prefix)]
+
+    def usage(self) -> int:
+        """The last measure, plus our own writes since. The next one finds other writers'."""
+        if self._measuring.acquire(blocking=self._baseline is None):
+            try:
+                if clock.now() >= self._measure_at:
+                    started, written = time.perf_counter(), self._written
+                    self._baseline = self._measure() - written
+                    self._measure_at = clock.rest_after(started)
+            finally:
+                self._measuring.release()
+        return (self._baseline or 0) + self._written
+
+    def orphans(self) -> Iterator[Listing]:
+        return (file for file in self._files.scan() if is_temporary(file.name))
+
+    def check(self, *, repair: bool) -> None:
+        """There is no index."""
+
+    def close(self) -> None:
+        """No file is kept open."""
+
+    def _count(self, size: int) -> None:
+        with self._counting:
+            self._written += size
+
+    def _measure(self) -> int:
+        """Names are hashes, so shards are random samples: add them until the estimate is good."""
+        estimate = 0.0
+        for kind in (VALUES, SOURCES):
+            total = squares = 0
+            for sampled in range(1, 257):
+                for file in self.scan(f"{kind}{sampled - 1:02x}"):
+                    total += file.size
+                    squares += file.size**2
+                scale = 256 / sampled
+                if 0 < scale * math.sqrt(squares) < _STANDARD_ERROR * (estimate + scale * total):
+                    break
+            estimate += scale * total
+        return round(estimate)

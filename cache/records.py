@@ -1,0 +1,80 @@
+"""The bytes of a record: a checksum, one line of JSON, and a body."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import xxhash
+
+from dataurl_cache.cache.keys import ContentKey, SourceKey
+from dataurl_cache.cache.trouble import DamagedRecord
+
+_CHECKSUM_BYTES = 16
+HEAD_BYTES = 1024
+"""Enough of a value to hold its line of JSON."""
+
+
+class Link(NamedTuple):
+    """A source record: this version of this file held the bytes with this digest."""
+
+    source: SourceKey
+    digest: str
+
+
+class Value(NamedTuple):
+    key: ContentKey
+    url: str
+    facts: Mapping[str, Any]
+    stored: bool = False
+    """Whether the store has it too."""
+
+
+def pack_link(name: str, link: Link) -> bytes:
+    return _pack(name, {**link.source._asdict(), "digest": link.digest}, b"")
+
+
+def unpack_link(name: str, record: bytes) -> Link:
+    header, _ = _unpack(name, record)
+    return Link(SourceKey(header["path"], header["stamp"]), header["digest"])
+
+
+def pack_value(name: str, value: Value) -> bytes:
+    return _pack(name, {**value.key._asdict(), "facts": value.facts}, value.url.encode("ascii"))
+
+
+def unpack_value(name: str, record: bytes) -> Value:
+    header, body = _unpack(name, record)
+    key = ContentKey(header["digest"], header["recipe"])
+    return Value(key, str(body, "ascii"), header["facts"], stored=True)
+
+
+def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
+    """A value's facts from its first `HEAD_BYTES`. Unchecked, so only for listings."""
+    try:
+        return dict(_split(head)[0]["facts"])
+    except (ValueError, KeyError, TypeError):
+        raise DamagedRecord(name, "its header is unreadable") from None
+
+
+def _pack(name: str, header: dict[str, Any], body: bytes) -> bytes:
+    line = json.dumps(header).encode() + b"\n"
+    return b"".join((_checksum(name, line, body), line, body))
+
+
+def _unpack(name: str, record: bytes) -> tuple[Any, memoryview]:
+    if record[:_CHECKSUM_BYTES] != _checksum(name, memoryview(record)[_CHECKSUM_BYTES:]):
+        raise DamagedRecord(name, "wrong checksum")
+    return _split(record)
+
+
+def _split(record: bytes) -> tuple[Any, memoryview]:
+    end = record.index(b"\n", _CHECKSUM_BYTES)
+    return json.loads(record[_CHECKSUM_BYTES:end].decode()), memoryview(record)[end + 1 :]
+
+
+def _checksum(name: str, *pieces: bytes | memoryview) -> bytes:
+    """The name is hashed too, so that a sound record in the wrong place is refused."""
+    checksum = xxhash.xxh3_128(name.encode())
+    for piece in pieces:
+        checksum.update(piece)
+    return checksum.digest()

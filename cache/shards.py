@@ -1,0 +1,145 @@
+"""Records as files, in folders named after their first three characters."""
+
+import errno
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from dataurl_cache.cache.keys import NAME_PATTERN, SOURCES, VALUES
+from dataurl_cache.cache.store import Listing, Stored
+from dataurl_cache.cache.trouble import CacheError, DamagedRecord
+
+SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in (VALUES, SOURCES)]
+_OURS = re.compile(rf"({NAME_PATTERN})(\.[0-9a-f]{{16}}\.tmp)?")
+_GONE = (errno.ENOENT, errno.ESTALE)
+
+
+def write_atomically(path: str, data: bytes, mtime: float | None = None) -> None:
+    """Write under a name of our own, then rename. Needs no lock, on any filesystem."""
+    temporary = f"{path}.{os.urandom(8).hex()}.tmp"
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+            if mtime is not None:
+                with suppress(PermissionError):  # mounts that give all files to one owner
+                    os.utime(descriptor, (mtime, mtime))
+        finally:
+            os.close(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def is_temporary(name: str) -> bool:
+    return name.endswith(".tmp")
+
+
+class Shards:
+    """Touches only files with names of our making, and follows no link out of `root`."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._seen: set[str] = set()  # spares each read a round trip on a network filesystem
+
+    def read(self, name: str, at_most: int | None = None) -> Stored | None:
+        if name[:3] not in self._seen and not self._is_folder(name[:3]):
+            return None
+        for _ in range(2):  # on NFS a replaced file's handle goes stale; opening again renews it
+            try:
+                return self._read(name, at_most)
+            except OSError as error:
+                if error.errno == errno.ELOOP:
+                    raise DamagedRecord(name, "it is a link") from None
+                if error.errno not in _GONE:
+                    raise
+                if error.errno == errno.ENOENT:
+                    break
+        return None
+
+    def write(self, name: str, record: bytes, used: float) -> None:
+        for _ in range(4):
+            with suppress(FileNotFoundError):  # `clear` took the folder, or the temporary file
+                if name[:3] in self._seen:
+                    return write_atomically(self._path(name), record, used)
+            self._make_folder(name[:3])
+        return write_atomically(self._path(name), record, used)
+
+    def touch(self, name: str, used: float) -> None:
+        with suppress(FileNotFoundError):
+            try:
+                os.utime(self._path(name), (used, used), follow_symlinks=False)
+            except PermissionError:  # only the owner may choose the time; any writer may say "now"
+                os.utime(self._path(name), follow_symlinks=False)
+
+    def remove(self, name: str) -> int:
+        """Returns the bytes freed."""
+        size = self.size(name)
+        if size is not None:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(name))
+                return size
+        return 0
+
+    def size(self, name: str) -> int | None:
+        if _OURS.fullmatch(name) and self._is_folder(name[:3]):
+            with suppress(FileNotFoundError):
+                return os.lstat(self._path(name)).st_size
+        return None
+
+    def scan(self, prefix: str = "") -> Iterator[Listing]:
+        """Records and temporary files alike."""
+        for shard in SHARDS if len(prefix) < 3 else [prefix[:3]]:
+            if not (shard.startswith(prefix[:3]) and self._is_folder(shard)):
+                continue
+            names = []
+            with suppress(FileNotFoundError):
+                names = os.listdir(f"{self._root}/{shard}")
+            for name in names:
+                if name.startswith(shard) and name.startswith(prefix) and _OURS.fullmatch(name):
+                    try:
+                        status = os.lstat(self._path(name))
+                    except OSError as error:
+                        if error.errno not in _GONE:
+                            raise
+                    else:
+                        if not stat.S_ISDIR(status.st_mode):
+                            yield Listing(name, status.st_size, status.st_mtime)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name[:3]}/{name}"
+
+    def _read(self, name: str, at_most: int | None) -> Stored:
+        descriptor = os.open(self._path(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise DamagedRecord(name, "it is not a regular file")
+            size = min(status.st_size, at_most or status.st_size)
+            record = os.read(descriptor, size)
+            while len(record) < size and (more := os.read(descriptor, size - len(record))):
+                record += more
+            return Stored(record, status.st_mtime)
+        finally:
+            os.close(descriptor)
+
+    def _is_folder(self, shard: str) -> bool:
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(f"{self._root}/{shard}").st_mode):
+                self._seen.add(shard)
+                return True
+        return False
+
+    def _make_folder(self, shard: str) -> None:
+        try:
+            os.mkdir(f"{self._root}/{shard}")
+        except FileExistsError:
+            if not self._is_folder(shard):
+                raise CacheError(f"{self._root}/{shard} is not a folder", "remove it") from None
+        self._seen.add(shard)

@@ -1,0 +1,54 @@
+"""What the cache asks of a store."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+
+class Stored(NamedTuple):
+    record: bytes
+    used: float
+
+
+class Listing(NamedTuple):
+    name: str
+    size: int
+    used: float
+
+
+class Store(Protocol):
+    """Named records of bytes, each with the time of its last use.
+
+    Any number of threads and processes may use a store at once. It does not check what it returns:
+    records carry their own checksums. Trouble is an `OSError`, and a `FileNotFoundError` from a
+    write means that the store's directory is gone.
+    """
+
+    def get(self, name: str, at_most: int | None = None) -> Stored | None:
+        """The record, or with `at_most` its first bytes."""
+
+    def put(self, records: Mapping[str, bytes], used: float) -> None:
+        """Add or replace records. A reader sees each whole, or not at all."""
+
+    def touch(self, name: str, used: float) -> None:
+        """Record a use, if the record exists."""
+
+    def delete(self, names: Collection[str]) -> None:
+        """Remove those of the records that exist. Works on a full disk."""
+
+    def scan(self, prefix: str = "") -> Iterator[Listing]:
+        """The records whose names start with `prefix`, which may be deleted along the way."""
+
+    def sizes(self, prefix: str) -> list[int]:
+        """The sizes that `scan` would list, quickly."""
+
+    def usage(self) -> int:
+        """The bytes in all records: quick, and so perhaps an estimate."""
+
+    def orphans(self) -> Iterator[Listing]:
+        """The files of writes that have not finished. `delete` takes their names."""
+
+    def check(self, *, repair: bool) -> str | None:
+        """What is wrong with the store's own index, if anything."""
+
+    def close(self) -> None:
+        """Let go of open files. They are opened again on the next use."""

@@ -1,0 +1,70 @@
+"""What can go wrong with a cache, and what its user can do about it."""
+
+import errno
+import logging
+import shlex
+import threading
+
+log = logging.getLogger("dataurl_cache")
+
+MOVE = "set DATAURL_CACHE_DIR to a directory that this user can write"
+FREE_SPACE = "free some space, or run `dataurl-cache prune --max-size SIZE --cache-dir {dir}`"
+REPAIR = "run `dataurl-cache verify --repair --cache-dir {dir}`"
+CLEAR = "run `dataurl-cache clear --cache-dir {dir}`"
+UNWRITABLE = f"hits are still served; set DATAURL_CACHE_READ_ONLY=1 if that is enough, or {MOVE}"
+
+_REMEDIES = {
+    errno.ENOSPC: FREE_SPACE,
+    errno.EDQUOT: FREE_SPACE,
+    errno.EACCES: UNWRITABLE,
+    errno.EPERM: UNWRITABLE,
+    errno.EROFS: UNWRITABLE,
+}
+
+
+class CacheError(OSError):
+    """Trouble with a known remedy, in which `{dir}` stands for the cache directory."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+class DamagedRecord(CacheError):
+    def __init__(self, name: str, fault: str) -> None:
+        super().__init__(
+            f"record {name} is damaged: {fault}",
+            f"damaged records are never served; to drop them all, {REPAIR}",
+        )
+        self.fault = fault
+
+
+def remedy_for(error: Exception) -> str:
+    if isinstance(error, CacheError):
+        return error.remedy
+    return _REMEDIES.get(getattr(error, "errno", 0), f"check the directory, or {MOVE}")
+
+
+def describe(error: Exception, directory: str) -> str:
+    remedy = remedy_for(error).format(dir=shlex.quote(directory))
+    return f"cache {directory}: {error}. {remedy[0].upper()}{remedy[1:]}."
+
+
+class Troubles:
+    """Counts a cache's errors, and warns once of each kind. Errors with one remedy are one kind."""
+
+    def __init__(self, directory: str) -> None:
+        self.errors = 0
+        self._warned: dict[str, str] = {}
+        self._directory = directory
+        self._lock = threading.Lock()
+
+    def report(self, error: Exception) -> None:
+        with self._lock:
+            self.errors += 1
+        self.warn(error)
+
+    def warn(self, error: Exception) -> None:
+        message = describe(error, self._directory)
+        if self._warned.setdefault(remedy_for(error), message) is message:
+            log.warning("%s", message)
