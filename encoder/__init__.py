@@ -1,0 +1,21 @@
+"""A cached, content-addressed encoder of local images to base64 data URLs."""
+
+from dataurl_cache._encoder import Encoder
+from dataurl_cache._engine import Stats
+from dataurl_cache._nemo import (
+    default_encoder,
+    encode_images_in_examples,
+    normalize_media_in_examples,
+    patch_nemo_rl,
+)
+from dataurl_cache._settings import NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS
+
+__all__ = [
+    "NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS",
+    "Encoder",
+    "Stats",
+    "default_encoder",
+    "encode_images_in_examples",
+    "normalize_media_in_examples",
+    "patch_nemo_rl",
+]

@@ -1,0 +1,4 @@
+from dataurl_cache.tools.cli import main
+
+if __name__ == "__main__":
+    main()

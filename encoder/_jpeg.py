@@ -1,0 +1,53 @@
+"""Pass a JPEG on without recompressing it, less its metadata."""
+
+import re
+
+from PIL import Image
+
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not stuffing, a restart or padding
+_END, _START_OF_SCAN = 0xD9, 0xDA
+_FRAMES_AND_TABLES = (0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD)
+_METADATA = (*range(0xE0, 0xF0), 0xFE)
+_COLOUR_SPACE = {0xE0: b"JFIF\0", 0xEE: b"Adobe"}  # metadata that changes the decoded pixels
+
+
+def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
+    """`image` is `data`, opened. None if it is unusual or damaged, and so is left to Pillow."""
+    jpeg = _strip(data) if image.mode in ("RGB", "L") else None
+    return jpeg if jpeg and _decodes(jpeg, image) else None
+
+
+def _strip(data: bytes) -> bytes | None:
+    """The segments that decoding needs, up to the end of the first image."""
+    kept = [data[:2]]
+    position = 2
+    while marker := _MARKER.search(data, position):
+        start, kind = marker.start(), marker[0][1]
+        if kind == _END:
+            return b"".join((*kept, marker[0]))
+        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        if position < start + 4:
+            return None
+        if kind == _START_OF_SCAN:
+            following = _MARKER.search(data, position)
+            position = following.start() if following else len(data)
+        elif kind in _METADATA:
+            if kind not in _COLOUR_SPACE or not data.startswith(_COLOUR_SPACE[kind], start + 4):
+                continue
+        elif kind not in _FRAMES_AND_TABLES:
+            return None
+        kept.append(data[start:position])
+    return None
+
+
+def _decodes(jpeg: bytes, image: Image.Image) -> bool:
+    """Decode at an eighth of the size, which reads every byte in half the time.
+
+    `draft` and `load` would do the same, but in a lenient process they swallow the errors.
+    """
+    size = (-(-image.width // 8), -(-image.height // 8))
+    try:
+        Image.frombytes(image.mode, size, jpeg, "jpeg", image.mode, "", 8, 0).close()
+    except (OSError, ValueError):
+        return False
+    return True

@@ -1,0 +1,58 @@
+"""Write 8-bit RGB PNGs with no metadata."""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
+from PIL import Image
+from zlib_ng import zlib_ng
+
+Rows = NDArray[np.uint8]
+"""Scanlines: on each row a filter byte, then the filtered samples."""
+Bytes = bytes | memoryview
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_UP = 2
+_STRIP_BYTES = 1 << 19  # stays in a core's cache, and spares two copies of a large image
+
+
+def write_png(image: Image.Image, *, flat: bool) -> bytes:
+    return assemble(image.size, deflate(_up_filtered(image), flat=flat))
+
+
+def deflate(strips: Iterable[Rows], *, flat: bool) -> list[bytes]:
+    """ISA-L is by far the quickest on photos, but makes charts half as large again as zlib-ng."""
+    compressor = zlib_ng.compressobj(2) if flat else isal_zlib.compressobj(1)
+    return [*(compressor.compress(strip.data) for strip in strips), compressor.flush()]
+
+
+def assemble(size: tuple[int, int], stream: Sequence[Bytes]) -> bytes:
+    """A PNG around the pieces of a zlib stream of scanlines."""
+    header = struct.pack(">IIBBBBB", *size, 8, 2, 0, 0, 0)
+    chunks = (*_chunk(b"IHDR", [header]), *_chunk(b"IDAT", stream), *_chunk(b"IEND", []))
+    return b"".join((SIGNATURE, *chunks))
+
+
+def _chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
+    crc = isal_zlib.crc32(kind)
+    for piece in pieces:
+        crc = isal_zlib.crc32(piece, crc)
+    return [sum(map(len, pieces)).to_bytes(4), kind, *pieces, crc.to_bytes(4)]
+
+
+def _up_filtered(image: Image.Image) -> Iterator[Rows]:
+    """Each row less the one above: within a tenth of the best filter, for one subtraction."""
+    width, height = image.size
+    step = max(1, _STRIP_BYTES // (3 * width))
+    above = np.zeros(3 * width, np.uint8)
+    for top in range(0, height, step):
+        strip = image.crop((0, top, width, min(top + step, height)))
+        pixels = np.frombuffer(strip.tobytes(), np.uint8).reshape(-1, 3 * width)
+        rows = np.empty((len(pixels), 1 + 3 * width), np.uint8)
+        rows[:, 0] = _UP
+        np.subtract(pixels[0], above, out=rows[0, 1:])
+        np.subtract(pixels[1:], pixels[:-1], out=rows[1:, 1:])
+        above = pixels[-1]
+        yield rows
