@@ -1,0 +1,113 @@
+"""`warm --ray`: workers read the images and write the store; the driver sees only outcomes."""
+
+import functools
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.trouble import CLEAR, CacheError
+from dataurl_cache.tools.inputs import Reference
+from dataurl_cache.tools.report import Outcome
+from dataurl_cache.tools.warm import Workforce, warm_batch, warming_engine
+
+_RETRIES = 5  # a batch whose worker dies is run again; one that kills every worker is given up
+_PROBE_TIMEOUT = 120
+
+_worker_engine = functools.cache(warming_engine)
+
+
+def _warm_on_worker(settings: Settings, batch: list[Reference]) -> list[Outcome]:
+    return warm_batch(_worker_engine(settings), batch).result()
+
+
+def _can_write_beside(token: str) -> bool:
+    return os.path.exists(token) and os.access(os.path.dirname(token), os.W_OK)
+
+
+@contextmanager
+def ray_workforce(settings: Settings) -> Iterator[Workforce]:
+    """Connects as `ray.init()` does: to RAY_ADDRESS, the cluster running here, or a new one."""
+    ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+    try:
+        known = ray.nodes()  # type: ignore[no-untyped-call, unused-ignore]
+        nodes = [node for node in known if node["Alive"] and node["Resources"].get("CPU")]
+        if not nodes:
+            raise OSError("the Ray cluster has no node with a CPU")
+        _prove_shared(settings, nodes)
+        task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_warm_on_worker)
+        cpus = sum(int(node["Resources"]["CPU"]) for node in nodes)
+        yield Workforce(lambda batch: _outcomes(task.remote(settings, batch), batch), 2 + 3 * cpus)
+    finally:
+        ray.shutdown()
+
+
+def _outcomes(task: Any, batch: list[Reference]) -> Future[list[Outcome]]:
+    """The task's result, or a failure for each source if Ray gave the task up."""
+    outcomes: Future[list[Outcome]] = Future()
+
+    def settle(done: Future[list[Outcome]]) -> None:
+        if outcomes.set_running_or_notify_cancel():
+            if error := done.exception():
+                cause = f"the Ray task for its batch failed: {_last_line(error)}"
+                outcomes.set_result([Outcome(error=f"{item.path}: {cause}") for item in batch])
+            else:
+                outcomes.set_result(done.result())
+
+    task.future().add_done_callback(settle)
+    return outcomes
+
+
+def _prove_shared(settings: Settings, nodes: list[dict[str, Any]]) -> None:
+    """Make the cache, leave a token in it, and have every node look for the token."""
+    directory = Directory(settings.cache_dir)
+    directory.create("files", settings.max_size)
+    kind = directory.kind() or "files"
+    if kind != "files" and {node["NodeManagerHostname"] for node in nodes} != {
+        socket.gethostname()
+    }:
+        raise CacheError(
+            "a diskcache store cannot be written from several hosts",
+            f"use a new directory on a shared filesystem; if this one is shared, {CLEAR}",
+        )
+    token = Path(directory.root(kind), f"probe-{os.urandom(8).hex()}")
+    token.touch()
+    try:
+        looks = [_look_from(node["NodeID"], token) for node in nodes]
+        for node, look in zip(nodes, looks, strict=True):
+            where = f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
+            try:
+                sees = ray.get(look, timeout=_PROBE_TIMEOUT)
+            except RayError as error:
+                raise OSError(
+                    f"{where} cannot run our tasks: {_last_line(error)}. "
+                    "Is dataurl-cache installed there?"
+                ) from None
+            if not sees:
+                raise CacheError(
+                    f"{where} does not see the same directory, or cannot write it",
+                    "set --cache-dir to a directory on a filesystem that every node mounts",
+                )
+    finally:
+        with suppress(OSError):
+            token.unlink()
+
+
+def _look_from(node_id: str, token: Path) -> Any:
+    pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    probe: Any = ray.remote(_can_write_beside)
+    return probe.options(num_cpus=0, scheduling_strategy=pinned).remote(str(token))
+
+
+def _last_line(error: BaseException) -> str:
+    return str(error).strip().rpartition("\n")[2]

@@ -1,0 +1,149 @@
+"""Print the verbs' results, for people or as JSON."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from dataurl_cache.cache.sizes import format_size
+from dataurl_cache.cache.upkeep import Removal, Verified
+from dataurl_cache.tools.inspection import Entry, Info, Shown
+from dataurl_cache.tools.report import Report, Spool
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def say(line: str = "", *, stderr: bool = False) -> None:
+    """Print one line as plain text, whatever a file's name has put in it."""
+    stream = sys.stderr if stderr else sys.stdout
+    line = _UNPRINTABLE.sub(lambda character: ascii(character[0])[1:-1], line)
+    print(line.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+
+
+def print_json(result: Mapping[str, Any] | Iterable[Any]) -> None:
+    """Lists and spools are streamed, an item to a line."""
+    sys.stdout.writelines(_json_pieces(result))
+    print()
+
+
+def _json_pieces(value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for number, (key, item) in enumerate(value.items()):
+            yield f"{', ' if number else '{'}{json.dumps(key)}: "
+            yield from _json_pieces(item)
+        yield "}"
+    elif isinstance(value, list | Spool):
+        yield "["
+        yield from (f"{',' if n else ''}\n  {json.dumps(item)}" for n, item in enumerate(value))
+        yield "\n]" if value else "]"
+    else:
+        yield json.dumps(value)
+
+
+@contextmanager
+def progress_bar(count: Callable[[], int | None]) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar. Off a terminal, `count` is never called."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich import console, progress  # slow to import, and most verbs have no bar
+
+    columns = (
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(bar_width=28),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[rate]:,.0f} images/s"),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+    )
+    terminal = console.Console(stderr=True)
+    with progress.Progress(*columns, console=terminal, transient=True) as bar:
+        task = bar.add_task("counting", total=None, rate=0)
+        bar.reset(task, total=count(), description="encoding", rate=0)
+        yield lambda done: bar.update(task, advance=done, rate=bar.tasks[0].speed or 0)
+
+
+def print_report(report: Report) -> None:
+    for note in report.notes:
+        say(f"note: {note['source']}: {note['note']}")
+    if report.notes:
+        say("Viewers show the noted files differently; so does --pixels displayed.")
+    for failure in report.failed:
+        line = "" if failure["line"] is None else f"{failure['file']}:{failure['line']}: "
+        file = "" if line or failure["source"] else f"{failure['file']}: "
+        say(f"failed: {line}{file}{failure['error']}")
+    say(
+        f"{_count(report.sources, 'source')}: {report.cached:,} already cached, "
+        f"{report.encoded:,} encoded; {_count(len(report.failed), 'failure')}"
+    )
+    if report.max_size_needed:
+        say(
+            f"The dataset did not fit: {report.not_stored:,} not stored. "
+            f"--max-size {report.max_size_needed >> 20}MiB would hold it."
+        )
+    elif report.not_stored:
+        say(f"{report.not_stored:,} not stored: {report.write_trouble or 'the cache is read-only'}")
+    if report.interrupted:
+        say("Interrupted. Run the same command again to resume.")
+
+
+def print_info(info: Info) -> None:
+    say(f"directory  {info.directory}")
+    if info.store is None:
+        say("There is no cache here yet. `dataurl-cache warm` makes one.")
+        return
+    share = f" ({info.bytes / info.max_bytes:.0%})" if info.max_bytes else ""
+    say(f"store      {info.store}")
+    say(f"size       {format_size(info.bytes)} of {format_size(info.max_bytes)}{share}")
+    say(f"sources    {info.sources:,}")
+    say(f"entries    {info.entries:,}")
+    if info.histogram:
+        say()
+        say("entries by size")
+    tallest = max((bucket.entries for bucket in info.histogram), default=1)
+    for bucket in info.histogram:
+        bar = "#" * -(-40 * bucket.entries // tallest)
+        below = format_size(bucket.below_bytes).replace(".0", "")
+        say(f"  under {below:>7}  {bucket.entries:>9,}  {bar}".rstrip())
+
+
+def print_entries(entries: list[Entry]) -> None:
+    """The path comes last, so that it is never cut and the other columns stay aligned."""
+    if not entries:
+        say("No sources.", stderr=True)
+        return
+    width = max(len("NOTES"), *(len(",".join(entry.notes)) for entry in entries))
+    say(f"{'STATE':<8} {'SIZE':>10} {'PIXELS':>10}  {'NOTES':<{width}}  SOURCE")
+    for entry in entries:
+        size = format_size(entry.bytes) if entry.bytes else "-"
+        pixels = f"{entry.width}x{entry.height}" if entry.width else "-"
+        notes = ",".join(entry.notes) or "-"
+        say(f"{entry.state:<8} {size:>10} {pixels:>10}  {notes:<{width}}  {entry.source}")
+
+
+def print_shown(shown: Shown) -> None:
+    say(f"source  {shown.source}")
+    say(f"state   {shown.state}: {shown.reason}")
+    if shown.bytes:
+        say(f"image   {shown.width}x{shown.height}, in a URL of {format_size(shown.bytes)}")
+    if shown.notes:
+        say(f"notes   {', '.join(shown.notes)}")
+
+
+def print_verified(verified: Verified, *, repaired: bool) -> None:
+    for record, error in verified.damage:
+        say(f"damaged: {record}: {error}")
+    say(f"{_count(verified.checked, 'record')} checked, {len(verified.damage):,} damaged")
+    if verified.damage:
+        say("The damage has been removed." if repaired else "Run with --repair to remove it.")
+
+
+def print_removal(removal: Removal, dry_run: bool = False) -> None:
+    verb = "Would remove" if dry_run else "Removed"
+    say(f"{verb} {_count(removal.removed, 'record')}, {format_size(removal.freed_bytes)}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
