@@ -20,6 +20,7 @@ from dataurl_cache.cache.store import Listing, Store
 from dataurl_cache.cache.trouble import FREE_SPACE, CacheError
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
+_DISK_OVERHEAD = 64 << 10  # blocks and journal pages. Too much only makes us look at the disk again
 
 
 class CacheFull(CacheError):
@@ -30,7 +31,7 @@ class Budget:
     def __init__(self, directory: Directory, store: Store) -> None:
         self._directory = directory
         self._store = store
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._reserved = 0  # admitted, but not yet in the store's own count
         self._limit = self._disk_room = 0
         self._refresh_at = -math.inf
@@ -41,16 +42,19 @@ class Budget:
         """Make room for `size` bytes, or raise. Call `release` once the write has ended."""
         with self._lock:
             if clock.now() >= self._refresh_at or self._excess(size) > 0:
+                # A write that has landed counts twice until its release, which may tip the answer.
+                self._lock.wait_for(lambda: not 0 < self._excess(size) <= self._reserved)
                 self._refresh()
                 excess = self._excess(size)
                 if excess > 0 and (size > self._limit or not self._evict(excess)):
                     raise self._refusal(size)
             self._reserved += size
-            self._disk_room -= size
+            self._disk_room -= 2 * size + _DISK_OVERHEAD
 
     def release(self, size: int) -> None:
         with self._lock:
             self._reserved -= size
+            self._lock.notify_all()
 
     def _excess(self, size: int) -> int:
         room = self._limit - self._store.usage() - self._reserved

@@ -18,26 +18,29 @@ class FileStore:
 
     def __init__(self, root: str) -> None:
         self._files = Shards(root)
-        self._measuring = threading.Lock()
+        self._lock = threading.Condition()
+        self._writers = 0
+        self._usage = 0
         self._measure_at = -math.inf
-        self._baseline: int | None = None  # the last measure, less `_written` at the time
-        self._counting = threading.Lock()
-        self._written = 0
 
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self._files.read(name, at_most)
 
     def put(self, records: Mapping[str, bytes], used: float) -> None:
         for name, record in records.items():
-            self._files.write(name, record, used)
-            self._count(len(record))
+            self._tally(writers=+1)
+            try:
+                self._files.write(name, record, used)
+                self._tally(size=len(record))
+            finally:
+                self._tally(writers=-1)
 
     def touch(self, name: str, used: float) -> None:
         self._files.touch(name, used)
 
     def delete(self, names: Collection[str]) -> None:
         for name in names:
-            self._count(-self._files.remove(name))
+            self._tally(size=-self._files.remove(name))
 
     def scan(self, prefix: str = "") -> Iterator[Listing]:
         return (file for file in self._files.scan(prefix) if not is_temporary(file.name))
@@ -47,15 +50,13 @@ class FileStore:
 
     def usage(self) -> int:
         """The last measure, plus our own writes since. The next one finds other writers'."""
-        if self._measuring.acquire(blocking=self._baseline is None):
-            try:
-                if clock.now() >= self._measure_at:
-                    started, written = time.perf_counter(), self._written
-                    self._baseline = self._measure() - written
-                    self._measure_at = clock.rest_after(started)
-            finally:
-                self._measuring.release()
-        return (self._baseline or 0) + self._written
+        with self._lock:
+            if clock.now() >= self._measure_at:
+                started = time.perf_counter()
+                self._lock.wait_for(lambda: not self._writers)  # or their files would count twice
+                self._usage = self._measure()
+                self._measure_at = clock.rest_after(started)
+            return self._usage
 
     def orphans(self) -> Iterator[Listing]:
         return (file for file in self._files.scan() if is_temporary(file.name))
@@ -66,9 +67,11 @@ class FileStore:
     def close(self) -> None:
         """No file is kept open."""
 
-    def _count(self, size: int) -> None:
-        with self._counting:
-            self._written += size
+    def _tally(self, *, size: int = 0, writers: int = 0) -> None:
+        with self._lock:
+            self._usage += size
+            self._writers += writers
+            self._lock.notify_all()
 
     def _measure(self) -> int:
         """Names are hashes, so shards are random samples: add them until the estimate is good."""

@@ -2,6 +2,7 @@
 
 import io
 import math
+import tempfile
 import warnings
 from contextlib import ExitStack
 
@@ -90,6 +91,9 @@ def decode(
         return new
 
     raw_mode = image.tile[0].args if image.format == "PNG" and image.tile else None
+    displayed = recipe.pixels == "displayed"
+    if image.format == "TIFF" and not displayed and turn_upright(image) is not None:
+        _load_as_from_a_path(image)
     image.load()
     turn = turn_upright(image)
     alpha = _alpha(image, raw_mode)
@@ -97,7 +101,6 @@ def decode(
     found = zip(NOTES, (turn, alpha, scaled), strict=True)
     notes = [note for note, difference in found if difference is not None]
 
-    displayed = recipe.pixels == "displayed"
     image.info.pop("transparency", None)  # no pixel depends on it, but `convert` can choke on it
     rgb = made(scaled) if displayed and scaled else image
     if rgb.mode != "RGB":
@@ -109,6 +112,16 @@ def decode(
     if (size := fitted(rgb.size, recipe.max_pixels)) != rgb.size:
         rgb = made(rgb.resize(size, Image.Resampling.LANCZOS, reducing_gap=3))
     return rgb, notes
+
+
+def _load_as_from_a_path(image: ImageFile.ImageFile) -> None:
+    """Given a path, Pillow maps an uncompressed TIFF, and lays out a turned one differently."""
+    assert isinstance(image.fp, io.BytesIO)
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(image.fp.getvalue())
+        file.flush()
+        image.filename = file.name
+        image.load()
 
 
 def _alpha(image: Image.Image, raw_mode: object) -> Image.Image | None:

@@ -4,9 +4,10 @@ import functools
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,7 @@ def _can_write_beside(token: str) -> bool:
 
 @contextmanager
 def ray_workforce(settings: Settings) -> Iterator[Workforce]:
-    """Connects as `ray.init()` does: to RAY_ADDRESS, the cluster running here, or a new one."""
-    ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
-    try:
+    with _connected():
         known = ray.nodes()  # type: ignore[no-untyped-call, unused-ignore]
         nodes = [node for node in known if node["Alive"] and node["Resources"].get("CPU")]
         if not nodes:
@@ -48,8 +47,17 @@ def ray_workforce(settings: Settings) -> Iterator[Workforce]:
         task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_warm_on_worker)
         cpus = sum(int(node["Resources"]["CPU"]) for node in nodes)
         yield Workforce(lambda batch: _outcomes(task.remote(settings, batch), batch), 2 + 3 * cpus)
-    finally:
-        ray.shutdown()
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    """To RAY_ADDRESS, the cluster running here, or a new one, as `ray.init()` chooses."""
+    with redirect_stdout(sys.stderr):  # Ray prints news of dead workers, which is no result
+        ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 def _outcomes(task: Any, batch: list[Reference]) -> Future[list[Outcome]]:
