@@ -1,0 +1,174 @@
+import json
+import logging
+import os
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from dataurl_cache import Encoder, _engine, _nemo
+from dataurl_cache.tools.cli import app
+from support import STORES, Clock, noise
+
+# Ray stays on loopback and reports nothing, here and in every process that a test starts.
+os.environ.update(
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on Linux too, this keeps it to 127.0.0.1
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="",  # or it would report that it does not report
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def home(tmp_path_factory):
+    """Without this file Ray asks cloud metadata servers where it is, even with usage stats off."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path, monkeypatch):
+    """Each test has a working directory, an environment and a default encoder of its own."""
+    for name in list(os.environ):
+        if name.startswith("DATAURL_CACHE_") and name != "DATAURL_CACHE_TEST_IMAGES":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(_nemo, "_default", None)
+    monkeypatch.chdir(tmp_path)
+    yield tmp_path / "cache"
+    if _nemo._default:
+        _nemo._default.close()
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr("dataurl_cache.cache.clock.now", clock)
+    return clock
+
+
+@pytest.fixture(params=STORES)
+def store(request, monkeypatch, cache_dir):
+    """Runs a test once for each kind of store."""
+    monkeypatch.setenv("DATAURL_CACHE_STORE", request.param)
+    return request.param
+
+
+@pytest.fixture
+def encoder():
+    with Encoder() as encoder:
+        yield encoder
+
+
+@pytest.fixture
+def image(tmp_path):
+    noise().save(tmp_path / "image.png")
+    return tmp_path / "image.png"
+
+
+@pytest.fixture
+def warnings(caplog):
+    """A function that lists our warnings so far."""
+    return lambda: [
+        record.getMessage()
+        for record in caplog.records
+        if record.name == "dataurl_cache" and record.levelno >= logging.WARNING
+    ]
+
+
+@pytest.fixture
+def corpus():
+    """Other people's test images, such as PngSuite, from a folder outside the project."""
+    folder = os.environ.get("DATAURL_CACHE_TEST_IMAGES")
+    if not folder:
+        pytest.skip("DATAURL_CACHE_TEST_IMAGES names no folder of extra test images")
+    paths = sorted(path for path in Path(folder).rglob("*") if path.suffix in (".png", ".jpg"))
+    assert paths
+    return paths
+
+
+class Gate:
+    """Holds each encode until `open` is set."""
+
+    def __init__(self, render):
+        self.open = threading.Event()
+        self.arrived = []
+        self._render = render
+        self._changed = threading.Condition()
+        self.holds = lambda data: True
+
+    def __call__(self, data, recipe):
+        with self._changed:
+            self.arrived.append(data)
+            self._changed.notify_all()
+        if self.holds(data):
+            assert self.open.wait(60)
+        return self._render(data, recipe)
+
+    def wait_for(self, arrivals):
+        with self._changed:
+            assert self._changed.wait_for(lambda: len(self.arrived) >= arrivals, 60)
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    gate = Gate(_engine.render)
+    monkeypatch.setattr(_engine, "render", gate)
+    yield gate
+    gate.open.set()
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """A function that runs a mount command on a new folder, or skips the test if it cannot."""
+    mounted = []
+
+    def mount(*command):
+        point = tmp_path / f"mount {len(mounted)}"
+        point.mkdir()
+        try:
+            subprocess.run([*command, point], check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            pytest.skip(f"cannot mount here: {getattr(error, 'stderr', error)}")
+        mounted.append(point)
+        return point
+
+    yield mount
+    for point in reversed(mounted):
+        if subprocess.run(["umount", "--lazy", point]).returncode:
+            subprocess.run(["fusermount", "-uz", point], check=True)
+
+
+@pytest.fixture
+def small_disk(mount, monkeypatch, cache_dir):
+    """An 8 MiB filesystem that holds the cache."""
+    disk = mount("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs")
+    monkeypatch.setenv("DATAURL_CACHE_DIR", str(disk / "cache"))
+    return disk
+
+
+class Cli:
+    """The command, in this process, so that it reads the injected clock."""
+
+    def __call__(self, *arguments, code=0, input=None):
+        result = CliRunner().invoke(
+            app, list(map(str, arguments)), input=input, catch_exceptions=False
+        )
+        assert code in (result.exit_code, None), result.output
+        return result.output
+
+    def json(self, *arguments, **options):
+        return json.JSONDecoder().raw_decode(self(*arguments, "--json", **options))[0]
+
+
+@pytest.fixture
+def cli():
+    return Cli()

@@ -1,0 +1,89 @@
+"""Installed outside the checkout, by each route, it does its main job."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nemo_stand_in import ROLLOUT, write_stand_in
+from support import PROJECT, assert_right, make_images, run_python
+
+OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def pip(verb, *arguments):
+    run(sys.executable, "-m", "pip", verb, *OFFLINE, *arguments)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy, since a build leaves files behind."""
+    for folder in ("encoder", "cache", "tools"):
+        shutil.copytree(PROJECT / folder, tmp_path / "checkout" / folder)
+    for file in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(PROJECT / file, tmp_path / "checkout")
+    return tmp_path / "checkout"
+
+
+def as_wheel(checkout):
+    pip("wheel", "--wheel-dir", "wheels", checkout)
+    return next(Path("wheels").glob("*.whl"))
+
+
+def as_git_url(checkout):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    for words in ("init", "add .", "-c user.name=test -c user.email=test@localhost commit -m all"):
+        run("git", *words.split(), cwd=checkout)
+    return f"git+{checkout.as_uri()}"
+
+
+@pytest.mark.parametrize("route", [as_wheel, as_git_url])
+def test_it_runs_beside_someone_elses_tools_package(route, checkout, tmp_path, monkeypatch):
+    pip("install", "--target", "site", route(checkout))
+    shutil.rmtree(checkout)
+    installed = {name for name in os.listdir("site") if not name.endswith(".dist-info")}
+    assert installed == {"bin", "dataurl_cache"}
+    for name in ("tools", "cache", "encoder"):
+        Path("work", name).mkdir(parents=True)
+        Path("work", name, "__init__.py").write_text("raise SystemExit('the wrong package')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.chdir("work")
+
+    where = run(sys.executable, "-c", "import dataurl_cache.tools.cli as cli; print(cli.__file__)")
+    assert where.startswith(str(tmp_path / "site"))
+    example = PROJECT / "docs" / "example"
+    job = ("warm", example / "rows.jsonl", "--root", example)
+    assert "3 encoded" in run(tmp_path / "site" / "bin" / "dataurl-cache", *job)
+    assert "3 already cached" in run(sys.executable, "-m", "dataurl_cache", *job)
+
+
+def test_the_target_route_reaches_nemo_rls_actor(checkout, tmp_path, monkeypatch, cli):
+    pip("install", "--target", "site", checkout)
+    write_stand_in("nemo", "encode_images_in_examples")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/site:{tmp_path}/nemo")
+    script = """
+import dataurl_cache
+assert dataurl_cache.__file__.startswith(os.path.abspath("site"))
+dataurl_cache.patch_nemo_rl()
+"""
+    paths = make_images("images", 2)
+    assert_right(run_python(script + ROLLOUT, *paths)[0], paths * 2)
+    assert cli.json("info")["entries"] == 2
+
+
+def test_importing_loads_nothing_of_the_command_and_touches_no_cache(cache_dir):
+    script = "print(json.dumps([name.partition('.')[0] for name in sys.modules]))"
+    loaded = set(run_python(script)[0])
+    assert "dataurl_cache" in loaded
+    assert not loaded & {"typer", "rich", "ray", "diskcache"}
+    assert not cache_dir.exists()

@@ -1,0 +1,145 @@
+"""Our own PNG and JPEG readers agree with Pillow, on sound files and damaged ones."""
+
+import random
+import tracemalloc
+import zlib
+
+import numpy as np
+import pytest
+
+import pngs
+from dataurl_cache import _render
+from dataurl_cache._recipe import Recipe
+from support import noise, oriented, payload_of, pixels, saved
+
+pytestmark = pytest.mark.filterwarnings("ignore::Warning:PIL")
+
+AUTO = Recipe("auto", "stored", 0)
+RGB, RGBA = (np.asarray(noise(1, (9, 7), mode)) // 64 * 85 for mode in ("RGB", "RGBA"))
+PROFILE = (b"iCCP", b"name\0\0" + zlib.compress(bytes(300)))
+TEXT = (b"tEXt", b"Software\0a camera")
+PNGS = [
+    pngs.build(RGB),
+    pngs.build(RGBA),
+    pngs.build(RGB, before=[PROFILE, TEXT, (b"pHYs", bytes(9))], after=[TEXT], piece=20),
+    pngs.build(RGBA, level=0, piece=100),
+]
+JPEGS = [
+    saved(noise(size=(40, 24)), "JPEG", exif=oriented(1), comment="text"),
+    saved(noise(size=(40, 24)), "JPEG", progressive=True),
+    saved(noise(size=(40, 24), mode="L"), "JPEG", restart_marker_blocks=2),
+    saved(noise(size=(40, 24)), "JPEG", keep_rgb=True),
+]
+
+
+def agrees_with_pillow(data):
+    """Returns whether the file was accepted."""
+    try:
+        expected = pixels(data)
+    except Exception as error:
+        with pytest.raises(type(error)):
+            _render.render(data, AUTO)
+        return False
+    assert pixels(_render.render(data, AUTO)[0]) == expected
+    return True
+
+
+def changed(data, seed):
+    chance, data = random.Random(seed), bytearray(data)
+    for _ in range(chance.choice([1, 1, 1, 2, 4])):
+        flip = chance.choice([1 << chance.randrange(8), chance.randrange(1, 256)])
+        data[chance.randrange(len(data))] ^= flip
+    return bytes(data)
+
+
+@pytest.fixture(autouse=True)
+def small_images_only(monkeypatch):
+    """A changed header may promise a huge image, which is slow to compare."""
+    monkeypatch.setattr("PIL.Image.MAX_IMAGE_PIXELS", 100_000)
+
+
+@pytest.fixture
+def no_decoding(monkeypatch):
+    monkeypatch.delattr(_render, "decode")
+
+
+@pytest.mark.parametrize("data", PNGS + JPEGS, ids=range(8))
+def test_sound_files_take_the_fast_path(data, no_decoding):
+    assert agrees_with_pillow(data)
+
+
+def test_an_rgb_png_keeps_its_compressed_data():
+    url, _ = _render.render(PNGS[2], AUTO)
+    assert payload_of(url) == PNGS[0]
+
+
+@pytest.mark.parametrize("filters", [[0], [1], [2], [3], [4], [4, 3, 2, 1, 0]])
+def test_one_transparent_pixel_is_seen_through_every_filter(filters, no_decoding):
+    for place in (None, (0, 0), (0, 4), (3, 0), (6, 8)):
+        samples = RGBA.copy()
+        samples[..., 3] = 255
+        if place:
+            samples[(*place, 3)] = 254
+        _, facts = _render.render(pngs.build(samples, filters), AUTO)
+        assert facts["notes"] == (["transparency"] if place else [])
+
+
+@pytest.mark.parametrize("data", PNGS + JPEGS, ids=range(8))
+def test_every_truncation(data):
+    accepted = [agrees_with_pillow(data[:length]) for length in range(len(data) + 1)]
+    assert set(accepted) == {True, False}
+
+
+@pytest.mark.parametrize("data", PNGS + JPEGS, ids=range(8))
+def test_changed_bytes(data):
+    assert {agrees_with_pillow(changed(data, seed)) for seed in range(300)} == {True, False}
+
+
+@pytest.mark.parametrize("data", PNGS, ids=range(4))
+def test_changed_bytes_with_repaired_crcs(data):
+    files = (pngs.join(pngs.split(changed(data, seed))) for seed in range(600))
+    assert set(map(agrees_with_pillow, files)) == {True, False}
+
+
+@pytest.mark.parametrize("samples", [RGB, RGBA], ids=["RGB", "RGBA"])
+def test_changed_scanlines_in_a_sound_stream(samples):
+    header, (_, stream), end = pngs.split(pngs.build(samples))
+    lines = zlib.decompress(stream)
+    variants = [lines[:-1], lines + b"\0", lines * 2, *(changed(lines, n) for n in range(300))]
+    files = (pngs.join([header, (b"IDAT", zlib.compress(each)), end]) for each in variants)
+    assert set(map(agrees_with_pillow, files)) == {True, False}
+
+
+@pytest.mark.parametrize("where", ["before", "after"])
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        (b"iCCP", b"name\0\0" + zlib.compress(bytes(2 << 20))),
+        (b"zTXt", b"name\0\0" + zlib.compress(bytes(2 << 20))),
+        (b"pHYs", b"\0"),
+        (b"tEXt", b"interlace\0yes"),
+        (b"tEXt", b"bbox\0all"),
+        (b"tEXt", b"transparency\0none"),
+        (b"IDAT", b""),
+        (b"IDAT", b"more"),
+        (b"ABCD", b""),
+        pngs.header(3, 3),
+    ],
+    ids=lambda chunk: chunk[0].decode(),
+)
+def test_unusual_chunks(chunk, where):
+    refused = chunk[0] in (b"iCCP", b"zTXt", b"pHYs")
+    for samples in (RGB, RGBA):
+        accepted = agrees_with_pillow(pngs.build(samples, **{where: [chunk]}))
+        assert not (accepted and refused)
+
+
+def test_no_more_is_inflated_than_the_header_allows():
+    stream = zlib.compress(bytes(64 << 20), 1)
+    png = pngs.join([pngs.header(9, 7), (b"IDAT", stream), (b"IEND", b"")])
+    tracemalloc.start()
+    try:
+        assert agrees_with_pillow(png)
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,103 @@
+import dataclasses
+import inspect
+import pickle
+
+import pytest
+
+import dataurl_cache
+from dataurl_cache import Encoder, default_encoder
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.sizes import parse_size
+from support import counts
+
+
+def test_the_public_surface():
+    assert set(dataurl_cache.__all__) == {
+        *("Encoder", "Stats", "default_encoder", "patch_nemo_rl"),
+        *("encode_images_in_examples", "normalize_media_in_examples"),
+        "NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS",
+    }
+    assert dataurl_cache.NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS == 8
+    assert {each.default for each in inspect.signature(Encoder).parameters.values()} == {None}
+    assert default_encoder() is default_encoder()
+
+
+def test_defaults(monkeypatch):
+    monkeypatch.setenv("DATAURL_CACHE_DIR", "")
+    settings = Settings.load({})
+    assert settings.cache_dir.endswith("/dataurl-cache")
+    defaults = (8, None, 256 << 20, "auto", False, "png", "stored", 0)
+    assert dataclasses.astuple(settings)[1:] == defaults
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "text", "parsed", "argument"),
+    [
+        ("cache_dir", "DIR", "/a/b/", "/a/b", "/c"),
+        ("workers", "WORKERS", "3", 3, 8),
+        ("max_size", "MAX_SIZE", "10GB", 10**10, 0),
+        ("memory_size", "MEMORY_SIZE", "1.5GiB", 3 << 29, 0),
+        ("store", "STORE", "Files", "files", "auto"),
+        ("read_only", "READ_ONLY", "1", True, False),
+        ("format", "FORMAT", "auto", "auto", "png"),
+        ("pixels", "PIXELS", "displayed", "displayed", "stored"),
+        ("max_pixels", "MAX_PIXELS", " 100 ", 100, 0),
+    ],
+)
+def test_an_argument_wins_over_its_variable(monkeypatch, name, variable, text, parsed, argument):
+    monkeypatch.setenv(f"DATAURL_CACHE_{variable}", text)
+    assert f"{name}={parsed!r}" in repr(Encoder())
+    assert f"{name}={argument!r}" in repr(Encoder(**{name: argument}))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("workers", value) for value in (0, 1.5, True, "many")),
+        *(("max_size", value) for value in (-1, "10 apples", "nan")),
+        ("cache_dir", 3),
+        ("memory_size", "1,5GB"),
+        ("store", "redis"),
+        ("read_only", "maybe"),
+        ("format", "webp"),
+        ("pixels", "all"),
+        ("max_pixels", -1),
+    ],
+)
+def test_a_bad_setting_is_named(name, value):
+    with pytest.raises(ValueError, match=f"bad {name} "):
+        Encoder(**{name: value})
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("DATAURL_CACHE_MAX_SIZE", "lots")
+    with pytest.raises(ValueError, match=r"DATAURL_CACHE_MAX_SIZE.*'lots'"):
+        Encoder()
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [(1024, 1024), (1e9, 10**9), ("2 kib", 2048), ("5M", 5_000_000)]
+)
+def test_sizes(size, expected):
+    assert parse_size(size) == expected
+
+
+def test_an_encoder_pickles_as_its_settings(image, monkeypatch):
+    with Encoder("relative", workers=2, max_pixels=50) as encoder:
+        url = encoder.encode(image)
+    monkeypatch.setenv("DATAURL_CACHE_FORMAT", "auto")
+    monkeypatch.chdir("/")
+    with pickle.loads(pickle.dumps(encoder)) as copy:
+        assert repr(copy) == repr(encoder)
+        assert copy.encode(image) == url
+        assert counts(copy) == {"disk_hits": 1}
+
+
+def test_stats_are_a_frozen_snapshot(encoder, image):
+    before = encoder.stats
+    encoder.encode(image)
+    assert (before.encoded, before.seconds) == (0, 0)
+    assert encoder.stats.encoded == 1
+    assert encoder.stats.seconds > 0
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        before.encoded = 1

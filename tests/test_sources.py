@@ -1,0 +1,102 @@
+"""How a source is spelled, and the errors for one that cannot be used."""
+
+import os
+import pickle
+from pathlib import Path
+
+import pytest
+from PIL import Image, UnidentifiedImageError
+
+import pngs
+from support import noise, pixels, saved
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "café 1.png",
+        "./café 1.png",
+        "../{name}/café 1.png",
+        "{folder}/café 1.png",
+        "file://{folder}/café 1.png",
+        "file://{folder}/caf%C3%A9%201.png",
+        "file://localhost{folder}/caf%C3%A9%201.png",
+        "file:{folder}/café 1.png",
+        "~/café 1.png",
+    ],
+)
+def test_spellings_of_a_local_source(encoder, tmp_path, monkeypatch, spelling):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    noise().save("café 1.png")
+    source = spelling.format(folder=tmp_path, name=tmp_path.name)
+    assert pixels(encoder.encode(source)) == pixels(noise())
+
+
+def test_the_literal_reading_wins_as_soon_as_it_exists(encoder):
+    noise(1).save("a b.png")
+    assert pixels(encoder.encode("a%20b.png")) == pixels(noise(1))
+    noise(2).save("a%20b.png")
+    assert pixels(encoder.encode("a%20b.png")) == pixels(noise(2))
+
+
+def test_dots_after_a_symlink_lead_where_the_system_says(encoder):
+    os.makedirs("deep/inner")
+    os.symlink("deep/inner", "link")
+    noise(1).save("a.png")
+    noise(2).save("deep/a.png")
+    assert pixels(encoder.encode("link/../a.png")) == pixels(noise(2))
+
+
+def test_a_name_that_is_not_utf8(encoder, store):
+    name = os.fsdecode(b"caf\xe9.png")
+    noise().save(name)
+    assert pixels(encoder.encode(name)) == pixels(noise())
+    assert encoder.stats.store_errors == 0
+
+
+def huge(path):
+    with open(path, "wb") as file:
+        file.truncate((1 << 30) + 1)
+
+
+def containing(data):
+    return lambda path: Path(path).write_bytes(data)
+
+
+BOMB = pngs.join([pngs.header(20_000, 20_000), (b"IDAT", b""), (b"IEND", b"")])
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "cause"),
+    [
+        (lambda path: None, FileNotFoundError, "No such file"),
+        (os.mkdir, IsADirectoryError, "Is a directory"),
+        (os.mkfifo, OSError, "not a regular file"),
+        (huge, OSError, "limit of 1 GiB"),
+        (containing(b""), UnidentifiedImageError, "it is empty"),
+        (containing(b"<html>404</html>"), UnidentifiedImageError, "cannot identify"),
+        (containing(saved(noise())[:500]), OSError, "truncated"),
+        (containing(saved(noise(size=(99, 99)), "JPEG")[:2000]), OSError, "truncated"),
+        (containing(saved(noise(), "EPS")), OSError, "EPS is refused"),
+        (containing(BOMB), Image.DecompressionBombError, "exceeds limit"),
+    ],
+)
+def test_an_error_names_the_file_and_the_cause_and_pickles(encoder, tmp_path, make, kind, cause):
+    make("bad.png")
+    with pytest.raises(kind) as raised:
+        encoder.encode("bad.png")
+    error = pickle.loads(pickle.dumps(raised.value))
+    assert type(error) is kind
+    assert str(tmp_path / "bad.png") in str(error)
+    assert cause in str(error)
+
+
+def test_another_scheme_is_named(encoder):
+    with pytest.raises(OSError, match=r"unsupported scheme s3://.*s3://bucket/a\.png"):
+        encoder.encode("s3://bucket/a.png")
+
+
+def test_base64_without_its_prefix_gives_a_short_error(encoder):
+    with pytest.raises(OSError, match="too long") as raised:
+        encoder.encode("iVBOR" * 100_000)
+    assert len(str(raised.value)) < 500
