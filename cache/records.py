@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
 
 from dataurl_cache.cache.keys import ContentKey, SourceKey
@@ -45,7 +46,7 @@ def pack_value(name: str, value: Value) -> bytes:
 def unpack_value(name: str, record: bytes) -> Value:
     header, body = _unpack(name, record)
     key = ContentKey(header["digest"], header["recipe"])
-    return Value(key, str(body, "ascii"), header["facts"], stored=True)
+    return Value(key, _text(body), header["facts"], stored=True)
 
 
 def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
@@ -54,6 +55,15 @@ def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
         return dict(_split(head)[0]["facts"])
     except (ValueError, KeyError, TypeError):
         raise DamagedRecord(name, "its header is unreadable") from None
+
+
+def _text(body: memoryview) -> str:
+    """A large string's cost is mostly page faults, which `str` takes while it holds the GIL.
+
+    numpy takes them without it, on memory that the allocator then hands to the string.
+    """
+    np.empty(len(body) + 4096, np.uint8)[::1024] = 0
+    return str(body, "ascii")
 
 
 def _pack(name: str, header: dict[str, Any], body: bytes) -> bytes:

@@ -13,20 +13,25 @@ _COLOUR_SPACE = {0xE0: b"JFIF\0", 0xEE: b"Adobe"}  # metadata that changes the d
 
 def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
     """`image` is `data`, opened. None if it is unusual or damaged, and so is left to Pillow."""
-    jpeg = _strip(data) if image.mode in ("RGB", "L") else None
-    return jpeg if jpeg and _decodes(jpeg, image) else None
+    segments = _segments(data) if image.mode in ("RGB", "L") else None
+    if segments is None:
+        return None
+    jpeg = b"".join(piece for segment in segments for piece in segment)
+    # In a sequential JPEG that is complete, libjpeg refuses nothing but bad headers and tables.
+    headers = b"".join(header for header, _ in segments)
+    return jpeg if _decodes(jpeg if "progressive" in image.info else headers, image) else None
 
 
-def _strip(data: bytes) -> bytes | None:
-    """The segments that decoding needs, up to the end of the first image."""
-    kept = [data[:2]]
+def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
+    """Those that decoding needs, to the end of the first image, each with the scan it starts."""
+    kept = [(data[:2], b"")]
     position = 2
     while marker := _MARKER.search(data, position):
         start, kind = marker.start(), marker[0][1]
         if kind == _END:
-            return b"".join((*kept, marker[0]))
-        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
-        if position < start + 4:
+            return [*kept, (marker[0], b"")]
+        position = end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        if end < start + 4:
             return None
         if kind == _START_OF_SCAN:
             following = _MARKER.search(data, position)
@@ -36,12 +41,12 @@ def _strip(data: bytes) -> bytes | None:
                 continue
         elif kind not in _FRAMES_AND_TABLES:
             return None
-        kept.append(data[start:position])
+        kept.append((data[start:end], data[end:position]))
     return None
 
 
 def _decodes(jpeg: bytes, image: Image.Image) -> bool:
-    """Decode at an eighth of the size, which reads every byte in half the time.
+    """Decode at an eighth of the size, which meets the same errors sooner.
 
     `draft` and `load` would do the same, but in a lenient process they swallow the errors.
     """

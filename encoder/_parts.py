@@ -1,7 +1,7 @@
 """Find the media in a payload, and write URLs in its place. No I/O."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 Part = dict[str, Any]
 
@@ -11,12 +11,8 @@ _VIDEO_TYPES = ("input_video", "video", "video_url")
 _VIDEO_KEYS = ("video_url", "video", "url")
 
 
-class Slot(NamedTuple):
-    """Where a part names its source."""
-
-    part: Part
-    key: str
-    source: str
+Slot = tuple[Part, str, str]
+"""A part, the key under which it names its source, and that source."""
 
 
 def is_remote(source: str) -> bool:
@@ -46,14 +42,14 @@ def image_slots(parts: Iterable[Part]) -> list[Slot]:
             for key in _IMAGE_KEYS:
                 if key in part:
                     if source := _source_in(part[key]):
-                        slots.append(Slot(part, key, source))
+                        slots.append((part, key, source))
                     break
     return slots
 
 
 def local_sources(slots: Iterable[Slot]) -> list[str]:
     """Each once, in order."""
-    distinct = dict.fromkeys(slot.source for slot in slots if not slot.source.startswith("data:"))
+    distinct = dict.fromkeys(source for _, _, source in slots if not source.startswith("data:"))
     return [source for source in distinct if not is_remote(source)]
 
 
@@ -93,7 +89,9 @@ def _parts_under(key: str, items: object) -> list[Part]:
     parts = []
     for item in items if isinstance(items, list) else ():
         if isinstance(item, dict) and isinstance(content := item.get(key), list):
-            parts += [part for part in content if isinstance(part, dict)]
+            for part in content:
+                if isinstance(part, dict):
+                    parts.append(part)
     return parts
 
 
@@ -115,5 +113,5 @@ def _only_slot(part: Part, keys: tuple[str, ...]) -> Slot:
             f"{part['type']} requires exactly one of {', '.join(keys)}; it has {list(part)}"
         )
     if source := _source_in(part[present[0]]):
-        return Slot(part, present[0], source)
+        return part, present[0], source
     raise ValueError(f"{part['type']} requires a non-empty media URL under {present[0]}")

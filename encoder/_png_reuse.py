@@ -17,6 +17,7 @@ _CHANNELS = {b"\x08\x02\0\0\0": 3, b"\x08\x06\0\0\0": 4}  # by the last five byt
 _CHANGE_DECODING = (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"tRNS")
 _ORIENTING_TEXT = (b"exif", b"xmp", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _SHORT_TEXT = 4096
+_IDAT_CRC = isal_zlib.crc32(b"IDAT")
 _UNCOMPRESSED = b"\x78\x01"  # zlib's header for levels 0 and 1
 
 # What each of the five filters makes of an alpha of 255: in the first pixel of a row and in the
@@ -56,18 +57,24 @@ def _image_data(data: bytes, text_allowance: int) -> bytes | None:
     """The IDAT chunks joined, if they are sound and only short text follows them."""
     view = memoryview(data)
     pieces: list[memoryview] = []
+    crc = _IDAT_CRC
     text_follows = False
     position = len(SIGNATURE) + 25  # past IHDR
     while position + 12 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, position)
         start, end = position + 8, position + 8 + length
         position = end + 4
-        if isal_zlib.crc32(view[start - 4 : end]).to_bytes(4) != data[end:position]:
-            return None
-        if kind == b"IEND":
-            return b"".join(pieces)
+        stored_crc = int.from_bytes(data[end:position])
         if kind == b"IDAT" and not text_follows:
+            # Their CRCs are folded into that of one chunk. Checking each would hand over the GIL
+            # for each, and libpng writes one for every 8 KiB.
+            crc = zlib_ng.crc32_combine(crc ^ _IDAT_CRC, stored_crc, length)
             pieces.append(view[start:end])
+        elif isal_zlib.crc32(view[start - 4 : end]) != stored_crc:
+            return None
+        elif kind == b"IEND":
+            stream = b"".join(pieces)
+            return stream if isal_zlib.crc32(stream, _IDAT_CRC) == crc else None
         elif pieces:
             text_follows = True
             text_allowance -= length

@@ -60,12 +60,23 @@ def small_images_only(monkeypatch):
 
 @pytest.fixture
 def no_decoding(monkeypatch):
-    monkeypatch.delattr(_render, "decode")
+    def decode(*arguments):
+        raise RuntimeError("left to Pillow")
+
+    monkeypatch.setattr(_render, "decode", decode)
 
 
 @pytest.mark.parametrize("data", PNGS + JPEGS, ids=range(8))
 def test_sound_files_take_the_fast_path(data, no_decoding):
     assert agrees_with_pillow(data)
+
+
+@pytest.mark.parametrize("position", [-17, -13], ids=["data", "crc"])
+def test_a_png_with_a_wrong_crc_is_left_to_pillow(position, no_decoding):
+    png = bytearray(pngs.build(RGB, piece=20))
+    png[position] ^= 1
+    with pytest.raises(RuntimeError, match="left to Pillow"):
+        _render.render(bytes(png), AUTO)
 
 
 def test_an_rgb_png_keeps_its_compressed_data():

@@ -80,7 +80,7 @@ def _in_rows(rows: Iterable[Row | BadRow], name: str, root: str) -> Iterator[Ref
         if isinstance(row.value, str):
             sources = [row.value]
         else:
-            sources = [slot.source for slots in row_slots(row.value) for slot in slots]
+            sources = [source for slots in row_slots(row.value) for _, _, source in slots]
         for source in sources:
             found = True
             if not is_remote(source):
