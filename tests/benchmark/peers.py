@@ -1,0 +1,62 @@
+"""The other contenders and the floors, as functions that encode a batch in place."""
+
+import base64
+import io
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from datasets import image_parts
+
+
+def grouped(encode, rows, threads=8):
+    """What NeMo RL does: each distinct source once, on a new pool, written by the caller."""
+    groups = {}
+    for part in image_parts(rows):
+        groups.setdefault(part["image_url"], []).append(part)
+    with ThreadPoolExecutor(threads or 1) as pool:
+        urls = list((pool.map if threads else map)(encode, groups))
+    for parts, url in zip(groups.values(), urls, strict=True):
+        for part in parts:
+            part["image_url"] = url
+
+
+def _url(png):
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _pillow(path, **options):
+    buffer = io.BytesIO()
+    with Image.open(path) as image:
+        image.convert("RGB").save(buffer, "PNG", **options)
+    return _url(buffer.getvalue())
+
+
+def _opencv(path):
+    with Image.open(path) as image:
+        bgr = cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+    return _url(cv2.imencode(".png", bgr)[1])
+
+
+def _decode(path):
+    with Image.open(path) as image:
+        image.load()
+
+
+def serial(rows):
+    for part in image_parts(rows):
+        part["image_url"] = _pillow(part["image_url"])
+
+
+baseline = partial(grouped, _pillow)
+pillow_level_1 = partial(grouped, partial(_pillow, compress_level=1))
+opencv = partial(grouped, _opencv)
+decode_alone = partial(grouped, _decode)
+
+
+def plain_files(files, threads):
+    """Reads each source's URL from the file that `files` names for it."""
+    return partial(grouped, lambda path: files[path].read_bytes().decode("ascii"), threads=threads)

@@ -1,0 +1,122 @@
+"""Measurements that are no race: prefetch, scale, memory, a slow filesystem, and the GIL."""
+
+import multiprocessing
+import os
+import statistics
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from unittest import mock
+
+from PIL import Image
+
+import peers
+from datasets import batch, photos, save_all
+from dataurl_cache import Encoder
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.keys import ContentKey, digest_of, source_name
+from race import check, settle, timed_on
+
+_FILE_OPERATIONS = ("stat", "lstat", "fstat", "open", "read", "close", "utime")
+
+
+def prefetch_wait(paths, work, step):
+    """Seconds waited for each image in a first epoch of 8 batches. None prefetches the first."""
+    groups = [paths[start::8] for start in range(8)]
+    batches = list(map(batch, groups))
+    waited = 0
+    with Encoder(work / "prefetch") as encoder:
+        for rows, following in zip(batches, [*batches[1:], []], strict=True):
+            started = time.perf_counter()
+            encoder.encode_examples(rows)
+            encoder.prefetch(following)
+            waited += time.perf_counter() - started
+            time.sleep(step)
+    for rows, group in zip(batches, groups, strict=True):
+        check(rows, group)
+    return waited / len(paths)
+
+
+def hits_at_scale(work, store, repeats):
+    """Seconds for a disk hit among 10,000 sources, and among 1,000,000. 2,000 are real files."""
+    dots = (Image.new("RGB", (4, 4), number) for number in range(2000))
+    paths = save_all(work / "dots", 2000, dots, "png")
+    settle()
+    sizes = {10_000: [], 1_000_000: []}
+    for size in sizes:
+        with Encoder(work / str(size), store=store) as encoder:
+            for start in range(100):  # interleaved, so that the real records are scattered
+                encoder.encode_many(paths[start::100])
+                _add_sources(work / str(size), store, start, (size - len(paths)) // 100)
+    settle()
+    for _ in range(3 * repeats):
+        for size, samples in sizes.items():
+            with Encoder(work / str(size)) as encoder:
+                samples.append(timed_on("disk_hits", encoder, paths)[0])
+    return [statistics.median(samples) for samples in sizes.values()]
+
+
+def _add_sources(cache_dir, store, group, count):
+    records = {}
+    for path in (f"/data/{group}/{number}.png" for number in range(count)):
+        records[source_name(path)] = bytes(180)
+        records[ContentKey(digest_of(path.encode()), "").name] = bytes(400)
+    with closing(Directory(str(cache_dir)).open(store, read_only=False)) as opened:
+        opened.put(records, time.time())
+
+
+def peak_memory(work):
+    """Peak resident bytes on 24 JPEGs of 12 megapixels: the baseline's, and ours."""
+    paths = save_all(work / "large", 24, photos((4000, 3000)), "jpg", quality=90)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
+        return list(processes.map(_peak, [paths] * 2, [None, work / "peak"]))
+
+
+def _peak(paths, cache_dir):
+    rows = batch(paths)
+    (Encoder(cache_dir).encode_examples if cache_dir else peers.baseline)(rows)
+    status = Path("/proc/self/status").read_text()
+    check(rows, paths)
+    return int(status.partition("VmHWM:")[2].split()[0]) << 10
+
+
+def slow_filesystem(paths, work):
+    """Seconds for a disk hit with 2 ms added to every file operation: serial, and on the pool."""
+
+    def delayed(operation):
+        return lambda *arguments, **options: time.sleep(0.002) or operation(*arguments, **options)
+
+    with Encoder(work / "slow", store="files") as encoder:
+        encoder.encode_many(paths)
+    seconds = []
+    for workers in (1, 8):
+        with ExitStack() as stack:
+            encoder = stack.enter_context(Encoder(work / "slow", workers=workers))
+            for name in _FILE_OPERATIONS:
+                stack.enter_context(mock.patch.object(os, name, delayed(getattr(os, name))))
+            seconds.append(timed_on("disk_hits", encoder, paths)[0])
+    return seconds
+
+
+def gil_share(paths, cache_dir):
+    """The share of one worker's time for which a spinning thread is shut out.
+
+    An upper bound, since it includes each handover of the GIL.
+    """
+    rows, interval = batch(paths), sys.getswitchinterval()
+    with Encoder(cache_dir, workers=1) as encoder:
+        caller = threading.Thread(target=encoder.encode_examples, args=[rows])
+        sys.setswitchinterval(0.001)
+        wall, spun, used = time.perf_counter(), time.thread_time(), time.process_time()
+        caller.start()
+        while caller.is_alive():
+            pass
+        spun = time.thread_time() - spun
+        share = (time.perf_counter() - wall - spun) / (time.process_time() - used - spun)
+        sys.setswitchinterval(interval)
+    check(rows, paths)
+    return share
