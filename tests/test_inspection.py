@@ -103,7 +103,7 @@ def test_names_are_printed_as_text(cli):
     for name in names:
         noise().save(name)
     cli("warm", ".")
-    printed = [line.rpartition("/")[2] for line in cli("ls").splitlines()[1:]]
+    printed = [line.split()[-1] for line in cli("ls").splitlines()[1:]]
     assert printed == [names[0], r"b\x1b[2J\n.png", r"c\udce9.png"]
     assert [os.path.basename(entry["source"]) for entry in cli.json("ls")] == names
 

@@ -1,31 +1,16 @@
 """`encode_messages` with the real `openai` client, against a server on loopback."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import openai
 import pytest
 
+from openai_stand_in import echo_server
 from support import pixels
 
 
-class Echo(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps({"id": self.path, "request": request}).encode())
-
-
 @pytest.fixture
-def client(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Echo) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield openai.OpenAI(base_url=f"http://127.0.0.1:{server.server_port}/v1", api_key="none")
-        server.shutdown()
+def client():
+    with echo_server():
+        yield openai.OpenAI()
 
 
 def test_chat_completions(client, encoder, image):

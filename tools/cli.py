@@ -39,7 +39,7 @@ def main() -> None:
 
 @app.command()
 def warm(
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...")],
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT")],
     root: options.Root = None,
     shard: Annotated[Text, flag("--shard", "I/N", "Do only share I of N, from 0.")] = None,
     ray: Annotated[bool, switch("--ray", "Spread the work over a Ray cluster.")] = False,
@@ -108,7 +108,7 @@ def info(cache_dir: options.CacheDir = None, json: options.Json = False) -> None
 
 @app.command()
 def ls(
-    glob: Annotated[Text, typer.Argument(metavar="[GLOB]")] = None,
+    glob: Annotated[Text, typer.Argument(metavar="GLOB")] = None,
     sort: Annotated[
         Literal["source", "bytes", "size", "pixels", "used"],
         flag("--sort", "KEY", "source, or the most first: bytes, pixels, used."),

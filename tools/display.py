@@ -1,12 +1,14 @@
 """Print the verbs' results, for people or as JSON."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.inspection import Entry, Info, Shown
@@ -69,7 +71,7 @@ def print_report(report: Report) -> None:
     for note in report.notes:
         say(f"note: {note['source']}: {note['note']}")
     if report.notes:
-        say("Viewers show the noted files differently; so does --pixels displayed.")
+        say("The noted files are stored one way and displayed another; --pixels chooses.")
     for failure in report.failed:
         line = "" if failure["line"] is None else f"{failure['file']}:{failure['line']}: "
         file = "" if line or failure["source"] else f"{failure['file']}: "
@@ -114,13 +116,15 @@ def print_entries(entries: list[Entry]) -> None:
     if not entries:
         say("No sources.", stderr=True)
         return
+    here = os.path.join(working_directory(), "")
     width = max(len("NOTES"), *(len(",".join(entry.notes)) for entry in entries))
     say(f"{'STATE':<8} {'SIZE':>10} {'PIXELS':>10}  {'NOTES':<{width}}  SOURCE")
     for entry in entries:
         size = format_size(entry.bytes) if entry.bytes else "-"
         pixels = f"{entry.width}x{entry.height}" if entry.width else "-"
         notes = ",".join(entry.notes) or "-"
-        say(f"{entry.state:<8} {size:>10} {pixels:>10}  {notes:<{width}}  {entry.source}")
+        source = entry.source.removeprefix(here) if here != "/" else entry.source
+        say(f"{entry.state:<8} {size:>10} {pixels:>10}  {notes:<{width}}  {source}")
 
 
 def print_shown(shown: Shown) -> None:

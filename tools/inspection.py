@@ -154,7 +154,7 @@ def show(store: Store, recipe: Recipe, source: str, path: str) -> tuple[Shown, s
     elif not known:
         reasons.append("this path has no record")
     if key is None:
-        reasons.append("it cannot get one until the file is 2 seconds old")
+        reasons.append("it is under 2 seconds old, too new to be recorded")
     if value:
         reasons.append("its bytes are cached, so it would be read but not encoded")
         return shown(state, "; ".join(reasons), value.facts), value.url

@@ -1,0 +1,48 @@
+"""The docs' examples run, and their references are complete."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer.main
+
+from dataurl_cache.tools.cli import app
+from nemo_stand_in import write_stand_in
+from openai_stand_in import echo_server
+from support import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+assert EXAMPLES
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_a_python_example_runs(code, tmp_path):
+    shutil.copytree(PROJECT / "docs" / "example", tmp_path, dirs_exist_ok=True)
+    write_stand_in(tmp_path, "encode_images_in_examples")
+    with echo_server():
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_every_flag_is_documented():
+    verbs = typer.main.get_command(app).commands.values()
+    names = {name for verb in verbs for parameter in verb.params for name in parameter.opts}
+    documented = set(re.findall(r"`(--?[a-z-]+)", (PROJECT / "docs" / "cli.md").read_text()))
+    assert {name for name in names if name.startswith("-")} == documented
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
