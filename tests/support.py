@@ -137,7 +137,8 @@ def tree(folder):
 
 
 _PRELUDE = f"""
-import json, os, sys
+import json, os, sys, warnings
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")
 sys.path.insert(0, {str(TESTS)!r})
 from support import *
 from dataurl_cache.cache import clock

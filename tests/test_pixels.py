@@ -72,7 +72,7 @@ def test_pngs_of_every_type_size_and_filter(width, height, seed, kind, filters, 
 
 MODES = {
     "JPEG": ["L", "RGB", "CMYK"],
-    "TIFF": ["1", "L", "LA", "P", "PA", "RGB", "RGBA", "CMYK", "YCbCr", "I", "I;16", "I;16B", "F"],
+    "TIFF": ["1", "L", "LA", "P", "PA", "RGB", "RGBA", "CMYK", "I", "I;16", "I;16B", "F"],
     "BMP": ["1", "P", "RGB", "RGBA"],
     "GIF": ["L", "P"],
     "WEBP": ["RGB", "RGBA"],

@@ -75,9 +75,7 @@ def test_fifty_kills_during_writes(cli, clock, cache_dir):
 def test_fork_while_the_pool_is_busy():
     paths = mixed_images("images", 240)
     script = """
-        import warnings
         from dataurl_cache import default_encoder
-        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
         encoder = default_encoder()
         children = []
         for start in range(0, 240, 20):
