@@ -72,6 +72,9 @@ class _Index(diskcache.Cache):  # type: ignore[misc]
         # Not our directory, in whose name diskcache would expand `$VAR`. It goes unused.
         super().__init__(os.sep, eviction_policy="none", cull_limit=0)
         del self._disk
+        # Nothing expires, so that index gives way to one that spares `sizes` reading the values.
+        self._sql("DROP INDEX Cache_expire_time")
+        self._sql("CREATE INDEX IF NOT EXISTS Cache_size ON Cache (substr(key, 1, 1), size)")
 
     def reset(self, key: str, value: object = None, update: bool = True) -> None:
         """Stored settings would go from here to `PRAGMA` and `setattr`. They go nowhere."""
@@ -161,10 +164,9 @@ class DiskStore:
             yield from map(Listing._make, rows)
             after = rows[-1][0]
 
-    def sizes(self, prefix: str) -> list[int]:
-        # `+key` makes it read the table in order, rather than leap about it from the index.
-        query = "SELECT CAST(ifnull(size, 0) AS INTEGER) FROM Cache WHERE +key > ? AND +key < ?"
-        return [size for (size,) in self._query(query, prefix, prefix + "~")]
+    def sizes(self, kind: str) -> list[int]:
+        query = "SELECT CAST(ifnull(size, 0) AS INTEGER) FROM Cache WHERE substr(key, 1, 1) = ?"
+        return [size for (size,) in self._query(query, kind)]
 
     def usage(self) -> int:
         rows = self._query("SELECT total(value) FROM Settings WHERE key = 'size'")

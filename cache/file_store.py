@@ -45,8 +45,8 @@ class FileStore:
     def scan(self, prefix: str = "") -> Iterator[Listing]:
         return (file for file in self._files.scan(prefix) if not is_temporary(file.name))
 
-    def sizes(self, prefix: str) -> list[int]:
-        return [file.size for file in self.scan(prefix)]
+    def sizes(self, kind: str) -> list[int]:
+        return [file.size for file in self.scan(kind)]
 
     def usage(self) -> int:
         """The last measure, plus our own writes since. The next one finds other writers'."""

@@ -38,8 +38,8 @@ class Store(Protocol):
     def scan(self, prefix: str = "") -> Iterator[Listing]:
         """The records whose names start with `prefix`, which may be deleted along the way."""
 
-    def sizes(self, prefix: str) -> list[int]:
-        """The sizes that `scan` would list, quickly."""
+    def sizes(self, kind: str) -> list[int]:
+        """Of all `SOURCES` or all `VALUES`: those that `scan` would list, quickly."""
 
     def usage(self) -> int:
         """The bytes in all records: quick, and so perhaps an estimate."""

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
 
@@ -132,11 +133,12 @@ def ls(
         order = "bytes" if sort == "size" else sort
         listed = inspection.ls(store, settings.recipe, glob, order, limit)
         if sheet is not None:
-            contact_sheet(store, listed).save(sheet, "PNG")
-            drawn = min(len(listed), MOST_TILES)
-            display.say(f"Drew {drawn} of {len(listed):,} in {sheet}", stderr=True)
-        entries = [entry for entry, _ in listed]
-        display.print_json(list(map(vars, entries))) if json else display.print_entries(entries)
+            drawn = list(islice(listed, MOST_TILES))
+            contact_sheet(store, drawn).save(sheet, "PNG")
+            display.say(f"Drew the first {len(drawn)} in {sheet}", stderr=True)
+            listed = chain(drawn, listed)
+        entries = (entry for entry, _ in listed)
+        display.print_json(map(vars, entries)) if json else display.print_entries(entries)
 
 
 @app.command()

@@ -1,7 +1,6 @@
 """Print the verbs' results, for people or as JSON."""
 
 import json
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,7 +24,7 @@ def say(line: str = "", *, stderr: bool = False) -> None:
 
 
 def print_json(result: Mapping[str, Any] | Iterable[Any]) -> None:
-    """Lists and spools are streamed, an item to a line."""
+    """Lists, spools and iterators are streamed, an item to a line."""
     sys.stdout.writelines(_json_pieces(result))
     print()
 
@@ -36,10 +35,12 @@ def _json_pieces(value: object) -> Iterator[str]:
             yield f"{', ' if number else '{'}{json.dumps(key)}: "
             yield from _json_pieces(item)
         yield "}"
-    elif isinstance(value, list | Spool):
-        yield "["
-        yield from (f"{',' if n else ''}\n  {json.dumps(item)}" for n, item in enumerate(value))
-        yield "\n]" if value else "]"
+    elif isinstance(value, list | Spool | Iterator):
+        opening = "["
+        for item in value:
+            yield f"{opening}\n  {json.dumps(item)}"
+            opening = ","
+        yield "[]" if opening == "[" else "\n]"
     else:
         yield json.dumps(value)
 
@@ -111,20 +112,16 @@ def print_info(info: Info) -> None:
         say(f"  under {below:>7}  {bucket.entries:>9,}  {bar}".rstrip())
 
 
-def print_entries(entries: list[Entry]) -> None:
+def print_entries(entries: Iterable[Entry]) -> None:
     """The path comes last, so that it is never cut and the other columns stay aligned."""
-    if not entries:
-        say("No sources.", stderr=True)
-        return
-    here = os.path.join(working_directory(), "")
-    width = max(len("NOTES"), *(len(",".join(entry.notes)) for entry in entries))
-    say(f"{'STATE':<8} {'SIZE':>10} {'PIXELS':>10}  {'NOTES':<{width}}  SOURCE")
+    columns = "{:<8} {:>10} {:>10}  {:<12}  {}".format
+    here = f"{working_directory() or '.'}/"
+    say(columns("STATE", "SIZE", "PIXELS", "NOTES", "SOURCE"))
     for entry in entries:
         size = format_size(entry.bytes) if entry.bytes else "-"
         pixels = f"{entry.width}x{entry.height}" if entry.width else "-"
         notes = ",".join(entry.notes) or "-"
-        source = entry.source.removeprefix(here) if here != "/" else entry.source
-        say(f"{entry.state:<8} {size:>10} {pixels:>10}  {notes:<{width}}  {source}")
+        say(columns(entry.state, size, pixels, notes, entry.source.removeprefix(here)))
 
 
 def print_shown(shown: Shown) -> None:

@@ -83,7 +83,7 @@ def info(directory: Directory) -> Info:
 
 def ls(
     store: Store, recipe: Recipe, glob: str | None, sort: str, limit: int | None
-) -> list[tuple[Entry, ContentKey]]:
+) -> Iterator[tuple[Entry, ContentKey]]:
     """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
     pattern = absolute(glob or "*", working_directory())
 
@@ -99,8 +99,8 @@ def ls(
     name = recipe.names()[-1]
     entries = (_listed(store, link, ContentKey(link.digest, name)) for link, _ in found)
     if measure := _MEASURES.get(sort):
-        return sorted(entries, key=lambda pair: -measure(pair[0]))[:limit]
-    return list(islice(entries, limit))
+        return islice(sorted(entries, key=lambda pair: -measure(pair[0])), limit)
+    return islice(entries, limit)
 
 
 def _listed(store: Store, link: Link, key: ContentKey) -> tuple[Entry, ContentKey]:

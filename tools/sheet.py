@@ -20,7 +20,6 @@ _SIDE, _GAP, _CAPTION = 192, 12, 34
 
 
 def contact_sheet(store: Store, entries: Sequence[tuple[Entry, ContentKey]]) -> Image.Image:
-    entries = entries[:MOST_TILES]
     columns = max(1, math.ceil(math.sqrt(len(entries))))
     rows = max(1, math.ceil(len(entries) / columns))
     across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP

@@ -48,7 +48,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python tests/benchmark", description=__doc__)
     parser.add_argument("folders", nargs="*", help="folders of your own images to race too")
     parser.add_argument("--images", type=int, default=64, help="photos in a batch, 8 or more")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--races-only", action="store_true", help="skip the slow scenarios")
     parser.add_argument("--chart", metavar="PNG", help="where to save a chart")
     options = parser.parse_args()
