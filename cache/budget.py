@@ -42,12 +42,8 @@ class Budget:
         """Make room for `size` bytes, or raise. Call `release` once the write has ended."""
         with self._lock:
             if clock.now() >= self._refresh_at or self._excess(size) > 0:
-                # A write that has landed counts twice until its release, which may tip the answer.
-                self._lock.wait_for(lambda: not 0 < self._excess(size) <= self._reserved)
                 self._refresh()
-                excess = self._excess(size)
-                if excess > 0 and (size > self._limit or not self._evict(excess)):
-                    raise self._refusal(size)
+                self._make_room(size)
             self._reserved += size
             self._disk_room -= 2 * size + _DISK_OVERHEAD
 
@@ -55,6 +51,16 @@ class Budget:
         with self._lock:
             self._reserved -= size
             self._lock.notify_all()
+
+    def _make_room(self, size: int) -> None:
+        # A write that has landed counts twice until its release. So only the excess beyond the
+        # reservations is certain, and for the rest we wait.
+        while (excess := self._excess(size)) > 0:
+            if excess <= self._reserved:
+                self._lock.wait()
+                self._refresh()
+            elif size > self._limit or not self._evict(excess - self._reserved):
+                raise self._refusal(size)
 
     def _excess(self, size: int) -> int:
         room = self._limit - self._store.usage() - self._reserved

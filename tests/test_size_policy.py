@@ -26,6 +26,14 @@ def test_a_dataset_twice_the_limit_hits_about_half(cli, clock, warnings, shuffle
     assert "max_size" in warning
 
 
+def test_a_dataset_that_just_fits_is_stored_whole_also_in_place_of_an_idle_one(clock):
+    datasets = [make_images("images", 10, 128, first) for first in (0, 10)]
+    for paths in datasets * 10:
+        fresh_run(paths, max_size=int(10.5 * EACH))
+        assert fresh_run(paths) == {"disk_hits": 10}
+        clock.advance(days=8)
+
+
 def test_only_what_has_been_idle_for_seven_days_is_evicted(clock):
     idle, used, new = (make_images("images", 5, 128, first) for first in (0, 10, 20))
     fresh_run(idle + used, max_size=int(10.5 * EACH))
