@@ -37,9 +37,14 @@ class ContentKey(NamedTuple):
         return f"{VALUES}{self.digest}-{xxhash.xxh3_64_hexdigest(self.recipe.encode())}"
 
 
+def path_hash(path: str) -> int:
+    """Smaller than the path, and the same on every host."""
+    return xxhash.xxh3_128_intdigest(path.encode(errors="surrogatepass"))
+
+
 def source_name(path: str) -> str:
     """A path has one record, so a new version of the file replaces the old one's."""
-    return SOURCES + xxhash.xxh3_128_hexdigest(path.encode(errors="surrogatepass"))
+    return f"{SOURCES}{path_hash(path):032x}"
 
 
 def digest_of(data: bytes) -> str:

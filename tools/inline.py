@@ -13,6 +13,7 @@ from dataurl_cache._engine import Engine
 from dataurl_cache._parts import Slot, fill, local_sources
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import locate
+from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.inputs import (
     NO_IMAGES_IN_ROWS,
     NOT_TEXT,
@@ -136,7 +137,7 @@ class _Inliner:
         for reference, (fetched, outcome) in zip(references, results, strict=True):
             if fetched:
                 urls[reference.source] = fetched.value.url
-            key = reference.path_hash
+            key = path_hash(reference.path)
             if key not in self._seen:
                 self._seen.add(key)
                 self._report.add(reference, outcome)

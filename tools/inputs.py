@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import xxhash
 from PIL import Image
 
 from dataurl_cache._parts import Slot, example_parts, image_slots, is_remote, message_parts
@@ -28,11 +27,6 @@ class Reference(NamedTuple):
     path: str
     file: str
     line: int | None
-
-    @property
-    def path_hash(self) -> int:
-        """Smaller than the path, and the same on every host."""
-        return xxhash.xxh3_128_intdigest(self.path.encode(errors="surrogatepass"))
 
 
 class Failure(NamedTuple):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.upkeep import opened
 from dataurl_cache.tools.inputs import Failure, Reference, references
 from dataurl_cache.tools.report import Outcome, Report, attempt
@@ -58,7 +59,7 @@ def work_list(inputs: Iterable[str], root: str, shard: Shard) -> Iterator[Refere
                 if item.line is None or item.line % shard.of == shard.number:
                     yield item
                 continue
-            key = item.path_hash
+            key = path_hash(item.path)
             if key % shard.of == shard.number and key not in seen:
                 seen.add(key)
                 yield item

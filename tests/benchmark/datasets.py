@@ -35,12 +35,13 @@ def image_parts(rows):
 
 def photos(size):
     """scikit-image's photos, scaled to `size`, and cropped a little more on each round."""
-    for border, name in ((border, name) for border in itertools.count() for name in _PHOTOS):
-        with Image.open(Path(skimage.data_dir, name)) as photo:
-            cropped = ImageOps.crop(photo.convert("RGB"), border)
-        scaled = ImageOps.fit(cropped, size, Image.Resampling.LANCZOS)
-        scaled.info.clear()
-        yield scaled
+    for border in itertools.count():
+        for name in _PHOTOS:
+            with Image.open(Path(skimage.data_dir, name)) as photo:
+                cropped = ImageOps.crop(photo.convert("RGB"), border)
+            scaled = ImageOps.fit(cropped, size, Image.Resampling.LANCZOS)
+            scaled.info.clear()
+            yield scaled
 
 
 def save_all(folder, count, images, extension, **options):
