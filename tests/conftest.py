@@ -95,6 +95,26 @@ def corpus():
     return paths
 
 
+@pytest.fixture
+def rewrite_unseen(monkeypatch):
+    """A function that changes a file's bytes while `stat` goes on giving its old answer."""
+    frozen = {}
+    for name in ("stat", "fstat"):
+
+        def stat(*arguments, real=getattr(os, name), **options):
+            status = real(*arguments, **options)
+            return frozen.get((status.st_dev, status.st_ino), status)
+
+        monkeypatch.setattr(os, name, stat)
+
+    def rewrite(path, data):
+        status = os.stat(path)
+        frozen[status.st_dev, status.st_ino] = status
+        Path(path).write_bytes(data)
+
+    return rewrite
+
+
 class Gate:
     """Holds each encode until `open` is set."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from dataurl_cache import Encoder
+from dataurl_cache._pool import Pool
 from support import assert_right, counts, fresh_run, make_images, row, urls_in
 
 
@@ -155,3 +156,14 @@ def test_close_cancels_prefetches_and_a_later_call_reopens(encoder, gate):
     assert fresh_run(paths[:7]) == {"disk_hits": 7}
     encoder.encode_many(paths)
     assert counts(encoder) == {"encoded": 30, "memory_hits": 7}
+
+
+def test_the_pool_serves_a_call_before_background_work_that_came_earlier():
+    pool, done, started, release = Pool(1), [], threading.Event(), threading.Event()
+    pool.in_background(lambda _: started.set() or release.wait(), [None])
+    started.wait()
+    later = pool.in_background(done.append, ["later"])
+    pool.map(done.append, ["now"])
+    release.set()
+    later.result()
+    assert done == ["now", "later"]

@@ -179,3 +179,12 @@ def test_deep_finds_wrong_pixels_under_a_right_checksum(cli, image, monkeypatch)
     assert cli.json("verify", "--deep", code=1)["damaged"] == 1
     cli("verify", "--deep", "--repair")
     assert fresh_run([image]) == {"encoded": 1}
+
+
+def test_deep_finds_a_source_that_changed_without_stat_showing_it(cli, rewrite_unseen):
+    noise(1).save("a.bmp")
+    fresh_run(["a.bmp"])
+    rewrite_unseen("a.bmp", saved(noise(2), "BMP"))
+    [problem] = cli.json("verify", "--deep", "--repair")["problems"]
+    assert "has changed, but its times and size have not" in problem["error"]
+    assert fresh_run(["a.bmp"]) == {"encoded": 1}

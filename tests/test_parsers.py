@@ -6,6 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
+from isal import isal_zlib
 
 import pngs
 from dataurl_cache import _render
@@ -154,3 +155,39 @@ def test_no_more_is_inflated_than_the_header_allows():
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()
+
+
+def with_stream(stream, width=9, height=7):
+    return pngs.join([pngs.header(width, height), (b"IDAT", stream), (b"IEND", b"")])
+
+
+def test_an_incomplete_huffman_table_is_refused_as_pillow_refuses_it():
+    """ISA-L accepts this stream: one black pixel, in a code that leaves one pattern unused."""
+    lengths_of_lengths = {18: 1, 1: 2, 2: 2}
+    order = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1)
+
+    def number(value, bits):
+        return f"{value:0{bits}b}"[::-1]
+
+    bits = "1" + number(2, 2) + number(0, 5) + number(0, 5) + number(len(order) - 4, 4)
+    bits += "".join(number(lengths_of_lengths.get(symbol, 0), 3) for symbol in order)
+    bits += "10" + "0" + number(138 - 11, 7) + "0" + number(117 - 11, 7) + "11" + "10"
+    bits += "0000" + "10"  # four zero bytes, and the end of the block
+    block = int(bits[::-1], 2).to_bytes(-(-len(bits) // 8), "little")
+    stream = b"\x78\x9c" + block + zlib.adler32(bytes(4)).to_bytes(4)
+    assert isal_zlib.decompress(stream) == bytes(4)
+    assert not agrees_with_pillow(with_stream(stream, 1, 1))
+
+
+@pytest.mark.parametrize("fault", ["no checksum", "trailing bytes", "more rows"])
+def test_a_stream_that_only_pillow_forgives_is_not_sent_on(fault):
+    lines = pngs.filtered(RGB.reshape(7, -1), [0], 3)
+    stream = {
+        "no checksum": zlib.compress(lines)[:-4],
+        "trailing bytes": zlib.compress(lines) + b"tail",
+        "more rows": zlib.compress(lines * 2),
+    }[fault]
+    url, _ = _render.render(with_stream(stream), AUTO)
+    inflater = zlib.decompressobj()
+    assert len(inflater.decompress(pngs.split(payload_of(url))[1][1])) == len(lines)
+    assert (inflater.eof, inflater.unused_data) == (True, b"")

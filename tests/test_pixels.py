@@ -200,3 +200,15 @@ def test_images_are_closed_on_success_and_on_failure(encoder, monkeypatch):
     for each in opened:
         with pytest.raises(ValueError, match="closed image"):
             each.im.size  # noqa: B018
+
+
+def test_what_was_made_while_pillow_was_being_loosened_counts_as_lenient(
+    encoder, gate, monkeypatch
+):
+    Path("cut.png").write_bytes(saved(noise(size=(99, 99)))[:3000])
+    with monkeypatch.context() as lenient:
+        gate.holds = lambda data: lenient.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+        encoder.encode("cut.png")
+    gate.holds = lambda data: False
+    with pytest.raises(OSError, match="truncated"):
+        encoder.encode("cut.png")

@@ -145,3 +145,40 @@ def test_a_process_that_never_closes_exits_cleanly(cli):
     assert run_python(script, *paths) == (None, "")
     assert fresh_run(paths[:10]) == {"disk_hits": 10}
     assert cli.json("verify")["damaged"] == 0
+
+
+def test_no_database_connection_crosses_a_fork(image):
+    script = """
+        def open_files():
+            links = (f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd"))
+            return [os.readlink(link) for link in links if os.path.lexists(link)]
+
+        encoder = Encoder("forked", store="diskcache")
+        encoder.encode(paths[0])
+        assert any(name.endswith("cache.db") for name in open_files())
+        if not (child := os.fork()):
+            os._exit(sum("cache.db" in name for name in open_files()))
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(script, image) == (0, "")
+
+
+def test_an_exit_drops_queued_work_and_lets_an_encode_under_way_finish():
+    script = """
+        import threading
+        from dataurl_cache import _engine
+        started, cancelled, render = threading.Event(), threading.Event(), _engine.render
+
+        def held(*arguments):
+            started.set()
+            cancelled.wait()
+            return render(*arguments)
+
+        _engine.render = held
+        encoder = Encoder(workers=1)
+        encoder.prefetch([row(*paths)]).add_done_callback(lambda _: cancelled.set())
+        started.wait()
+    """
+    paths = make_images("images", 3)
+    assert run_python(script, *paths) == (None, "")
+    assert fresh_run(paths) == {"disk_hits": 1, "encoded": 2}

@@ -1,3 +1,4 @@
+import os
 import random
 
 import pytest
@@ -95,3 +96,11 @@ def test_one_writer_keeps_within_a_tenth_of_the_limit_with_many_small_entries(cl
     for start in range(0, 2400, 600):
         fresh_run(paths[start : start + 600], max_size="1MB")
     assert 0.9e6 <= cli.json("info")["bytes"] <= 1.1e6
+
+
+def test_a_full_cache_still_replaces_the_record_of_a_touched_file(image, cli):
+    fresh_run([image])
+    cli("prune", "--max-size", cli.json("info")["bytes"])
+    os.utime(image, (1, 1))
+    assert fresh_run([image]) == {"content_hits": 1}
+    assert fresh_run([image]) == {"disk_hits": 1}

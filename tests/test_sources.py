@@ -64,6 +64,8 @@ def containing(data):
 
 
 BOMB = pngs.join([pngs.header(20_000, 20_000), (b"IDAT", b""), (b"IEND", b"")])
+IPTC_FIELDS = {(3, 60): b"\1\0", (3, 20): b"\1", (3, 30): b"\1", (3, 120): b"\1", (8, 10): b"\0"}
+IPTC = b"".join(bytes([0x1C, *tag, 0, len(data)]) + data for tag, data in IPTC_FIELDS.items())
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,7 @@ BOMB = pngs.join([pngs.header(20_000, 20_000), (b"IDAT", b""), (b"IEND", b"")])
         (containing(saved(noise())[:500]), OSError, "truncated"),
         (containing(saved(noise(size=(99, 99)), "JPEG")[:2000]), OSError, "truncated"),
         (containing(saved(noise(), "EPS")), OSError, "EPS is refused"),
+        (containing(IPTC), OSError, "IPTC is refused"),
         (containing(BOMB), Image.DecompressionBombError, "exceeds limit"),
     ],
 )

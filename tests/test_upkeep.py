@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -94,3 +95,13 @@ def test_every_verb_is_safe_beside_running_writers(cli):
             finish(writer)
     assert fresh_run(paths) == {"disk_hits": 40}
     assert cli.json("verify", "--deep")["damaged"] == 0
+
+
+def test_prune_spares_the_file_of_a_write_that_may_be_under_way(cli, cache_dir, clock):
+    fresh_run(make_images("images", 1, 128))
+    unfinished = Path(f"{records_in(cache_dir)[0]}.{'0' * 16}.tmp")
+    unfinished.write_bytes(b"half")
+    for wait, survives in ((500, True), (200, False)):
+        clock.advance(wait)
+        cli("prune")
+        assert unfinished.exists() == survives
