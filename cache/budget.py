@@ -14,9 +14,9 @@ from collections.abc import Iterator
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.shards import SHARDS
 from dataurl_cache.cache.sizes import format_size
-from dataurl_cache.cache.store import Listing, Store
+from dataurl_cache.cache.stores import Listing, Store
+from dataurl_cache.cache.stores.shards import SHARDS
 from dataurl_cache.cache.trouble import FREE_SPACE, CacheError
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip

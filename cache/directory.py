@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from dataurl_cache.cache.file_store import FileStore
 from dataurl_cache.cache.mounts import network_filesystem
-from dataurl_cache.cache.shards import write_atomically
-from dataurl_cache.cache.store import Store
+from dataurl_cache.cache.stores import Store
+from dataurl_cache.cache.stores.file_store import FileStore
+from dataurl_cache.cache.stores.shards import write_atomically
 from dataurl_cache.cache.trouble import CLEAR, CacheError
 
 DEFAULT_MAX_SIZE = 50 << 30
@@ -70,10 +70,7 @@ class Directory:
             self.set_limit(DEFAULT_MAX_SIZE)
         if kind is None:
             usable = store != "files" and not self.diskcache_obstacle()
-            self.make_store("diskcache" if usable else "files")
-
-    def make_store(self, kind: str) -> None:
-        os.makedirs(self.root(kind), exist_ok=True)
+            os.makedirs(self.root("diskcache" if usable else "files"), exist_ok=True)
 
     def open(self, kind: str, *, read_only: bool) -> Store:
         """Opening writes nothing."""
@@ -82,7 +79,7 @@ class Directory:
         obstacle = self.diskcache_obstacle()
         if obstacle and not (read_only and diskcache_is_importable()):
             raise obstacle
-        from dataurl_cache.cache.disk_store import DiskStore
+        from dataurl_cache.cache.stores.disk_store import DiskStore
 
         return DiskStore(self.root(kind), read_only=read_only, on_network=obstacle is not None)
 

@@ -1,29 +1,14 @@
-"""The two kinds of key, and the names under which a store files them."""
+"""The names under which a store files its two kinds of record."""
 
-import os
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import xxhash
 
 SOURCES = "s"
 """The name of every source record starts with this."""
-VALUES = "v"
-"""The name of every value starts with this."""
+ENTRIES = "v"
+"""The name of every entry starts with this."""
 NAME_PATTERN = r"s[0-9a-f]{32}|v[0-9a-f]{32}-[0-9a-f]{16}"
-
-
-class SourceKey(NamedTuple):
-    """One version of one file."""
-
-    path: str
-    stamp: str
-
-    @classmethod
-    def of(cls, path: str, stat: os.stat_result) -> Self:
-        # `cp -p` and `tar` change only ctime; a retargeted symlink changes only the inode.
-        # The device is left out, because it differs between the hosts that share a mount.
-        fields = b"%d %d %d %d" % (stat.st_mtime_ns, stat.st_size, stat.st_ctime_ns, stat.st_ino)
-        return cls(path, xxhash.xxh3_128_hexdigest(fields))
 
 
 class ContentKey(NamedTuple):
@@ -34,7 +19,7 @@ class ContentKey(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{VALUES}{self.digest}-{xxhash.xxh3_64_hexdigest(self.recipe.encode())}"
+        return f"{ENTRIES}{self.digest}-{xxhash.xxh3_64_hexdigest(self.recipe.encode())}"
 
 
 def path_hash(path: str) -> int:
@@ -51,5 +36,5 @@ def digest_of(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def digest_in(value_name: str) -> str:
-    return value_name[len(VALUES) :].partition("-")[0]
+def digest_in(entry_name: str) -> str:
+    return entry_name[len(ENTRIES) :].partition("-")[0]

@@ -7,13 +7,13 @@ from cachetools import TTLCache
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.keys import ContentKey
-from dataurl_cache.cache.records import Link, Value
+from dataurl_cache.cache.records import Entry, SourceRecord
 
 _OVERHEAD = 800  # the Python objects around a path or a URL
 
 
 class Memory:
-    """Links and values, of which the least recently used leave first.
+    """Source records and entries, of which the least recently used leave first.
 
     Everything leaves after a day. The look-up that follows tells the store that the record is
     still in use, so that no other process evicts it as idle.
@@ -23,19 +23,19 @@ class Memory:
         self._items = TTLCache[str | ContentKey, Any](max_bytes, clock.DAY, clock.now, _size)
         self._lock = threading.Lock()
 
-    def link(self, path: str) -> Link | None:
+    def record(self, path: str) -> SourceRecord | None:
         with self._lock:
             return self._items.get(path)
 
-    def value(self, key: ContentKey) -> Value | None:
+    def entry(self, key: ContentKey) -> Entry | None:
         with self._lock:
             return self._items.get(key)
 
-    def add(self, item: Link | Value) -> None:
+    def add(self, item: SourceRecord | Entry) -> None:
         if _size(item) <= self._items.maxsize:
             with self._lock:
-                self._items[item.source.path if isinstance(item, Link) else item.key] = item
+                self._items[item.path if isinstance(item, SourceRecord) else item.key] = item
 
 
-def _size(item: Link | Value) -> int:
-    return _OVERHEAD + len(item.source.path if isinstance(item, Link) else item.url)
+def _size(item: SourceRecord | Entry) -> int:
+    return _OVERHEAD + len(item.path if isinstance(item, SourceRecord) else item.url)

@@ -5,52 +5,58 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pybase64
 import xxhash
 
-from dataurl_cache.cache.keys import ContentKey, SourceKey
+from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
 HEAD_BYTES = 1024
-"""Enough of a value to hold its line of JSON."""
+"""Enough of an entry to hold its line of JSON."""
 
 
-class Link(NamedTuple):
-    """A source record: this version of this file held the bytes with this digest."""
+class SourceRecord(NamedTuple):
+    """While the source at `path` has this stamp, its content has this digest."""
 
-    source: SourceKey
+    path: str
+    stamp: str
     digest: str
 
 
-class Value(NamedTuple):
+class Entry(NamedTuple):
     key: ContentKey
     url: str
     facts: Mapping[str, Any]
     stored: bool = False
     """Whether the store has it too."""
 
+    def payload(self) -> bytes:
+        """The file inside the URL."""
+        return pybase64.b64decode(self.url.partition(",")[2], validate=True)
 
-def pack_link(name: str, link: Link) -> bytes:
-    return _pack(name, {**link.source._asdict(), "digest": link.digest}, b"")
+
+def pack_source(name: str, record: SourceRecord) -> bytes:
+    return _pack(name, record._asdict(), b"")
 
 
-def unpack_link(name: str, record: bytes) -> Link:
+def unpack_source(name: str, record: bytes) -> SourceRecord:
     header, _ = _unpack(name, record)
-    return Link(SourceKey(header["path"], header["stamp"]), header["digest"])
+    return SourceRecord(header["path"], header["stamp"], header["digest"])
 
 
-def pack_value(name: str, value: Value) -> bytes:
-    return _pack(name, {**value.key._asdict(), "facts": value.facts}, value.url.encode("ascii"))
+def pack_entry(name: str, entry: Entry) -> bytes:
+    return _pack(name, {**entry.key._asdict(), "facts": entry.facts}, entry.url.encode("ascii"))
 
 
-def unpack_value(name: str, record: bytes) -> Value:
+def unpack_entry(name: str, record: bytes) -> Entry:
     header, body = _unpack(name, record)
     key = ContentKey(header["digest"], header["recipe"])
-    return Value(key, _text(body), header["facts"], stored=True)
+    return Entry(key, _text(body), header["facts"], stored=True)
 
 
 def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
-    """A value's facts from its first `HEAD_BYTES`. Unchecked, so only for listings."""
+    """An entry's facts from its first `HEAD_BYTES`. Unchecked, so only for listings."""
     try:
         return dict(_split(head)[0]["facts"])
     except (ValueError, KeyError, TypeError):

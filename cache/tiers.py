@@ -1,22 +1,33 @@
 """The cache as the encoder sees it: memory in front of a store, and never an exception."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from enum import Enum
 from typing import NamedTuple, TypeVar
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.budget import Budget, CacheFull
 from dataurl_cache.cache.directory import Directory, diskcache_is_importable
-from dataurl_cache.cache.keys import ContentKey, SourceKey, source_name
+from dataurl_cache.cache.keys import ContentKey, source_name
 from dataurl_cache.cache.memory import Memory
-from dataurl_cache.cache.records import Link, Value
-from dataurl_cache.cache.store import Store
+from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord, Troubles, describe, log
 
 T = TypeVar("T")
+
+
+class Miss(Enum):
+    """Why a look-up found nothing, in the words that `show` prints."""
+
+    NO_RECORD = "this path has no record"
+    CHANGED = "its times, size or inode have changed since it was cached"
+    TOO_NEW = "it is under 2 seconds old, too new to be recorded"
+    NO_ENTRY = "its bytes are not cached"
+    DAMAGED = "what is cached for it is damaged"
+    TROUBLE = "the cache could not be read"
 
 
 class _Opened(NamedTuple):
@@ -28,7 +39,7 @@ class _Opened(NamedTuple):
 class Cache:
     """Every bad read is a miss and every failed write is dropped, with one warning a kind.
 
-    Look-ups take several recipes, and return the value of the first that has one.
+    Look-ups take several recipes, and return the entry of the first that has one.
     """
 
     def __init__(
@@ -47,46 +58,50 @@ class Cache:
         self._touch_at = -math.inf
         # Imported here rather than on a pool thread, whose import lock a fork would leave held.
         if store != "files" and diskcache_is_importable():
-            import dataurl_cache.cache.disk_store  # noqa: F401
+            import dataurl_cache.cache.stores.disk_store  # noqa: F401
 
-    def recall(self, path: str, recipes: Sequence[str]) -> Value | None:
-        """From memory alone. Costs one `stat` if memory has an answer, and no I/O otherwise."""
-        link = self._memory.link(path)
-        if link and (value := self._in_memory(link.digest, recipes)):
-            with suppress(OSError):
-                if link.source == SourceKey.of(path, os.stat(path)):
-                    return value
+    def recall(
+        self, path: str, stamp: Callable[[], str | None], recipes: Sequence[str]
+    ) -> Entry | None:
+        """From memory alone. `stamp` is called only if memory has an answer."""
+        record = self._memory.record(path)
+        if record and (entry := self._in_memory(record.digest, recipes)):
+            return entry if stamp() == record.stamp else None
         return None
 
-    def by_source(self, source: SourceKey, recipes: Sequence[str]) -> Value | None:
-        link = self._read(source_name(source.path), records.unpack_link)
-        if link and link.source == source and (value := self.by_content(link.digest, recipes)):
-            self._memory.add(link)
-            return value
-        return None
+    def by_source(self, path: str, stamp: str | None, recipes: Sequence[str]) -> Entry | Miss:
+        record = self._read(source_name(path), records.unpack_source, Miss.NO_RECORD)
+        if isinstance(record, Miss):
+            return record
+        if record.stamp != stamp:
+            return Miss.CHANGED
+        self._memory.add(record)
+        return self.by_content(record.digest, recipes)
 
-    def by_content(self, digest: str, recipes: Sequence[str]) -> Value | None:
-        if value := self._in_memory(digest, recipes):
-            return value
+    def by_content(self, digest: str, recipes: Sequence[str]) -> Entry | Miss:
+        found = self._in_memory(digest, recipes) or Miss.NO_ENTRY
         for recipe in recipes:
-            if value := self._read(ContentKey(digest, recipe).name, records.unpack_value):
-                self._memory.add(value)
-                return value
-        return None
+            if isinstance(found, Miss):
+                found = self._read(ContentKey(digest, recipe).name, records.unpack_entry, found)
+                if isinstance(found, Entry):
+                    self._memory.add(found)
+        return found
 
-    def keep(self, value: Value, source: SourceKey | None) -> Value:
-        """Remember a value, and which source it came from. Returns it with `stored` up to date."""
+    def remember(self, entry: Entry) -> Entry:
+        self._memory.add(entry)
+        return entry
+
+    def keep(self, entry: Entry, record: SourceRecord | None) -> Entry:
+        """Store an entry, and where it came from. Returns it with `stored` up to date."""
         new = {}
-        if not value.stored:
-            new[value.key.name] = records.pack_value(value.key.name, value)
-        if source:
-            link, name = Link(source, value.key.digest), source_name(source.path)
-            new[name] = records.pack_link(name, link)
-            self._memory.add(link)
+        if not entry.stored:
+            new[entry.key.name] = records.pack_entry(entry.key.name, entry)
+        if record:
+            new[source_name(record.path)] = records.pack_source(source_name(record.path), record)
+            self._memory.add(record)
         if new and not self._read_only and self._write(new):
-            value = value._replace(stored=True)
-        self._memory.add(value)
-        return value
+            return self.remember(entry._replace(stored=True))
+        return entry
 
     def close(self) -> None:
         with self._opening:
@@ -94,19 +109,19 @@ class Cache:
                 self._opened.store.close()
             self._opened = None
 
-    def _in_memory(self, digest: str, recipes: Sequence[str]) -> Value | None:
+    def _in_memory(self, digest: str, recipes: Sequence[str]) -> Entry | None:
         for recipe in recipes:
-            if value := self._memory.value(ContentKey(digest, recipe)):
-                return value
+            if entry := self._memory.entry(ContentKey(digest, recipe)):
+                return entry
         return None
 
-    def _read(self, name: str, unpack: Callable[[str, bytes], T]) -> T | None:
+    def _read(self, name: str, unpack: Callable[[str, bytes], T], absent: Miss) -> T | Miss:
         try:
             store, budget = self._open()
             try:
                 stored = store.get(name)
                 if stored is None:
-                    return None
+                    return absent
                 result = unpack(name, stored.record)
             except DamagedRecord:
                 if budget:
@@ -115,7 +130,7 @@ class Cache:
                 raise
         except Exception as error:
             self.troubles.report(error)
-            return None
+            return Miss.DAMAGED if isinstance(error, DamagedRecord) else Miss.TROUBLE
         if budget and clock.now() > max(stored.used + clock.DAY, self._touch_at):
             self._touch(store, name)  # at most daily, so that hits stay reads
         return result
@@ -157,7 +172,7 @@ class Cache:
         except CacheFull:
             if not all(store.get(name, at_most=1) for name in new):
                 raise
-            size = 0  # a replacement, such as the link of a touched file, needs no room
+            size = 0  # a replacement, such as the record of a touched file, needs no room
         try:
             store.put(new, clock.now())
         finally:

@@ -55,6 +55,8 @@ class Troubles:
 
     def __init__(self, directory: str) -> None:
         self.errors = 0
+        self.last: Exception | None = None
+        self.quiet = False
         self._warned: dict[str, str] = {}
         self._directory = directory
         self._lock = threading.Lock()
@@ -62,9 +64,10 @@ class Troubles:
     def report(self, error: Exception) -> None:
         with self._lock:
             self.errors += 1
+        self.last = error
         self.warn(error)
 
     def warn(self, error: Exception) -> None:
         message = describe(error, self._directory)
-        if self._warned.setdefault(remedy_for(error), message) is message:
+        if self._warned.setdefault(remedy_for(error), message) is message and not self.quiet:
             log.warning("%s", message)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dataurl_cache.cache import clock, records
-from dataurl_cache.cache.database import remove_database
 from dataurl_cache.cache.directory import KINDS, Directory
-from dataurl_cache.cache.keys import SOURCES, VALUES, digest_in
-from dataurl_cache.cache.records import Link, Value
-from dataurl_cache.cache.shards import Shards
-from dataurl_cache.cache.store import Listing, Store
+from dataurl_cache.cache.keys import ENTRIES, SOURCES, digest_in
+from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.stores import Listing, Store
+from dataurl_cache.cache.stores.database import remove_database
+from dataurl_cache.cache.stores.shards import Shards
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is under way
@@ -42,31 +42,31 @@ def opened(directory: Directory, *, read_only: bool = True) -> Iterator[Store]:
         yield store
 
 
-def read_link(store: Store, name: str) -> Link | None:
+def read_source_record(store: Store, name: str) -> SourceRecord | None:
     stored = store.get(name)
-    return records.unpack_link(name, stored.record) if stored else None
+    return records.unpack_source(name, stored.record) if stored else None
 
 
-def read_value(store: Store, name: str) -> Value | None:
+def read_entry(store: Store, name: str) -> Entry | None:
     stored = store.get(name)
-    return records.unpack_value(name, stored.record) if stored else None
+    return records.unpack_entry(name, stored.record) if stored else None
 
 
-def links(store: Store) -> Iterator[tuple[Listing, Link]]:
+def source_records(store: Store) -> Iterator[tuple[Listing, SourceRecord]]:
     """Every sound source record."""
     for listing in store.scan(SOURCES):
         with suppress(DamagedRecord):
-            if link := read_link(store, listing.name):
-                yield listing, link
+            if record := read_source_record(store, listing.name):
+                yield listing, record
 
 
 def verify(
     directory: Directory,
     *,
     repair: bool,
-    look_deeper: Callable[[Store, Link], Iterator[Damage]] | None = None,
+    look_deeper: Callable[[Store, SourceRecord], Iterator[Damage]] | None = None,
 ) -> Verified:
-    """Check the index and every checksum. `look_deeper` is given each sound link."""
+    """Check the index and every checksum. `look_deeper` is given each sound source record."""
     checked = 0
     damage: dict[str, Damage] = {}
     with opened(directory) as store:
@@ -75,10 +75,10 @@ def verify(
         for name, _, _ in store.scan():
             checked += 1
             try:
-                if name.startswith(VALUES):
-                    read_value(store, name)
-                elif (link := read_link(store, name)) and look_deeper:
-                    damage.update((found.record, found) for found in look_deeper(store, link))
+                if name.startswith(ENTRIES):
+                    read_entry(store, name)
+                elif (record := read_source_record(store, name)) and look_deeper:
+                    damage.update((found.record, found) for found in look_deeper(store, record))
             except DamagedRecord as error:
                 damage[name] = Damage(name, error.fault)
     if repair and damage:
@@ -106,37 +106,37 @@ def _plan_prune(store: Store, unused_for: float | None, max_size: int | None) ->
     expired_before = now - unused_for if unused_for is not None else -1
     plan = [file for file in store.orphans() if file.used < now - _ORPHAN_AFTER]
 
-    naming: dict[str, list[Listing]] = {}  # by digest, the links that stay
-    for listing, link in links(store):
-        if listing.used < expired_before or _is_deleted(link.source.path):
+    naming: dict[str, list[Listing]] = {}  # by digest, the source records that stay
+    for listing, record in source_records(store):
+        if listing.used < expired_before or _is_deleted(record.path):
             plan.append(listing)
         else:
-            naming.setdefault(link.digest, []).append(listing)
+            naming.setdefault(record.digest, []).append(listing)
 
-    values = []
-    for value in store.scan(VALUES):
-        unnamed = digest_in(value.name) not in naming
-        if value.used < expired_before or (unnamed and value.used < now - clock.IDLE):
-            plan.append(value)
+    entries = []
+    for entry in store.scan(ENTRIES):
+        unnamed = digest_in(entry.name) not in naming
+        if entry.used < expired_before or (unnamed and entry.used < now - clock.IDLE):
+            plan.append(entry)
         else:
-            values.append(value)
+            entries.append(entry)
 
     if max_size is not None:
-        plan += _over_limit(values, naming, max_size)
+        plan += _over_limit(entries, naming, max_size)
     return plan
 
 
 def _over_limit(
-    values: list[Listing], naming: dict[str, list[Listing]], max_size: int
+    entries: list[Listing], naming: dict[str, list[Listing]], max_size: int
 ) -> Iterator[Listing]:
-    """What does not fit once the most recently used values, each with its links, are kept."""
+    """What does not fit once the entries used last, each with its source records, are kept."""
     room = max_size
-    for value in sorted(values, key=lambda value: (-value.used, value.name)):
-        group = [value, *naming.pop(digest_in(value.name), [])]
+    for entry in sorted(entries, key=lambda entry: (-entry.used, entry.name)):
+        group = [entry, *naming.pop(digest_in(entry.name), [])]
         room -= sum(record.size for record in group)
         if room < 0:
             yield from group
-    for group in naming.values():  # links whose value is gone
+    for group in naming.values():  # source records whose entry is gone
         yield from group
 
 
@@ -165,5 +165,5 @@ def clear(directory: Directory) -> Removal:
             names.add(file.name)
             freed += files.remove(file.name)
     if kind == "diskcache" and directory.diskcache_obstacle():
-        directory.make_store("files")
+        os.makedirs(directory.root("files"), exist_ok=True)
     return Removal(len(names), freed)

@@ -8,8 +8,9 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, Literal, Self, TypeVar
 
-from dataurl_cache._engine import Engine, Stats
-from dataurl_cache._parts import (
+from dataurl_cache._engine import Engine, Result, Stats
+from dataurl_cache._settings import Settings
+from dataurl_cache._shapes import (
     example_parts,
     fill,
     image_slots,
@@ -17,11 +18,10 @@ from dataurl_cache._parts import (
     local_sources,
     message_parts,
 )
-from dataurl_cache._settings import Settings
-from dataurl_cache._sources import locate, working_directory
+from dataurl_cache._sources import Source, source_of, working_directory
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
-Source = str | os.PathLike[str]
+Given = str | os.PathLike[str]
 
 
 class Encoder:
@@ -34,7 +34,7 @@ class Encoder:
 
     def __init__(
         self,
-        cache_dir: Source | None = None,
+        cache_dir: Given | None = None,
         *,
         workers: int | None = None,
         max_size: int | str | None = None,
@@ -45,13 +45,24 @@ class Encoder:
         pixels: Literal["stored", "displayed"] | None = None,
         max_pixels: int | None = None,
     ) -> None:
-        self._engine = Engine(Settings.load(locals()))
+        settings = Settings.load(
+            cache_dir=cache_dir,
+            workers=workers,
+            max_size=max_size,
+            memory_size=memory_size,
+            store=store,
+            read_only=read_only,
+            format=format,
+            pixels=pixels,
+            max_pixels=max_pixels,
+        )
+        self._engine = Engine(settings)
 
-    def encode(self, source: Source) -> str:
+    def encode(self, source: Given) -> str:
         """The data URL of a path or `file://` URL. A remote or data URL comes back as it is."""
         return self.encode_many([source])[0]
 
-    def encode_many(self, sources: Iterable[Source]) -> list[str]:
+    def encode_many(self, sources: Iterable[Given]) -> list[str]:
         """`encode` for each source, in parallel and in order."""
         if isinstance(sources, str):
             raise TypeError("encode_many takes several sources; for one, use encode")
@@ -70,11 +81,10 @@ class Encoder:
     async def aencode_examples(self, examples: Payload) -> Payload:
         """`encode_examples` off the event loop. If cancelled, it leaves the payload unchanged."""
         with self._timed():
-            engine, root = self._engine, working_directory()
             slots = await asyncio.to_thread(image_slots, example_parts(examples))
-            urls, rest = await asyncio.to_thread(lambda: engine.recall(local_sources(slots), root))
-            urls.update(await asyncio.wrap_future(engine.pool.map(self._fetch_url, rest)))
-            fill(slots, urls)
+            sources = _sources(local_sources(slots))
+            future = await asyncio.to_thread(self._engine.submit, sources, fail_fast=True)
+            fill(slots, _urls_of(await asyncio.wrap_future(future)))
         return examples
 
     def encode_messages(self, messages: Payload) -> Payload:
@@ -89,11 +99,7 @@ class Encoder:
 
         The future fails with the first bad image's error, once all the others are cached.
         """
-        engine, root = self._engine, working_directory()
-        sources = local_sources(image_slots(example_parts(examples)))
-        return engine.pool.in_background(
-            lambda source: engine.fetch(source, locate(source, root)), sources
-        )
+        return self._engine.prefetch(_sources(local_sources(image_slots(example_parts(examples)))))
 
     @property
     def stats(self) -> Stats:
@@ -118,14 +124,8 @@ class Encoder:
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
 
-    def _urls(self, sources: list[str]) -> dict[str, str]:
-        urls, rest = self._engine.recall(sources, working_directory())
-        urls.update(self._engine.pool.run(self._fetch_url, rest))
-        return urls
-
-    def _fetch_url(self, located: tuple[str, str]) -> tuple[str, str]:
-        source, path = located
-        return source, self._engine.fetch(source, path).value.url
+    def _urls(self, given: list[str]) -> dict[str, str]:
+        return _urls_of(self._engine.fetch_many(_sources(given), fail_fast=True))
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -134,3 +134,12 @@ class Encoder:
             yield
         finally:
             self._engine.add_seconds(time.perf_counter() - started)
+
+
+def _sources(given: list[str]) -> list[Source]:
+    root = working_directory()
+    return [source_of(each, root) for each in given]
+
+
+def _urls_of(results: list[Result]) -> dict[str, str]:
+    return {result.source.given: result.url() for result in results}

@@ -1,7 +1,4 @@
-"""The flow of an image: source -> look-up -> pool -> render -> store.
-
-Training, warming and Ray workers all go through an `Engine`.
-"""
+"""The one door for images: memory, then the store, then read, render and keep."""
 
 import atexit
 import logging
@@ -9,20 +6,20 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
-from dataurl_cache._pixels import NOTES, check_pixel_limit, load_plugins
+from dataurl_cache._imaging.pixels import NOTES, check_pixel_limit, load_plugins
+from dataurl_cache._imaging.recipe import RecipeNames
+from dataurl_cache._imaging.render import holds_pixels_of, render
 from dataurl_cache._pool import Pool
-from dataurl_cache._render import render
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import locate, naming_errors
-from dataurl_cache.cache.keys import ContentKey, SourceKey, digest_of
-from dataurl_cache.cache.records import Value
-from dataurl_cache.cache.snapshot import read_source
-from dataurl_cache.cache.tiers import Cache
+from dataurl_cache._sources import Snapshot, Source
+from dataurl_cache.cache.keys import ContentKey
+from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.cache.trouble import log
 
 Route = Literal["memory_hits", "disk_hits", "content_hits", "encoded"]
@@ -42,34 +39,95 @@ class Stats:
     """How long calls have kept their callers waiting."""
 
 
-class Fetched(NamedTuple):
-    value: Value
-    route: Route
+@dataclass(slots=True)
+class Result:
+    """What became of one source. It has an entry, with the URL and its facts, or an error."""
+
+    source: Source
+    entry: Entry | None = None
+    error: Exception | None = None
+    route: Route = "memory_hits"
+    misses: tuple[Miss, ...] = ()
+    """Why the cheaper routes did not serve it."""
+
+    def url(self) -> str:
+        if self.entry is None:
+            raise self.error or RuntimeError("an earlier source failed, so this one was not tried")
+        return self.entry.url
+
+
+_Then = Callable[[Result], object]
+_Step = Callable[[Result, RecipeNames], Entry | None]
 
 
 class Engine:
-    def __init__(self, settings: Settings, *, log_notes: bool = True) -> None:
+    """A `patient` engine is a tool's: it waits for what a trainer cannot, to get all stored."""
+
+    def __init__(
+        self, settings: Settings, *, patient: bool = False, log_notes: bool = True
+    ) -> None:
         self.settings = settings
         self._recipe = settings.recipe
+        self._patient = patient
         self._unlogged_notes = dict(NOTES) if log_notes else {}
         load_plugins()
-        self.start_afresh()
+        self._start_afresh()
         _engines.add(self)
 
-    def start_afresh(self) -> None:
-        """Make all that holds a lock or a thread. A forked child can use none of its parent's."""
-        self.pool = Pool(self.settings.workers)
-        self.cache = Cache(
-            self.settings.cache_dir,
-            store=self.settings.store,
-            max_size=self.settings.max_size,
-            memory_size=self.settings.memory_size,
-            read_only=self.settings.read_only,
-        )
-        self._lock = threading.Lock()
-        self._under_way: dict[ContentKey, Future[Value]] = {}
-        self._counts: Counter[Route] = Counter()
-        self._seconds = 0.0
+    def fetch_many(self, sources: Sequence[Source], *, fail_fast: bool = False) -> list[Result]:
+        """A result for each source. Ctrl-C returns at once, and drops those not started."""
+        future = self.submit(sources, fail_fast=fail_fast)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def submit(
+        self, sources: Sequence[Source], then: _Then = lambda each: each, *, fail_fast: bool = False
+    ) -> Future[list[Any]]:
+        """`fetch_many` without the wait. Of each result, only what `then` makes of it is held.
+
+        Memory hits are served on this thread, so that they never wait for a busy pool.
+        """
+        names = self._recipe.names()
+        results: list[Any] = [Result(source) for source in sources]
+        rest, failed = [], threading.Event()
+        for index, result in enumerate(results):
+            if self._attempt(self._recall, result, names):
+                results[index] = then(result)
+            else:
+                rest.append(index)
+
+        def fetch(index: int) -> None:
+            result = results[index]
+            if not (fail_fast and failed.is_set()):
+                self._attempt(self._fetch, result, self._recipe.names())
+            if result.error:
+                failed.set()
+            results[index] = then(result)
+
+        return self._pool.submit(fetch, rest, lambda: results)
+
+    def prefetch(self, sources: Sequence[Source]) -> Future[None]:
+        """Cache the sources behind all other work. The future fails with the first error."""
+        errors: dict[int, Exception] = {}
+
+        def fetch(index: int) -> None:
+            result = Result(sources[index])
+            self._attempt(self._fetch, result, self._recipe.names())
+            if result.error:
+                errors[index] = result.error
+
+        def finish() -> None:
+            if errors:
+                raise errors[min(errors)]
+
+        return self._pool.submit(fetch, range(len(sources)), finish, background=True)
+
+    @staticmethod
+    def audit(snapshot: Snapshot, entry: Entry) -> bool | None:
+        """Whether an entry has the right pixels for this content, or None if we cannot tell."""
+        return holds_pixels_of(snapshot.content, entry.key.recipe, entry.payload())
 
     @property
     def stats(self) -> Stats:
@@ -81,77 +139,95 @@ class Engine:
         with self._lock:
             self._seconds += seconds
 
-    def recall(
-        self, sources: Sequence[str], root: str
-    ) -> tuple[dict[str, str], list[tuple[str, str]]]:
-        """The URLs of the sources that are in memory, and the other sources with their paths."""
-        recipes = self._recipe.names()
-        urls, rest = {}, []
-        for source in sources:
-            path = locate(source, root)
-            if value := self.cache.recall(path, recipes):
-                with naming_errors(source, path):
-                    urls[source] = self._serve(Fetched(value, "memory_hits"), path).value.url
-            else:
-                rest.append((source, path))
-        return urls, rest
-
-    def fetch(self, source: str, path: str) -> Fetched:
-        """One source's value, by the cheapest route. Runs on the pool."""
-        with naming_errors(source, path):
-            return self._serve(self._fetch(path, self._recipe.names()), path)
-
     def close(self) -> None:
-        self.pool.drain()
+        self._pool.drain()
         self.cache.close()
 
-    def _fetch(self, path: str, recipes: Sequence[str]) -> Fetched:
-        if value := self.cache.recall(path, recipes):
-            return Fetched(value, "memory_hits")
-        if value := self.cache.by_source(SourceKey.of(path, os.stat(path)), recipes):
-            return Fetched(value, "disk_hits")
+    def _fetch(self, result: Result, names: RecipeNames) -> Entry:
+        """An image's whole way, from the cheapest route to the dearest."""
+        if entry := self._recall(result, names):
+            return entry
+        source = result.source
+        found = self.cache.by_source(source.name, source.stamp(), names.accepted)
+        if isinstance(found, Entry):
+            result.route = "disk_hits"
+            return found
+        result.misses = (found,)
+        snapshot = source.read(patient=self._patient)
+        entry = self._by_content(result, snapshot, names)
+        if snapshot.stamp is None:
+            result.misses += (Miss.TOO_NEW,)
+        record = snapshot.stamp and SourceRecord(source.name, snapshot.stamp, snapshot.digest)
+        return self.cache.keep(entry, record or None)
 
-        # Threads join on the content, not the path: an encode that began before the file last
-        # changed must not answer a call made since.
-        data, source_key = read_source(path)
-        digest = digest_of(data)
-        mine: Future[Value] = Future()
-        job = ContentKey(digest, recipes[-1])
-        first = self._under_way.setdefault(job, mine)
-        if first is not mine:
-            return Fetched(self.cache.keep(first.result(), source_key), "content_hits")
+    def _recall(self, result: Result, names: RecipeNames) -> Entry | None:
+        return self.cache.recall(result.source.name, result.source.stamp, names.accepted)
+
+    def _by_content(self, result: Result, snapshot: Snapshot, names: RecipeNames) -> Entry:
+        """The entry for this content: the cache's, another thread's, or a new one.
+
+        Threads join on the content, not the name. An encode that began before the file last
+        changed must not answer a call made since.
+        """
+        result.route = "content_hits"
+        job, mine = ContentKey(snapshot.digest, names.own), Future[Entry | None]()
+        while (first := self._under_way.setdefault(job, mine)) is not mine:
+            if shared := first.result():
+                return shared
+        found: Entry | Miss | None = None
         try:
-            known = self.cache.by_content(digest, recipes)
-            value = self.cache.keep(known or self._encode(data, digest, recipes), source_key)
-        except BaseException as error:
-            mine.set_exception(error)
-            raise
-        else:
-            mine.set_result(value)
+            found = self.cache.by_content(snapshot.digest, names.accepted)
+            if isinstance(found, Miss):
+                result.route, result.misses = "encoded", (*result.misses, found)
+                found = self._encode(snapshot, names)
+            return found
         finally:
             del self._under_way[job]
-        return Fetched(value, "content_hits" if known else "encoded")
+            mine.set_result(found if isinstance(found, Entry) else None)
 
-    def _encode(self, data: bytes, digest: str, recipes: Sequence[str]) -> Value:
-        url, facts = render(data, self._recipe)
-        if len(recipes) == 1:  # strict when we began, but the host may have loosened Pillow since
-            recipes = self._recipe.names()
-        return Value(ContentKey(digest, recipes[-1]), url, facts)
+    def _encode(self, snapshot: Snapshot, names: RecipeNames) -> Entry:
+        url, facts = render(snapshot.content, self._recipe)
+        if names.strict:  # the host may have loosened Pillow while we rendered
+            names = self._recipe.names()
+        return self.cache.remember(Entry(ContentKey(snapshot.digest, names.own), url, facts))
 
-    def _serve(self, fetched: Fetched, path: str) -> Fetched:
-        facts = fetched.value.facts
-        if fetched.route != "encoded":
-            check_pixel_limit(facts["source_pixels"])
-        for note in facts["notes"]:
+    def _attempt(self, route: _Step, result: Result, names: RecipeNames) -> bool:
+        """Try a route, and fill in `result`. Returns whether that settled it."""
+        try:
+            entry = route(result, names)
+            if entry is None:
+                return False
+            if result.route != "encoded":
+                check_pixel_limit(entry.facts["source_pixels"])
+        except Exception as error:
+            result.error = result.source.named(error)
+            return True
+        result.entry = entry
+        for note in entry.facts["notes"]:
             if difference := self._unlogged_notes.pop(note, None):
                 log.log(
                     logging.WARNING if self._recipe.pixels == "stored" else logging.INFO,
                     "%s: %s %s. It is sent with pixels=%r; `dataurl-cache warm` lists such files.",
-                    *(note, path, difference, self._recipe.pixels),
+                    *(note, result.source.name, difference, self._recipe.pixels),
                 )
         with self._lock:
-            self._counts[fetched.route] += 1
-        return fetched
+            self._counts[result.route] += 1
+        return True
+
+    def _start_afresh(self) -> None:
+        """Make all that holds a lock or a thread. A forked child can use none of its parent's."""
+        self._pool = Pool(self.settings.workers)
+        self.cache = Cache(
+            self.settings.cache_dir,
+            store=self.settings.store,
+            max_size=self.settings.max_size,
+            memory_size=self.settings.memory_size,
+            read_only=self.settings.read_only,
+        )
+        self._lock = threading.Lock()
+        self._under_way: dict[ContentKey, Future[Entry | None]] = {}
+        self._counts: Counter[Route] = Counter()
+        self._seconds = 0.0
 
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
@@ -159,14 +235,14 @@ _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
 def _in_child() -> None:
     for engine in _engines:
-        engine.start_afresh()
+        engine._start_afresh()
 
 
 @atexit.register
 def _at_exit() -> None:
     """Drop queued work, let writes under way finish, and leave the database tidy."""
     for engine in list(_engines):
-        engine.pool.drain(everything=True, timeout=3)
+        engine._pool.drain(everything=True, timeout=3)
         engine.cache.close()
 
 

@@ -1,13 +1,13 @@
-"""Settings, from arguments, then the environment, then defaults."""
+"""Every setting, declared once. Its argument, its variable and its flag all come from here."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import platformdirs
 
-from dataurl_cache._recipe import Recipe
+from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache.cache.sizes import parse_size
 
 NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS = 8
@@ -20,40 +20,6 @@ def _default_directory() -> str:
         path = ""
     # A container's user may have no home. Docker's answer to that is `/`.
     return path if os.path.isabs(path) else "/.cache/dataurl-cache"
-
-
-@dataclass(frozen=True)
-class Settings:
-    cache_dir: str = field(default_factory=_default_directory)
-    workers: int = NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS
-    max_size: int | None = None
-    """None leaves the directory's own limit alone."""
-    memory_size: int = 256 << 20
-    store: str = "auto"
-    read_only: bool = False
-    format: str = "png"
-    pixels: str = "stored"
-    max_pixels: int = 0
-
-    @property
-    def recipe(self) -> Recipe:
-        return Recipe(self.format, self.pixels, self.max_pixels)
-
-    @classmethod
-    def load(cls, arguments: Mapping[str, object]) -> Self:
-        """An argument that is None, like a variable that is empty, counts as left out."""
-        values = {}
-        for name, parse in _PARSERS.items():
-            value, origin = arguments.get(name), name
-            if value is None:
-                variable = "DATAURL_CACHE_" + name.removeprefix("cache_").upper()
-                value, origin = os.environ.get(variable) or None, f"{name} (from {variable})"
-            if value is not None:
-                try:
-                    values[name] = parse(value)
-                except (TypeError, ValueError) as error:
-                    raise ValueError(f"bad {origin} {value!r}: {error}") from None
-        return cls(**values)
 
 
 def _directory(value: Any) -> str:
@@ -88,14 +54,56 @@ def _switch(value: object) -> bool:
     return _one_of(*on, "0", "false", "no", "off")(value) in on
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "cache_dir": _directory,
-    "workers": _whole_number(1),
-    "max_size": parse_size,
-    "memory_size": parse_size,
-    "store": _one_of("auto", "diskcache", "files"),
-    "read_only": _switch,
-    "format": _one_of("png", "auto"),
-    "pixels": _one_of("stored", "displayed"),
-    "max_pixels": _whole_number(0),
-}
+def _setting(default: object, parse: Callable[[Any], object], metavar: str, help: str) -> Any:
+    about = {"parse": parse, "metavar": metavar, "help": help}
+    if callable(default):
+        return field(default_factory=default, metadata=about)
+    return field(default=default, metadata=about)
+
+
+def _choice(help: str, default: str, *others: str) -> Any:
+    return _setting(default, _one_of(default, *others), "|".join((default, *others)), help)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A pickle from an earlier release lacks the newer fields, and gets their defaults."""
+
+    cache_dir: str = _setting(_default_directory, _directory, "DIR", "The cache's directory.")
+    workers: int = _setting(NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS, _whole_number(1), "N", "Threads.")
+    max_size: int | None = _setting(None, parse_size, "SIZE", "Set or raise the cache's limit.")
+    memory_size: int = _setting(256 << 20, parse_size, "SIZE", "How much to keep in memory.")
+    store: str = _choice("For a new cache.", "auto", "diskcache", "files")
+    read_only: bool = _setting(False, _switch, "", "Serve hits, and write nothing.")
+    format: str = _choice("auto sends a JPEG as it is.", "png", "auto")
+    pixels: str = _choice("As the trainer sees them, or a viewer.", "stored", "displayed")
+    max_pixels: int = _setting(0, _whole_number(0), "N", "Scale larger images down to N pixels.")
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{name: getattr(self, name) for name in RECIPE_SETTINGS})
+
+    @classmethod
+    def load(cls, **arguments: object) -> Self:
+        """An argument that is None, like a variable that is empty, counts as left out."""
+        values = {}
+        for setting in fields(cls):
+            name = setting.name
+            value, origin = arguments.get(name), name
+            if value is None:
+                value = os.environ.get(variable_of(name)) or None
+                origin = f"{name} (from {variable_of(name)})"
+            if value is not None:
+                try:
+                    values[name] = setting.metadata["parse"](value)
+                except (TypeError, ValueError) as error:
+                    raise ValueError(f"bad {origin} {value!r}: {error}") from None
+        return cls(**values)
+
+
+RECIPE_SETTINGS = tuple(each.name for each in fields(Recipe))
+"""Those that decide what URL comes out."""
+
+
+def variable_of(setting: str) -> str:
+    return "DATAURL_CACHE_" + setting.removeprefix("cache_").upper()

@@ -1,3 +1,4 @@
+import functools
 import json
 import logging
 import os
@@ -99,13 +100,13 @@ def corpus():
 def rewrite_unseen(monkeypatch):
     """A function that changes a file's bytes while `stat` goes on giving its old answer."""
     frozen = {}
+
+    def stat(real, *arguments, **options):
+        status = real(*arguments, **options)
+        return frozen.get((status.st_dev, status.st_ino), status)
+
     for name in ("stat", "fstat"):
-
-        def stat(*arguments, real=getattr(os, name), **options):
-            status = real(*arguments, **options)
-            return frozen.get((status.st_dev, status.st_ino), status)
-
-        monkeypatch.setattr(os, name, stat)
+        monkeypatch.setattr(os, name, functools.partial(stat, getattr(os, name)))
 
     def rewrite(path, data):
         status = os.stat(path)

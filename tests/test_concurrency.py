@@ -160,10 +160,10 @@ def test_close_cancels_prefetches_and_a_later_call_reopens(encoder, gate):
 
 def test_the_pool_serves_a_call_before_background_work_that_came_earlier():
     pool, done, started, release = Pool(1), [], threading.Event(), threading.Event()
-    pool.in_background(lambda _: started.set() or release.wait(), [None])
+    pool.submit(lambda _: started.set() or release.wait(), [None], list, background=True)
     started.wait()
-    later = pool.in_background(done.append, ["later"])
-    pool.map(done.append, ["now"])
+    later = pool.submit(done.append, ["later"], list, background=True)
+    pool.submit(done.append, ["now"], list)
     release.set()
     later.result()
     assert done == ["now", "later"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dataurl_cache import Encoder
-from dataurl_cache.cache import snapshot
+from dataurl_cache._sources import file as file_source
 from support import counts, fresh_run, mixed_images, noise, pixels, saved, second_process
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -40,7 +40,7 @@ def test_second_call_and_second_process(encoder):
 
 
 def test_a_disk_hit_reads_no_source_and_fills_memory(encoder, source, monkeypatch):
-    monkeypatch.delattr("dataurl_cache._engine.read_source")
+    monkeypatch.setattr(file_source.FileSource, "read", None)
     with Encoder() as second:
         assert second.encode(source) == second.encode(source) == encoder.encode(source)
         assert counts(second) == {"disk_hits": 1, "memory_hits": 1}
@@ -121,7 +121,7 @@ def test_changed_while_being_read(encoder, monkeypatch, changes, then):
         file.readall = read_then_change
         return file
 
-    monkeypatch.setattr(snapshot, "open", open_and_meddle, raising=False)
+    monkeypatch.setattr(file_source, "open", open_and_meddle, raising=False)
     encoder.encode(path)
     assert not versions
     assert fresh_run([path]) == {then: 1}

@@ -110,7 +110,7 @@ def test_an_empty_folder_says_where_it_looked(cli):
 )
 @pytest.mark.parametrize("number", [1, 3])
 def test_a_bad_line_is_reported_and_the_rest_is_read(cli, monkeypatch, line, cause, number):
-    monkeypatch.setattr("dataurl_cache.tools.rows.MAX_LINE", 1 << 20)
+    monkeypatch.setattr("dataurl_cache.tools.datasets.rows.MAX_LINE", 1 << 20)
     lines = FORMS["json lines"].encode().split(b"\n")
     lines.insert(number - 1, line)
     Path("data.jsonl").write_bytes(b"\n".join(lines))

@@ -28,10 +28,20 @@ def pip(verb, *arguments):
 def checkout(tmp_path):
     """A copy, since a build leaves files behind."""
     for folder in ("encoder", "cache", "tools"):
-        shutil.copytree(PROJECT / folder, tmp_path / "checkout" / folder)
+        shutil.copytree(PROJECT / folder, tmp_path / "checkout" / folder, symlinks=True)
     for file in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(PROJECT / file, tmp_path / "checkout")
     return tmp_path / "checkout"
+
+
+def modules_in(package):
+    """setuptools leaves a sub-package that pyproject.toml does not list out, without a word."""
+    return {
+        os.path.relpath(f"{folder}/{name}", package)
+        for folder, _, names in os.walk(package, followlinks=True)
+        for name in names
+        if name.endswith(".py")
+    }
 
 
 def as_wheel(checkout):
@@ -51,6 +61,7 @@ def as_git_url(checkout):
 def test_it_runs_beside_someone_elses_tools_package(route, checkout, tmp_path, monkeypatch):
     pip("install", "--target", "site", route(checkout))
     shutil.rmtree(checkout)
+    assert modules_in(Path("site", "dataurl_cache")) == modules_in(PROJECT / "encoder")
     installed = {name for name in os.listdir("site") if not name.endswith(".dist-info")}
     assert installed == {"bin", "dataurl_cache"}
     for name in ("tools", "cache", "encoder"):

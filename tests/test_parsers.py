@@ -9,8 +9,8 @@ import pytest
 from isal import isal_zlib
 
 import pngs
-from dataurl_cache import _render
-from dataurl_cache._recipe import Recipe
+from dataurl_cache._imaging import render as _render
+from dataurl_cache._imaging.recipe import Recipe
 from support import noise, oriented, payload_of, pixels, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:PIL")

@@ -11,8 +11,8 @@ from PIL import Image, ImageFile, PngImagePlugin
 
 import pngs
 from dataurl_cache import Encoder
-from dataurl_cache._recipe import Recipe
-from dataurl_cache._render import render
+from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._imaging.render import render
 from support import counts, displayed, noise, oriented, payload_of, pixels, saved
 
 DEFAULT = Recipe("png", "stored", 0)

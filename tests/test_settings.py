@@ -24,7 +24,7 @@ def test_the_public_surface():
 
 def test_defaults(monkeypatch):
     monkeypatch.setenv("DATAURL_CACHE_DIR", "")
-    settings = Settings.load({})
+    settings = Settings.load()
     assert settings.cache_dir.endswith("/dataurl-cache")
     defaults = (8, None, 256 << 20, "auto", False, "png", "stored", 0)
     assert dataclasses.astuple(settings)[1:] == defaults

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from dataurl_cache._sources.file import stamp_of
 from dataurl_cache.cache import mounts
 from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.keys import ContentKey, SourceKey, digest_of, source_name
+from dataurl_cache.cache.keys import ContentKey, digest_of, source_name
 from support import TESTS, fresh_run, mixed_images, records_in, second_process, tree
 
 LINK = source_name("/a.png")
@@ -199,5 +200,5 @@ def test_a_cache_of_format_version_1_opens_whole(store, cache_dir, cli, warnings
 
 def test_the_keys_of_format_version_1():
     status = os.stat_result((0, 4, 0, 0, 0, 0, 2, 0, 0, 0), {"st_mtime_ns": 1, "st_ctime_ns": 3})
-    assert SourceKey.of("/data/small.png", status).stamp == "a69c5becc9d785158c8c211883ed0d67"
+    assert stamp_of(status) == "a69c5becc9d785158c8c211883ed0d67"
     assert source_name("/data/small.png") == "s2e0c8bceba298425f14eef9365dccd2d"

@@ -10,8 +10,8 @@ from typing import Any
 from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
-from dataurl_cache.tools.inspection import Entry, Info, Shown
-from dataurl_cache.tools.report import Report, Spool
+from dataurl_cache.tools.verbs.inspection import Info, Listed, Shown
+from dataurl_cache.tools.verbs.report import Report, Spool
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -112,7 +112,7 @@ def print_info(info: Info) -> None:
         say(f"  under {below:>7}  {bucket.entries:>9,}  {bar}".rstrip())
 
 
-def print_entries(entries: Iterable[Entry]) -> None:
+def print_entries(entries: Iterable[Listed]) -> None:
     """The path comes last, so that it is never cut and the other columns stay aligned."""
     columns = "{:<8} {:>10} {:>10}  {:<12}  {}".format
     here = f"{working_directory() or '.'}/"

@@ -2,45 +2,20 @@
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from dataurl_cache._settings import Settings
 from dataurl_cache._sources import working_directory
-from dataurl_cache.tools.streams import STDIN
-from dataurl_cache.tools.warm import Shard
+from dataurl_cache.tools.command import Text, flag, switch
+from dataurl_cache.tools.datasets.streams import STDIN
+from dataurl_cache.tools.verbs.warm import Shard
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-def flag(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
-
-
-def switch(name: str, help: str) -> Any:
-    return typer.Option(name, help=help)
-
-
-Text = str | None
-CacheDir = Annotated[Text, flag("--cache-dir", "DIR", "The cache. Default: DATAURL_CACHE_DIR.")]
 Json = Annotated[bool, switch("--json", "Print the result as JSON.")]
 Root = Annotated[Text, flag("--root", "DIR", "Where a dataset's relative paths start.")]
-Workers = Annotated[Text, flag("--workers", "N", "Threads. Default: 8.")]
-MaxSize = Annotated[Text, flag("--max-size", "SIZE", "Set or raise the limit, such as 200GiB.")]
-StoreKind = Annotated[Text, flag("--store", "KIND", "For a new cache: auto, diskcache or files.")]
-Format = Annotated[Text, flag("--format", "FORMAT", "png, or auto to pass JPEGs through.")]
-Pixels = Annotated[Text, flag("--pixels", "WHICH", "stored, or displayed as by a viewer.")]
-MaxPixels = Annotated[Text, flag("--max-pixels", "N", "Scale larger images down to N pixels.")]
-
-
-def load_settings(flags: Mapping[str, object]) -> Settings:
-    """From a verb's arguments, of which those named like a setting are that setting."""
-    try:
-        return Settings.load(flags)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
 
 
 def parse_root(root: str | None) -> str:

@@ -1,16 +1,16 @@
 """Image bytes to a data URL, by the quickest route that gives the right pixels."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NamedTuple, TypedDict
 
 import pybase64
 from PIL import ImageFile, PngImagePlugin
 
-from dataurl_cache._jpeg import reuse_jpeg
-from dataurl_cache._pixels import decode, fitted, open_image, turn_upright
-from dataurl_cache._png_reuse import reuse_png
-from dataurl_cache._png_writer import write_png
-from dataurl_cache._recipe import Recipe
+from dataurl_cache._imaging.jpeg import reuse_jpeg
+from dataurl_cache._imaging.pixels import decode, fitted, open_image, turn_upright
+from dataurl_cache._imaging.png_reuse import reuse_png
+from dataurl_cache._imaging.png_writer import write_png
+from dataurl_cache._imaging.recipe import Recipe
 
 
 class Facts(TypedDict):
@@ -51,9 +51,16 @@ def render(data: bytes, recipe: Recipe) -> tuple[str, Facts]:
     )
 
 
-def payload_of(url: str) -> bytes:
-    """The image file inside a data URL."""
-    return pybase64.b64decode(url.partition(",")[2], validate=True)
+def holds_pixels_of(data: bytes, recipe_name: str, payload: bytes) -> bool | None:
+    """Whether Pillow, without our shortcuts, gives these pixels. None if we cannot tell."""
+    recipe = Recipe.from_name(recipe_name)
+    if recipe_name not in recipe.names().accepted:  # made under other switches of Pillow's
+        return None
+    with ExitStack() as images, suppress(Exception):
+        expected, _ = decode(images.enter_context(open_image(data)), recipe, images)
+        got = images.enter_context(open_image(payload)).convert("RGB")
+        return got.size == expected.size and got.tobytes() == expected.tobytes()
+    return False
 
 
 def _reuse(data: bytes, image: ImageFile.ImageFile, recipe: Recipe, flat: bool) -> _Output | None:
@@ -61,17 +68,14 @@ def _reuse(data: bytes, image: ImageFile.ImageFile, recipe: Recipe, flat: bool) 
     if fitted(image.size, recipe.max_pixels) != image.size:
         return None
     if isinstance(image, PngImagePlugin.PngImageFile):
-        reused = reuse_png(data, image, flat=flat)
-        if reused is None:
-            return None
-        output = _Output("png", reused.png, image.size, ["transparency"] * reused.transparent)
+        png, transparent = reuse_png(data, image, flat=flat) or (None, False)
+        subtype, reused, notes = "png", png, ["transparency"] * transparent
     elif recipe.format == "auto" and image.format in ("JPEG", "MPO"):
-        jpeg = reuse_jpeg(data, image)
-        if jpeg is None:
-            return None
-        output = _Output("jpeg", jpeg, image.size, [])
+        subtype, reused, notes = "jpeg", reuse_jpeg(data, image), []
     else:
         return None
-    if turn_upright(image) is not None:
-        output.notes.insert(0, "orientation")
-    return None if output.notes and recipe.pixels == "displayed" else output
+    if reused and turn_upright(image) is not None:
+        notes.insert(0, "orientation")
+    if reused is None or (notes and recipe.pixels == "displayed"):
+        return None
+    return _Output(subtype, reused, image.size, notes)

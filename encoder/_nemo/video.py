@@ -4,8 +4,7 @@ import os
 
 import pybase64
 
-from dataurl_cache._sources import locate, naming_errors, working_directory
-from dataurl_cache.cache.snapshot import read_source
+from dataurl_cache._sources import source_of, working_directory
 
 _SUBTYPES = {
     ".mp4": "mp4",
@@ -17,13 +16,15 @@ _SUBTYPES = {
 }
 
 
-def video_url(source: str) -> str:
-    path = locate(source, working_directory())
-    with naming_errors(source, path):
-        extension = os.path.splitext(path)[1].lower()
+def video_url(given: str) -> str:
+    source = source_of(given, working_directory())
+    extension = os.path.splitext(source.name)[1].lower()
+    try:
         if extension not in _SUBTYPES:
             raise ValueError(
                 f"unsupported video extension {extension!r}; expected {', '.join(_SUBTYPES)}"
             )
-        encoded = pybase64.b64encode_as_string(read_source(path).data)
+        encoded = pybase64.b64encode_as_string(source.read().content)
+    except (OSError, ValueError) as error:
+        raise source.named(error) from None
     return f"data:video/{_SUBTYPES[extension]};base64,{encoded}"

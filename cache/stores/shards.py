@@ -7,11 +7,11 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from dataurl_cache.cache.keys import NAME_PATTERN, SOURCES, VALUES
-from dataurl_cache.cache.store import Listing, Stored
+from dataurl_cache.cache.keys import ENTRIES, NAME_PATTERN, SOURCES
+from dataurl_cache.cache.stores import Listing, Stored
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord
 
-SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in (VALUES, SOURCES)]
+SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in (ENTRIES, SOURCES)]
 _OURS = re.compile(rf"({NAME_PATTERN})(\.[0-9a-f]{{16}}\.tmp)?")
 _GONE = (errno.ENOENT, errno.ESTALE)
 

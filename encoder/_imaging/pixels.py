@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from dataurl_cache._recipe import Recipe
+from dataurl_cache._imaging.recipe import Recipe
 
 NOTES = {
     "orientation": "has an orientation tag, which viewers apply",

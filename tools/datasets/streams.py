@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from gzip import GzipFile
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 STDIN = "-"
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
@@ -21,15 +21,9 @@ _BYTE_ORDER_MARKS = {
 _BY_ZERO_BYTES = {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}
 
 
-class Opened(NamedTuple):
-    text: TextIO
-    head: str
-    """The start of `text`, which has not been consumed."""
-
-
 @contextmanager
-def open_text(name: str) -> Iterator[Opened]:
-    """Bytes that are not UTF-8 come out as lone surrogates, as they do in file names."""
+def open_text(name: str) -> Iterator[tuple[TextIO, str]]:
+    """The text, and a preview of its start. Bytes that are not UTF-8 become lone surrogates."""
     with ExitStack() as files:
         file: Any = sys.stdin.buffer if name == STDIN else files.enter_context(open(name, "rb"))
         stream = _Peeked(file)
@@ -38,7 +32,7 @@ def open_text(name: str) -> Iterator[Opened]:
         encoding = _encoding(stream.head)
         head = stream.head.decode(encoding, "replace")
         errors = "surrogateescape" if encoding == "utf-8" else "strict"
-        yield Opened(io.TextIOWrapper(io.BufferedReader(stream), encoding, errors), head)
+        yield io.TextIOWrapper(io.BufferedReader(stream), encoding, errors), head
 
 
 def _encoding(head: bytes) -> str:

@@ -1,37 +1,26 @@
 """NeMo RL's two functions, cached, and the patch that puts them in place of its own."""
 
 import importlib
-import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from dataurl_cache._encoder import Encoder, Payload
-from dataurl_cache._parts import canonicalize, example_parts, local_sources, media_slots
-from dataurl_cache._video import video_url
+from dataurl_cache._nemo.video import video_url
+from dataurl_cache._shapes import canonicalize, example_parts, local_sources, media_slots
 from dataurl_cache.cache.trouble import log
 
 _CALLER = "nemo_rl.environments.nemo_gym"
 _DEFINERS = ("nemo_rl.data.multimodal_utils", "nemo_rl.environments.nemo_gym_multimodal")
 
 _default: Encoder | None = None
-_lock = threading.Lock()
-
-
-def _in_child() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_in_child)
 
 
 def default_encoder() -> Encoder:
     """This process's shared `Encoder`, made from the environment at first use."""
     global _default
-    with _lock:
-        _default = _default or Encoder()
-        return _default
+    made = _default or Encoder()
+    _default = _default or made  # another thread may have been quicker
+    return _default
 
 
 def encode_images_in_examples(nemo_gym_examples: Payload) -> Payload:

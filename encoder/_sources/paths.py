@@ -1,15 +1,11 @@
-"""From a source, as a payload spells it, to an absolute path; and errors that name it."""
+"""From a source, as a payload spells it, to an absolute path."""
 
-import errno
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import PurePath
 from urllib.parse import unquote
 
 _FILE_URL = re.compile(r"file:(//|(?=/))", re.IGNORECASE)
-_SCHEME = re.compile(r"(?!file:)([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 _LEADING_DOTS = re.compile(r"(\.\.?/+)*")
 
 
@@ -44,26 +40,3 @@ def absolute(path: str, root: str) -> str:
     if ".." in path and ".." in _LEADING_DOTS.sub("", path, count=1).split("/"):
         return str(PurePath(joined))  # `link/..` is not the folder that holds `link`
     return os.path.normpath(joined)
-
-
-@contextmanager
-def naming_errors(source: str, path: str) -> Iterator[None]:
-    """Raise an error again with the file's name in it, in the same class where that pickles."""
-    try:
-        yield
-    except Exception as error:
-        raise _named(error, source, path) from error
-
-
-def _named(error: Exception, source: str, path: str) -> Exception:
-    if len(path) > 4096:  # most likely an image's base64, without its `data:` prefix
-        path = path[:200] + "..."
-    if isinstance(error, FileNotFoundError) and (scheme := _SCHEME.match(source)):
-        cause = f"unsupported scheme {scheme[0]} (use a path, or a file, http(s) or data URL)"
-        return FileNotFoundError(errno.ENOENT, cause, source)
-    if isinstance(error, OSError) and error.errno:
-        return OSError(error.errno, error.strerror, path)
-    message = f"{path}: {str(error) or type(error).__name__}"
-    with suppress(TypeError):  # a class that needs other arguments
-        return type(error)(message)
-    return OSError(message)

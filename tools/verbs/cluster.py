@@ -16,11 +16,12 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dataurl_cache._settings import Settings
+from dataurl_cache._sources import Source
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.trouble import CLEAR, CacheError
-from dataurl_cache.tools.inputs import Reference
-from dataurl_cache.tools.report import Outcome
-from dataurl_cache.tools.warm import Workforce, warm_batch, warming_engine
+from dataurl_cache.tools.verbs.report import Outcome
+from dataurl_cache.tools.verbs.warm import warming_engine
+from dataurl_cache.tools.verbs.work import Workforce, submit_to
 
 _RETRIES = 5  # a batch whose worker dies is run again; one that kills every worker is given up
 _PROBE_TIMEOUT = 120
@@ -28,8 +29,8 @@ _PROBE_TIMEOUT = 120
 _worker_engine = functools.cache(warming_engine)
 
 
-def _warm_on_worker(settings: Settings, batch: list[Reference]) -> list[Outcome]:
-    return warm_batch(_worker_engine(settings), batch).result()
+def _warm_on_worker(settings: Settings, batch: list[Source]) -> list[Outcome]:
+    return submit_to(_worker_engine(settings))(batch).result()
 
 
 def _can_write_beside(token: str) -> bool:
@@ -60,7 +61,7 @@ def _connected() -> Iterator[None]:
             ray.shutdown()
 
 
-def _outcomes(task: Any, batch: list[Reference]) -> Future[list[Outcome]]:
+def _outcomes(task: Any, batch: list[Source]) -> Future[list[Outcome]]:
     """The task's result, or a failure for each source if Ray gave the task up."""
     outcomes: Future[list[Outcome]] = Future()
 
@@ -68,7 +69,7 @@ def _outcomes(task: Any, batch: list[Reference]) -> Future[list[Outcome]]:
         if outcomes.set_running_or_notify_cancel():
             if error := done.exception():
                 cause = f"the Ray task for its batch failed: {_last_line(error)}"
-                outcomes.set_result([Outcome(error=f"{item.path}: {cause}") for item in batch])
+                outcomes.set_result([Outcome(error=f"{item.name}: {cause}") for item in batch])
             else:
                 outcomes.set_result(done.result())
 
@@ -81,9 +82,8 @@ def _prove_shared(settings: Settings, nodes: list[dict[str, Any]]) -> None:
     directory = Directory(settings.cache_dir)
     directory.create("files", settings.max_size)
     kind = directory.kind() or "files"
-    if kind != "files" and {node["NodeManagerHostname"] for node in nodes} != {
-        socket.gethostname()
-    }:
+    hosts = {node["NodeManagerHostname"] for node in nodes}
+    if kind != "files" and hosts != {socket.gethostname()}:
         raise CacheError(
             "a diskcache store cannot be written from several hosts",
             f"use a new directory on a shared filesystem; if this one is shared, {CLEAR}",

@@ -1,7 +1,7 @@
 """Everything but the source's bytes that decides what URL comes out."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from PIL import ImageFile, PngImagePlugin, features
 
@@ -9,6 +9,14 @@ _OUTPUT_VERSION = 1
 """Raise this only when stored URLs are found to be wrong: every image is then encoded again."""
 _PILLOW_TEXT_LIMITS = (1 << 20, 64 << 20)
 _JPEG_DECODER = "" if features.check_feature("libjpeg_turbo") else " jpeg=ijg"  # they round apart
+
+
+class RecipeNames(NamedTuple):
+    accepted: tuple[str, ...]
+    """Of the entries that this process may serve."""
+    own: str
+    """Of those that it makes."""
+    strict: bool
 
 
 @dataclass(frozen=True)
@@ -22,11 +30,11 @@ class Recipe:
         fields = dict(field.split("=") for field in name.split())
         return cls(fields["format"], fields["pixels"], int(fields["max_pixels"]))
 
-    def names(self) -> list[str]:
-        """The names of the values that this process may serve. It stores under the last.
+    def names(self) -> RecipeNames:
+        """What this recipe is called in the cache.
 
         Pillow's switches decide which damaged files it accepts. A process that has changed them
-        stores under a name of its own; if it has only loosened them, it may use strict values too.
+        stores under a name of its own; if it has only loosened them, it may use strict entries too.
         """
         strict = (
             f"version={_OUTPUT_VERSION} format={self.format} pixels={self.pixels} "
@@ -34,7 +42,7 @@ class Recipe:
         )
         chunk, total = limits = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
         if not ImageFile.LOAD_TRUNCATED_IMAGES and limits == _PILLOW_TEXT_LIMITS:
-            return [strict]
+            return RecipeNames((strict,), strict, strict=True)
         own = f"{strict} truncated={bool(ImageFile.LOAD_TRUNCATED_IMAGES)} text={chunk},{total}"
         looser = chunk >= _PILLOW_TEXT_LIMITS[0] and total >= _PILLOW_TEXT_LIMITS[1]
-        return [strict, own] if looser else [own]
+        return RecipeNames((strict, own) if looser else (own,), own, strict=False)

@@ -3,46 +3,26 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dataurl_cache._engine import Engine, Fetched
-from dataurl_cache._sources import locate
-from dataurl_cache.cache.snapshot import wait_until_settled
-from dataurl_cache.tools.inputs import Failure, Reference
-
-_RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
+from dataurl_cache._sources import Source, source_of
+from dataurl_cache.tools.datasets.inputs import Item
 
 
 class Outcome(NamedTuple):
-    """What became of one source. Small, since Ray workers send it to the driver."""
+    """What became of one source. Without the URL it is small, for Ray's workers to send."""
 
     error: str | None = None
+    url: str = ""
     encoded: bool = False
     notes: tuple[str, ...] = ()
     unstored_bytes: int = 0
     write_trouble: str | None = None
 
 
-def attempt(engine: Engine, reference: Reference) -> tuple[Fetched | None, Outcome]:
-    """Unlike a trainer, a tool can wait until a new file is old enough to be remembered."""
-    with suppress(OSError, ValueError):  # `fetch` will say what is wrong
-        wait_until_settled(os.stat(reference.path))
-    try:
-        fetched = engine.fetch(reference.source, reference.path)
-    except Exception as error:
-        return None, Outcome(error=explain(error))
-    value = fetched.value
-    outcome = Outcome(encoded=fetched.route == "encoded", notes=tuple(value.facts["notes"]))
-    if not value.stored:
-        size = len(value.url) + len(reference.path) + _RECORD_OVERHEAD
-        outcome = outcome._replace(unstored_bytes=size, write_trouble=engine.cache.write_trouble)
-    return fetched, outcome
-
-
-def explain(error: Exception) -> str:
+def explain(error: Exception | None) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)
@@ -82,20 +62,32 @@ class Report:
     interrupted: bool = False
     failed: Spool = field(default_factory=Spool)
     notes: Spool = field(default_factory=Spool)
+    advance: Callable[[int], None] = lambda done: None
+    """Is told how many more sources are done."""
 
     def fields(self) -> dict[str, object]:
         """Those that `--json` prints."""
         counts = ("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted")
         return {name: getattr(self, name) for name in (*counts, "failed", "notes")}
 
-    def fail(self, failure: Failure) -> None:
-        self.failed.append(failure._asdict())
+    def fail(self, item: Item, error: str, source: str | None = None) -> None:
+        """Without a `source`, the fault is in the line or the file itself."""
+        self.failed.append({"source": source, "file": item.file, "line": item.line, "error": error})
 
-    def add(self, reference: Reference, outcome: Outcome) -> None:
+    def add(self, item: Item, outcomes: Mapping[str, Outcome]) -> None:
+        if item.error:
+            self.fail(item, item.error)
+        for source in item.new:
+            self._add_source(item, source, outcomes[source.name])
+        for source in item.sources:  # one that was fine in an earlier row may have gone bad since
+            if not self.failed and (error := outcomes.get(source.name, Outcome()).error):
+                self.fail(item, error)
+        self.advance(len(item.new))
+
+    def _add_source(self, item: Item, source: Source, outcome: Outcome) -> None:
         self.sources += 1
         if outcome.error:
-            source, _, file, line = reference
-            self.fail(Failure(source[:4096], file, line, outcome.error + _root_hint(reference)))
+            self.fail(item, outcome.error + _root_hint(item, source), source.given[:4096])
             return
         self.encoded += outcome.encoded
         self.cached += not outcome.encoded
@@ -103,13 +95,13 @@ class Report:
         self.unstored_bytes += outcome.unstored_bytes
         self.write_trouble = outcome.write_trouble or self.write_trouble
         for note in outcome.notes:
-            self.notes.append({"source": reference.source, "note": note})
+            self.notes.append({"source": source.given, "note": note})
 
 
-def _root_hint(reference: Reference) -> str:
-    folder = os.path.dirname(reference.file) or "."
-    if reference.line is None or os.path.exists(reference.path):
+def _root_hint(item: Item, source: Source) -> str:
+    folder = os.path.dirname(item.file) or "."
+    if item.line is None or os.path.exists(source.name):
         return ""
-    if not os.path.exists(locate(reference.source, os.path.realpath(folder))):
+    if not os.path.exists(source_of(source.given, os.path.realpath(folder)).name):
         return ""
     return f" (it exists beside the dataset: try --root {folder})"

@@ -6,9 +6,9 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.keys import SOURCES, VALUES
-from dataurl_cache.cache.shards import Shards, is_temporary
-from dataurl_cache.cache.store import Listing, Stored
+from dataurl_cache.cache.keys import ENTRIES, SOURCES
+from dataurl_cache.cache.stores import Listing, Stored
+from dataurl_cache.cache.stores.shards import Shards, is_temporary
 
 _STANDARD_ERROR = 0.02  # of the size estimate; 10% off is then five standard errors
 
@@ -76,7 +76,7 @@ class FileStore:
     def _measure(self) -> int:
         """Names are hashes, so shards are random samples: add them until the estimate is good."""
         estimate = 0.0
-        for kind in (VALUES, SOURCES):
+        for kind in (ENTRIES, SOURCES):
             total = squares = 0
             for sampled in range(1, 257):
                 for file in self.scan(f"{kind}{sampled - 1:02x}"):

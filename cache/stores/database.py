@@ -69,7 +69,7 @@ class Database:
     def __init__(
         self,
         root: str,
-        create_tables: Callable[[sqlite3.Connection], None],
+        create_tables: Callable[[sqlite3.Connection], object],
         *,
         read_only: bool,
         on_network: bool,

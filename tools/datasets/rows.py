@@ -25,6 +25,7 @@ class Row(NamedTuple):
     value: object
     """Parsed JSON. A string is a path."""
     text: str
+    in_array: bool = False
 
 
 class BadRow(NamedTuple):
@@ -32,20 +33,15 @@ class BadRow(NamedTuple):
     error: str
 
 
-class Rows(NamedTuple):
-    is_array: bool
-    rows: Iterator[Row | BadRow]
-
-
-def read_rows(text: TextIO, name: str) -> Rows:
+def read_rows(text: TextIO, name: str) -> Iterator[Row | BadRow]:
     """Tell the format from the first lines. Only a JSON document is read whole."""
     lines = _lines(text)
     first = next(lines, None)
     if first is None:
-        return Rows(False, iter(()))
+        return iter(())
     if _DOCUMENT.match(first.text.lstrip(_BLANK)):
         document = (first.text + text.read()).strip(_BLANK)
-        return Rows(document[0] == "[", _document_rows(document, first.number))
+        return _document_rows(document, first.number)
     sample = [first]
     if not _looks_like_json(first.text):
         sample += itertools.islice(lines, 8)
@@ -53,7 +49,7 @@ def read_rows(text: TextIO, name: str) -> Rows:
         name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
         and not any(has_image_extension(line.text) for line in sample)
     )
-    return Rows(False, _line_rows(itertools.chain(sample, lines), is_json))
+    return _line_rows(itertools.chain(sample, lines), is_json)
 
 
 def has_image_extension(text: str) -> bool:
@@ -101,7 +97,7 @@ def _line_rows(lines: Iterator[_Line], is_json: bool) -> Iterator[Row | BadRow]:
         line = line.strip(_BLANK)
         if is_json:
             try:
-                yield _json_row(number, _DECODER.decode(line), line)
+                yield _checked(Row(number, _DECODER.decode(line), line))
             except (json.JSONDecodeError, RecursionError) as error:
                 yield BadRow(number, _cause(error))
         elif not line.startswith("# "):
@@ -114,8 +110,8 @@ def _document_rows(document: str, first_line: int) -> Iterator[Row | BadRow]:
     try:
         for start, end, value in _values(document):
             line, counted = line + document.count("\n", counted, start), start
-            text = document[start:end]
-            yield Row(line, value, text) if isinstance(value, str) else _json_row(line, value, text)
+            row = Row(line, value, document[start:end], in_array=document[0] == "[")
+            yield row if isinstance(value, str) else _checked(row)
     except (json.JSONDecodeError, RecursionError) as error:
         if isinstance(error, json.JSONDecodeError):
             line = first_line + error.lineno - 1
@@ -143,12 +139,12 @@ def _values(document: str) -> Iterator[tuple[int, int, object]]:
         position = after_space(position + in_array)
 
 
-def _json_row(line: int, value: object, text: str) -> Row | BadRow:
-    if not text.isascii() and _NOT_UTF8.search(text):
-        return BadRow(line, "not UTF-8 text; save the file as UTF-8")
-    if not isinstance(value, dict):
-        return BadRow(line, "the row is not a JSON object")
-    return Row(line, value, text)
+def _checked(row: Row) -> Row | BadRow:
+    if not row.text.isascii() and _NOT_UTF8.search(row.text):
+        return BadRow(row.line, "not UTF-8 text; save the file as UTF-8")
+    if not isinstance(row.value, dict):
+        return BadRow(row.line, "the row is not a JSON object")
+    return row
 
 
 def _cause(error: json.JSONDecodeError | RecursionError) -> str:

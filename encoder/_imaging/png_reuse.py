@@ -4,14 +4,13 @@ Nothing here refuses a file. Whatever is unusual or damaged gets None, and is le
 """
 
 import struct
-from typing import NamedTuple
 
 import numpy as np
 from isal import isal_zlib
 from PIL import PngImagePlugin
 from zlib_ng import zlib_ng
 
-from dataurl_cache._png_writer import SIGNATURE, Rows, assemble, deflate
+from dataurl_cache._imaging.png_writer import SIGNATURE, Rows, assemble, deflate
 
 _CHANNELS = {b"\x08\x02\0\0\0": 3, b"\x08\x06\0\0\0": 4}  # by the last five bytes of IHDR
 _CHANGE_DECODING = (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"tRNS")
@@ -26,9 +25,8 @@ _OPAQUE_TOP = np.array([[255, 255], [255, 0], [255, 255], [255, 128], [255, 0]],
 _OPAQUE_BELOW = np.array([[255, 255], [255, 0], [0, 0], [128, 0], [0, 0]], np.uint8)
 
 
-class Reused(NamedTuple):
-    png: bytes
-    transparent: bool
+Reused = tuple[bytes, bool]
+"""Our PNG, and whether the source had transparent pixels."""
 
 
 def reuse_png(data: bytes, image: PngImagePlugin.PngImageFile, *, flat: bool) -> Reused | None:
@@ -47,10 +45,10 @@ def reuse_png(data: bytes, image: PngImagePlugin.PngImageFile, *, flat: bool) ->
         return None
     if channels == 4:
         png = assemble(image.size, deflate([_without_alpha(rows)], flat=flat))
-        return Reused(png, transparent=not _is_opaque(rows))
+        return png, not _is_opaque(rows)
     if stream.startswith(_UNCOMPRESSED) and len(stream) > rows.size:
         return None  # worth compressing
-    return Reused(assemble(image.size, [stream]), transparent=False)
+    return assemble(image.size, [stream]), False
 
 
 def _image_data(data: bytes, text_allowance: int) -> bytes | None:

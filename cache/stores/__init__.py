@@ -39,7 +39,7 @@ class Store(Protocol):
         """The records whose names start with `prefix`, which may be deleted along the way."""
 
     def sizes(self, kind: str) -> list[int]:
-        """Of all `SOURCES` or all `VALUES`: those that `scan` would list, quickly."""
+        """Of all `SOURCES` or all `ENTRIES`: those that `scan` would list, quickly."""
 
     def usage(self) -> int:
         """The bytes in all records: quick, and so perhaps an estimate."""

@@ -1,0 +1,47 @@
+"""What every kind of source can do."""
+
+import errno
+import re
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import NamedTuple
+
+_SCHEME = re.compile(r"(?!file:)([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
+
+
+class Snapshot(NamedTuple):
+    content: bytes
+    digest: str
+    stamp: str | None
+    """None if the source might change again without its stamp changing."""
+
+
+class Source(ABC):
+    """Where an image comes from. Whether it has changed is decided here and nowhere else."""
+
+    given: str
+    """As the payload spells it."""
+    name: str
+    """The same for every spelling. The cache files the source's record under it."""
+
+    @abstractmethod
+    def stamp(self) -> str | None:
+        """A token that changes whenever the content does, or None if only a read can tell."""
+
+    @abstractmethod
+    def read(self, *, patient: bool = False) -> Snapshot:
+        """The whole content. A `patient` reader waits, if that gets it a stamp."""
+
+    def named(self, error: Exception) -> Exception:
+        """`error` with this source's name in it, in the same class where that pickles."""
+        # A longer name is most likely an image's base64, without its `data:` prefix.
+        name = self.name if len(self.name) <= 4096 else self.name[:200] + "..."
+        if isinstance(error, FileNotFoundError) and (scheme := _SCHEME.match(self.given)):
+            cause = f"unsupported scheme {scheme[0]} (use a path, or a file, http(s) or data URL)"
+            return FileNotFoundError(errno.ENOENT, cause, self.given)
+        if isinstance(error, OSError) and error.errno:
+            return OSError(error.errno, error.strerror, name)
+        message = f"{name}: {str(error) or type(error).__name__}"
+        with suppress(TypeError):  # a class that needs other arguments
+            return type(error)(message)
+        return OSError(message)

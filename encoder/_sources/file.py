@@ -1,0 +1,69 @@
+"""A local file as a source."""
+
+import errno
+import os
+import stat
+import time
+
+from dataurl_cache._sources.base import Snapshot, Source
+from dataurl_cache.cache import clock
+from dataurl_cache.cache.keys import digest_of
+
+MAX_SOURCE_BYTES = 1 << 30
+_SETTLED_AFTER = 2.0
+
+
+class FileSource(Source):
+    def __init__(self, path: str, given: str | None = None) -> None:
+        self.name = path
+        self.given = given or path
+
+    def stamp(self) -> str | None:
+        return stamp_of(os.stat(self.name))
+
+    def read(self, *, patient: bool = False) -> Snapshot:
+        """Timestamps are coarse (a second on Lustre), which allows this race:
+
+        1. A file is written, and gets the ctime T.
+        2. We read it, and remember its stamp.
+        3. It is rewritten within the same tick: other bytes, but the same size, inode and T.
+        4. Every later look-up finds the stamp of step 2, and serves stale pixels.
+
+        So a stamp counts only if T was already over two seconds old before the read, and if the
+        file was the same after it. A file that changed during the read is read again.
+        """
+        for _ in range(3):
+            started = clock.now()
+            with open(self.name, "rb", buffering=0, opener=_open_without_blocking) as file:
+                before = os.fstat(file.fileno())
+                _check(before)
+                if patient and abs(age := started - before.st_ctime) <= _SETTLED_AFTER:
+                    time.sleep(_SETTLED_AFTER - age + 0.01)
+                    started = clock.now()
+                data = file.readall()
+                stamp = stamp_of(os.fstat(file.fileno()))
+            if stamp == stamp_of(before):
+                settled = started - before.st_ctime > _SETTLED_AFTER
+                return Snapshot(data, digest_of(data), stamp if settled else None)
+        return Snapshot(data, digest_of(data), None)
+
+
+def stamp_of(status: os.stat_result) -> str:
+    # `cp -p` and `tar` change only ctime; a retargeted symlink changes only the inode.
+    # The device is left out, because it differs between the hosts that share a mount.
+    fields = status.st_mtime_ns, status.st_size, status.st_ctime_ns, status.st_ino
+    return digest_of(b"%d %d %d %d" % fields)
+
+
+def _check(status: os.stat_result) -> None:
+    """Refuse what would block a read, or never end it."""
+    if stat.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError("not a regular file")
+    if status.st_size > MAX_SOURCE_BYTES:
+        raise OSError(f"{status.st_size} bytes is over the limit of 1 GiB for a source")
+
+
+def _open_without_blocking(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # a plain open of a FIFO waits for a writer

@@ -1,0 +1,83 @@
+"""What makes a function a verb: flags for its settings, and errors without a traceback."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.trouble import CacheError, describe
+from dataurl_cache.tools.display import say
+from dataurl_cache.tools.verbs.report import explain
+
+Text = str | None
+
+app = typer.Typer(
+    help="Warm and inspect a cache of images encoded as base64 data URLs.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def flag(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+def switch(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def verb(*names: str) -> Callable[[Callable[..., None]], object]:
+    """Register a function whose first argument is the settings. Each of `names` gets a flag."""
+
+    def register(function: Callable[..., None]) -> object:
+        @functools.wraps(function)
+        def call(**arguments: Any) -> None:
+            settings = load_settings(**{name: arguments.pop(name) for name in names})
+            try:
+                try:
+                    function(settings, **arguments)
+                finally:
+                    sys.stdout.flush()
+            except BrokenPipeError:  # `| head` has seen enough
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                raise typer.Exit(141) from None
+            except CacheError as error:
+                fail(describe(error, settings.cache_dir))
+            except OSError as error:
+                fail(explain(error))
+
+        _, *own = inspect.signature(function).parameters.values()
+        parameters = [*own, *(_flag_for(each) for each in fields(Settings) if each.name in names)]
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        return app.command()(call)
+
+    return register
+
+
+def load_settings(**flags: object) -> Settings:
+    try:
+        return Settings.load(**flags)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def fail(message: str, code: int = 1) -> NoReturn:
+    say(f"Error: {message}", stderr=True)
+    raise typer.Exit(code)
+
+
+def _flag_for(setting: Any) -> inspect.Parameter:
+    name, about = "--" + setting.name.replace("_", "-"), setting.metadata
+    option = Annotated[Text, flag(name, about["metavar"], about["help"])]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(setting.name, keyword, default=None, annotation=option)

@@ -1,0 +1,126 @@
+"""From an input, be it a dataset, a folder or an image, to the images that it refers to."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from PIL import Image
+
+from dataurl_cache._shapes import Slot, example_parts, image_slots, is_remote, message_parts
+from dataurl_cache._sources import FileSource, Source, absolute, source_of, working_directory
+from dataurl_cache.tools.datasets.rows import BadRow, Row, has_image_extension, read_rows
+from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
+
+_NO_IMAGES_IN_ROWS = (
+    "no image references; looked for parts of type input_image, image or image_url in "
+    "responses_create_params.input[].content[] (also under task_input) and messages[].content[]"
+)
+_NO_IMAGES_IN_FOLDER = (
+    "no image files; looked here and in every folder below, hidden ones aside, "
+    "for .png, .jpg, .webp and other image extensions"
+)
+_NOT_TEXT = "not an image, JSON, JSON lines or a list of paths (only gzip is unpacked)"
+
+
+@dataclass(slots=True)
+class Item:
+    """A row of a dataset, an image on its own, or a fault in the input."""
+
+    file: str
+    line: int | None = None
+    row: Row | None = None
+    error: str | None = None
+    sources: list[Source] = field(default_factory=list)
+    new: list[Source] = field(default_factory=list)
+    """Those of `sources` that no earlier item had."""
+    gym_slots: list[Slot] = field(default_factory=list)
+    message_slots: list[Slot] = field(default_factory=list)
+
+
+def read_items(name: str, root: str) -> Iterator[Item]:
+    """All that an input holds. `root` anchors a dataset's paths."""
+    try:
+        if name != STDIN and os.path.isdir(name):
+            yield from _in_folder(name)
+            return
+        with open_text(name) as (text, head):
+            if _is_image(name, head):
+                yield _lone_image(name, name)
+            elif "\0" in head:
+                yield Item(name, error=_NOT_TEXT)
+            else:
+                yield from _in_rows(read_rows(text, name), name, root)
+    except READ_ERRORS as error:
+        yield _unreadable(name, error)
+
+
+def _unreadable(name: str, error: Exception) -> Item:
+    return Item(name, error=f"cannot be read: {getattr(error, 'strerror', 0) or error}")
+
+
+def _in_rows(rows: Iterable[Row | BadRow], name: str, root: str) -> Iterator[Item]:
+    found = False
+    for row in rows:
+        if isinstance(row, BadRow):
+            found = True
+            yield Item(name, row.line, error=row.error)
+            continue
+        item = Item(name, row.line, row)
+        if isinstance(row.value, dict):
+            item.gym_slots = image_slots(example_parts([row.value]))
+            item.message_slots = image_slots(message_parts(row.value.get("messages")))
+            given = [source for _, _, source in item.gym_slots + item.message_slots]
+        else:
+            given = [str(row.value)]
+        found = found or bool(given)
+        item.sources = [source_of(each, root) for each in given if not is_remote(each)]
+        yield item
+    if not found:
+        yield Item(name, error=_NO_IMAGES_IN_ROWS)
+
+
+def _in_folder(top: str) -> Iterator[Item]:
+    found = False
+    errors: list[OSError] = []
+    for folder, folders, files in os.walk(top, onerror=errors.append, followlinks=True):
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(".") and not _loops(top, folder, name)
+        )
+        for name in sorted(files):
+            if not name.startswith(".") and has_image_extension(name):
+                found = True
+                yield _lone_image(os.path.join(folder, name), top)
+    yield from (_unreadable(error.filename, error) for error in errors)
+    if not found and not errors:
+        yield Item(top, error=_NO_IMAGES_IN_FOLDER)
+
+
+def _loops(top: str, folder: str, name: str) -> bool:
+    """Whether `name` is a link back to a folder on the way from `top`, or to one above that."""
+    link = os.path.join(folder, name)
+    if not os.path.islink(link):
+        return False
+    target = os.path.join(os.path.realpath(link), "")
+    while not os.path.join(os.path.realpath(folder), "").startswith(target):
+        if len(folder) <= len(top):
+            return False
+        folder = os.path.dirname(folder)
+    return True
+
+
+def _lone_image(path: str, file: str) -> Item:
+    return Item(file, sources=[FileSource(absolute(path, working_directory()), path)])
+
+
+def _is_image(name: str, head: str) -> bool:
+    """By content. A name decides only for content that is nothing else, such as a bad download."""
+    start = head.lstrip("\ufeff \t\r\n")
+    if name == STDIN or not os.path.isfile(name) or start.startswith(("{", "[")):
+        return False
+    if start and has_image_extension(start.splitlines()[0]):
+        return False
+    try:
+        Image.open(name).close()
+    except Exception:
+        return has_image_extension(name)
+    return True

@@ -1,0 +1,1 @@
+"""What the verbs do. They return plain results, which `display` prints."""

@@ -1,0 +1,171 @@
+"""`info`, `ls`, `show` and `verify --deep`: questions about a cache, answered without writing."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any, Literal
+
+from dataurl_cache._engine import Engine
+from dataurl_cache._settings import Settings
+from dataurl_cache._sources import FileSource, Source, absolute, working_directory
+from dataurl_cache.cache import records
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.keys import ENTRIES, SOURCES, ContentKey, source_name
+from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.stores import Store
+from dataurl_cache.cache.tiers import Miss
+from dataurl_cache.cache.trouble import DamagedRecord
+from dataurl_cache.cache.upkeep import Damage, opened, read_entry, source_records
+from dataurl_cache.tools.verbs.report import explain
+
+State = Literal["fresh", "changed", "missing", "uncached"]
+
+
+@dataclass(frozen=True)
+class Bucket:
+    below_bytes: int
+    entries: int
+
+
+@dataclass(frozen=True)
+class Info:
+    directory: str
+    store: str | None
+    sources: int
+    entries: int
+    bytes: int
+    max_bytes: int
+    histogram: list[Bucket]
+
+
+@dataclass(frozen=True)
+class Listed:
+    source: str
+    state: State
+    bytes: int | None
+    width: int | None
+    height: int | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Shown(Listed):
+    reason: str
+
+
+_MEASURES: dict[str, Callable[[Listed], int]] = {
+    "bytes": lambda entry: entry.bytes or 0,
+    "pixels": lambda entry: (entry.width or 0) * (entry.height or 0),
+}
+
+
+def info(directory: Directory) -> Info:
+    with opened(directory) as store:
+        sources, entries = store.sizes(SOURCES), store.sizes(ENTRIES)
+    bits = Counter(map(int.bit_length, entries))
+    return Info(
+        directory=directory.path,
+        store=directory.kind(),
+        sources=len(sources),
+        entries=len(entries),
+        bytes=sum(sources) + sum(entries),
+        max_bytes=directory.limit(),
+        histogram=[
+            Bucket(1 << n, bits[n]) for n in range(min(bits, default=1), max(bits, default=0) + 1)
+        ],
+    )
+
+
+def ls(
+    store: Store, settings: Settings, glob: str | None, sort: str, limit: int | None
+) -> Iterator[tuple[Listed, ContentKey]]:
+    """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
+    pattern = absolute(glob or "*", working_directory())
+
+    def matches(path: str) -> bool:
+        return (
+            glob is None
+            or path == pattern
+            or any(fnmatchcase(path, each) for each in (glob, f"*/{glob}", pattern, f"{pattern}/*"))
+        )
+
+    found = [(record, at.used) for at, record in source_records(store) if matches(record.path)]
+    found.sort(key=lambda pair: (-pair[1] if sort == "used" else 0, pair[0].path))
+    recipe = settings.recipe.names().own
+    listed = (_listed(store, record, ContentKey(record.digest, recipe)) for record, _ in found)
+    if measure := _MEASURES.get(sort):
+        return islice(sorted(listed, key=lambda pair: -measure(pair[0])), limit)
+    return islice(listed, limit)
+
+
+def _listed(store: Store, record: SourceRecord, key: ContentKey) -> tuple[Listed, ContentKey]:
+    """Reads only the start of the entry, where the engine would read and check all of it."""
+    facts: Mapping[str, Any] = {}
+    with suppress(DamagedRecord):
+        if head := store.get(key.name, records.HEAD_BYTES):
+            facts = records.peek_facts(key.name, head.record)
+    state: State = "missing"
+    with suppress(OSError):
+        unchanged = FileSource(record.path).stamp() == record.stamp
+        state = "changed" if not unchanged else "fresh" if facts else "uncached"
+    return Listed(record.path, state, *_described(facts)), key
+
+
+def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | None, list[str]]:
+    return facts.get("bytes"), facts.get("width"), facts.get("height"), facts.get("notes", [])
+
+
+def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry | None]:
+    """Whether a source would hit, and the entry that the model would get, if any."""
+    with closing(Engine(replace(settings, read_only=True), log_notes=False)) as engine:
+        engine.cache.troubles.quiet = True
+        [result] = engine.fetch_many([source])
+    if Miss.TROUBLE in result.misses and Directory(settings.cache_dir).kind():
+        raise engine.cache.troubles.last or OSError(Miss.TROUBLE.value)
+    misses = [Miss.NO_RECORD if miss is Miss.TROUBLE else miss for miss in result.misses]
+    reasons = [miss.value for miss in dict.fromkeys(misses)]
+    state: State = "changed" if Miss.CHANGED in misses else "uncached"
+    if result.entry is None:
+        if not os.path.exists(source.name):
+            state = "missing"
+        reasons.append(f"it cannot be encoded: {explain(result.error)}")
+        return Shown(source.name, state, *_described({}), "; ".join(reasons)), None
+    if result.route == "disk_hits":
+        state, reasons = "fresh", ["it would hit"]
+    elif result.route == "content_hits":
+        reasons.append("its bytes are cached, so it would be read but not encoded")
+    else:
+        key = result.entry.key
+        if others := [e.key.recipe for e in _entries_of(store, key.digest) if e.key != key]:
+            reasons[-1] = f"its bytes are cached only with other options ({' and '.join(others)})"
+        reasons[-1] += ", so it would be encoded"
+    facts = _described(result.entry.facts)
+    return Shown(source.name, state, *facts, "; ".join(reasons)), result.entry
+
+
+def _entries_of(store: Store, digest: str) -> Iterator[Entry]:
+    for name, _, _ in store.scan(ENTRIES + digest):
+        with suppress(DamagedRecord):
+            if entry := read_entry(store, name):
+                yield entry
+
+
+def compare_with_source(store: Store, record: SourceRecord) -> Iterator[Damage]:
+    """Check that an unchanged source still has its digest, and its entries the right pixels."""
+    path = record.path
+    try:
+        snapshot = FileSource(path).read()
+    except OSError:
+        return
+    if snapshot.stamp != record.stamp:
+        return
+    if snapshot.digest != record.digest:
+        yield Damage(source_name(path), f"{path} has changed, but its times and size have not")
+        return
+    for entry in _entries_of(store, record.digest):
+        if Engine.audit(snapshot, entry) is False:
+            yield Damage(entry.key.name, f"its pixels are not those of {path}")

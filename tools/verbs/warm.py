@@ -1,0 +1,59 @@
+"""`warm`: stream every image of some inputs through the cache."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from dataurl_cache._engine import Engine
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.upkeep import opened
+from dataurl_cache.tools.datasets.inputs import Item, read_items
+from dataurl_cache.tools.datasets.streams import STDIN
+from dataurl_cache.tools.verbs.report import Report
+from dataurl_cache.tools.verbs.work import Workforce, mark_new, submit_to
+
+
+class Shard(NamedTuple):
+    number: int = 0
+    of: int = 1
+
+
+def warming_engine(settings: Settings) -> Engine:
+    """No memory tier, since no source comes twice."""
+    return Engine(replace(settings, memory_size=0), patient=True, log_notes=False)
+
+
+@contextmanager
+def local_workforce(settings: Settings) -> Iterator[Workforce]:
+    with closing(warming_engine(settings)) as engine:
+        yield Workforce(submit_to(engine), 4 + settings.workers // 2)
+
+
+def shard_items(inputs: Iterable[str], root: str, shard: Shard) -> Iterator[Item]:
+    """The items, with only the shard's sources and bad lines. A bad file concerns every shard."""
+    for name in inputs:
+        for item in read_items(name, root):
+            item.sources = [s for s in item.sources if path_hash(s.name) % shard.of == shard.number]
+            if not item.error or item.line is None or item.line % shard.of == shard.number:
+                yield item
+
+
+def count_sources(inputs: Sequence[str], root: str, shard: Shard) -> int | None:
+    """How many there are to do, unless an input is a pipe, which can be read only once."""
+    if all(name != STDIN and (os.path.isfile(name) or os.path.isdir(name)) for name in inputs):
+        return sum(len(item.new) for item in mark_new(shard_items(inputs, root, shard)))
+    return None
+
+
+def size_to_hold(report: Report, settings: Settings, shards: int) -> int | None:
+    """If the limit turned images away, one in whole MiB with room for them, and a tenth over."""
+    if not report.not_stored or report.write_trouble or settings.read_only:
+        return None
+    with opened(Directory(settings.cache_dir)) as store:
+        needed = 1.1 * (store.usage() + shards * report.unstored_bytes)
+    return math.ceil(needed / (1 << 20)) << 20

@@ -1,0 +1,96 @@
+"""Send the images of a stream of items through an engine, here or elsewhere, in batches."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from dataurl_cache._engine import Engine, Result
+from dataurl_cache._sources import Source
+from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.tools.datasets.inputs import Item
+from dataurl_cache.tools.verbs.report import Outcome, Report, explain
+
+_BATCH_SOURCES = 16
+_BATCH_TEXT = 4 << 20
+_RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
+
+Submit = Callable[[list[Source]], Future[list[Outcome]]]
+
+
+class Workforce(NamedTuple):
+    """Whoever does the work: this process's pool, or a Ray cluster."""
+
+    submit: Submit
+    batches_in_flight: int
+
+
+def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
+    def outcome_of(result: Result) -> Outcome:
+        if result.entry is None:
+            return Outcome(error=explain(result.error))
+        url, facts, stored = result.entry.url, result.entry.facts, result.entry.stored
+        return Outcome(
+            url=url if with_urls else "",
+            encoded=result.route == "encoded",
+            notes=tuple(facts["notes"]),
+            unstored_bytes=0 if stored else len(url) + len(result.source.name) + _RECORD_OVERHEAD,
+            write_trouble=None if stored else engine.cache.write_trouble,
+        )
+
+    return lambda sources: engine.submit(sources, outcome_of)
+
+
+def encode_items(
+    items: Iterable[Item], workforce: Workforce, report: Report, *, with_urls: bool = False
+) -> Iterator[tuple[Item, dict[str, str]]]:
+    """Each item, with the URLs of its sources as it spells them.
+
+    `report` is filled in the order of `items`, so that it is the same whoever does the work.
+    """
+    in_flight: deque[tuple[list[Item], dict[str, Source], Future[list[Outcome]]]] = deque()
+
+    def finish_oldest() -> Iterator[tuple[Item, dict[str, str]]]:
+        batch, sources, future = in_flight[0]
+        outcomes = dict(zip(sources, future.result(), strict=True))
+        in_flight.popleft()
+        for item in batch:
+            report.add(item, outcomes)
+            yield item, {s.given: outcomes[s.name].url for s in item.sources if with_urls}
+
+    try:
+        for batch, sources in _batches(items, with_urls):
+            in_flight.append((batch, sources, workforce.submit(list(sources.values()))))
+            while in_flight and (
+                len(in_flight) >= workforce.batches_in_flight or in_flight[0][2].done()
+            ):
+                yield from finish_oldest()
+        while in_flight:
+            yield from finish_oldest()
+    finally:
+        for _, _, future in in_flight:
+            future.cancel()
+
+
+def mark_new(items: Iterable[Item]) -> Iterator[Item]:
+    """Note on each item which of its sources no earlier item had."""
+    seen: set[int] = set()
+    for item in items:
+        for source in item.sources:
+            if (key := path_hash(source.name)) not in seen:
+                seen.add(key)
+                item.new.append(source)
+        yield item
+
+
+def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], dict[str, Source]]]:
+    """Items, and the sources to fetch for them. One that has come before is fetched if `again`."""
+    batch, sources, size = [], dict[str, Source](), 0
+    for item in mark_new(items):
+        batch.append(item)
+        sources.update((source.name, source) for source in (item.sources if again else item.new))
+        size += 1000 + (len(item.row.text) if item.row else 0)
+        if len(sources) >= _BATCH_SOURCES or size >= _BATCH_TEXT:
+            yield batch, sources
+            batch, sources, size = [], {}, 0
+    yield batch, sources
