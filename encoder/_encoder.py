@@ -3,39 +3,48 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, Literal, Self, TypeVar
 
-from dataurl_cache._engine import Engine, Result, Stats
+from PIL import Image
+
+from dataurl_cache._engine import Engine, Stats
+from dataurl_cache._job import Job
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import (
-    example_parts,
-    fill,
+    PARTS,
+    Keys,
+    Slot,
+    gym_parts,
     image_slots,
-    is_remote,
-    local_sources,
     message_parts,
+    row_slots,
 )
-from dataurl_cache._sources import Source, source_of, working_directory
+from dataurl_cache._sources import ACCEPTED, Given, as_given
+from dataurl_cache.cache.trouble import log
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
-Given = str | os.PathLike[str]
+Path = str | os.PathLike[str]
+ImageLike = Path | bytes | bytearray | memoryview | Image.Image | Mapping[str, Any]
 
 
 class Encoder:
-    """Turns local images into base64 data URLs, and remembers them in memory and on disk.
+    """Turns images into base64 data URLs, and remembers them in memory and on disk.
 
     An argument left out comes from its `DATAURL_CACHE_*` variable, then from the default. An
     encoder is thread-safe, survives `fork`, and pickles as its settings. Trouble with the cache is
     logged and never raised; trouble with an image is raised, and leaves the payload unchanged.
     """
 
+    _warned_of_other_rows = False
+
     def __init__(
         self,
-        cache_dir: Given | None = None,
+        cache_dir: Path | None = None,
         *,
+        root: Path | None = None,
         workers: int | None = None,
         max_size: int | str | None = None,
         memory_size: int | str | None = None,
@@ -47,6 +56,7 @@ class Encoder:
     ) -> None:
         settings = Settings.load(
             cache_dir=cache_dir,
+            root=root,
             workers=workers,
             max_size=max_size,
             memory_size=memory_size,
@@ -58,48 +68,52 @@ class Encoder:
         )
         self._engine = Engine(settings)
 
-    def encode(self, source: Given) -> str:
-        """The data URL of a path or `file://` URL. A remote or data URL comes back as it is."""
+    def encode(self, source: ImageLike) -> str:
+        """The data URL of an image. An http(s) or data URL comes back as it is."""
         return self.encode_many([source])[0]
 
-    def encode_many(self, sources: Iterable[Given]) -> list[str]:
+    def encode_many(self, sources: Iterable[ImageLike]) -> list[str]:
         """`encode` for each source, in parallel and in order."""
-        if isinstance(sources, str):
+        if as_given(sources) is not None:
             raise TypeError("encode_many takes several sources; for one, use encode")
-        with self._timed():
-            names = [os.fsdecode(source) for source in sources]
-            urls = self._urls([name for name in dict.fromkeys(names) if not is_remote(name)])
-            return [urls.get(name, name) for name in names]
+        cells: list[Any] = [_checked(source) for source in sources]
+        self._encode(lambda: [(cells, n, given, False) for n, given in enumerate(cells)])
+        return cells
 
     def encode_examples(self, examples: Payload) -> Payload:
         """Replace every local image in NeMo Gym rows by its data URL, in place."""
-        with self._timed():
-            slots = image_slots(example_parts(examples))
-            fill(slots, self._urls(local_sources(slots)))
+        self._encode(lambda: image_slots(self._gym_parts(examples)), keep_shape=False)
         return examples
 
     async def aencode_examples(self, examples: Payload) -> Payload:
         """`encode_examples` off the event loop. If cancelled, it leaves the payload unchanged."""
-        with self._timed():
-            slots = await asyncio.to_thread(image_slots, example_parts(examples))
-            sources = _sources(local_sources(slots))
-            future = await asyncio.to_thread(self._engine.submit, sources, fail_fast=True)
-            fill(slots, _urls_of(await asyncio.wrap_future(future)))
+        await self._aencode(lambda: image_slots(self._gym_parts(examples)), keep_shape=False)
         return examples
 
     def encode_messages(self, messages: Payload) -> Payload:
         """The same for Chat Completions messages or Responses input. Every part keeps its shape."""
-        with self._timed():
-            slots = image_slots(message_parts(messages))
-            fill(slots, self._urls(local_sources(slots)), keep_shape=True)
+        self._encode(lambda: _message_slots(messages))
         return messages
 
+    async def aencode_messages(self, messages: Payload) -> Payload:
+        """`encode_messages` off the event loop."""
+        await self._aencode(lambda: _message_slots(messages))
+        return messages
+
+    def encode_rows(self, rows: Payload) -> Payload:
+        """The same for any trainer's rows: Gym's, lists of messages, and columns of images."""
+        if isinstance(rows, Mapping):
+            raise TypeError("encode_rows takes several rows; put a single one in a list")
+        self._encode(lambda: row_slots(rows))
+        return rows
+
     def prefetch(self, examples: Iterable[Any]) -> Future[None]:
-        """Start caching the images of a later batch, without changing it.
+        """Start caching the images of a later batch of rows, without changing it.
 
         The future fails with the first bad image's error, once all the others are cached.
         """
-        return self._engine.prefetch(_sources(local_sources(image_slots(example_parts(examples)))))
+        job = Job(row_slots(examples), self._engine.settings.resolver())
+        return self._engine.prefetch(job.sources)
 
     @property
     def stats(self) -> Stats:
@@ -124,8 +138,28 @@ class Encoder:
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
 
-    def _urls(self, given: list[str]) -> dict[str, str]:
-        return _urls_of(self._engine.fetch_many(_sources(given), fail_fast=True))
+    def _encode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
+        with self._timed():
+            job = Job(walk(), self._engine.settings.resolver())
+            job.finish(self._engine.fetch_many(job.sources, fail_fast=True), keep_shape=keep_shape)
+
+    async def _aencode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
+        with self._timed():
+            job = await asyncio.to_thread(lambda: Job(walk(), self._engine.settings.resolver()))
+            future = await asyncio.to_thread(self._engine.submit, job.sources, fail_fast=True)
+            job.finish(await asyncio.wrap_future(future), keep_shape=keep_shape)
+
+    def _gym_parts(self, examples: Iterable[object], under: Keys = PARTS) -> list[Any]:
+        others: list[Any] = []
+        parts = gym_parts(examples, others, under)
+        if others and not self._warned_of_other_rows and row_slots(others):
+            self._warned_of_other_rows = True
+            log.warning(
+                "some rows have images but are not NeMo Gym rows (they have no "
+                "responses_create_params), so they were left as they are. "
+                "Encoder.encode_rows handles them."
+            )
+        return parts
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -136,10 +170,12 @@ class Encoder:
             self._engine.add_seconds(time.perf_counter() - started)
 
 
-def _sources(given: list[str]) -> list[Source]:
-    root = working_directory()
-    return [source_of(each, root) for each in given]
+def _checked(source: object) -> Given:
+    given = as_given(source)
+    if given is None:
+        raise TypeError(f"cannot encode this {type(source).__name__}; a source is {ACCEPTED}")
+    return given
 
 
-def _urls_of(results: list[Result]) -> dict[str, str]:
-    return {result.source.given: result.url() for result in results}
+def _message_slots(messages: Iterable[object]) -> list[Slot]:
+    return image_slots(message_parts(list(messages) if isinstance(messages, Iterable) else ()))

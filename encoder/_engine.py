@@ -32,7 +32,7 @@ class Stats:
     memory_hits: int = 0
     disk_hits: int = 0
     content_hits: int = 0
-    """The file had to be read, but its bytes were known."""
+    """The source had to be read and hashed, but its content was known."""
     encoded: int = 0
     store_errors: int = 0
     seconds: float = 0.0
@@ -111,6 +111,8 @@ class Engine:
     def prefetch(self, sources: Sequence[Source]) -> Future[None]:
         """Cache the sources behind all other work. The future fails with the first error."""
         errors: dict[int, Exception] = {}
+        for source in sources:
+            source.detach()
 
         def fetch(index: int) -> None:
             result = Result(sources[index])
@@ -127,6 +129,7 @@ class Engine:
     @staticmethod
     def audit(snapshot: Snapshot, entry: Entry) -> bool | None:
         """Whether an entry has the right pixels for this content, or None if we cannot tell."""
+        assert isinstance(snapshot.content, bytes)
         return holds_pixels_of(snapshot.content, entry.key.recipe, entry.payload())
 
     @property
@@ -148,15 +151,16 @@ class Engine:
         if entry := self._recall(result, names):
             return entry
         source = result.source
-        found = self.cache.by_source(source.name, source.stamp(), names.accepted)
-        if isinstance(found, Entry):
-            result.route = "disk_hits"
-            return found
-        result.misses = (found,)
+        if stamp := source.stamp():
+            found = self.cache.by_source(source.name, stamp, names.accepted)
+            if isinstance(found, Entry):
+                result.route = "disk_hits"
+                return found
+            result.misses = (found,)
         snapshot = source.read(patient=self._patient)
-        entry = self._by_content(result, snapshot, names)
         if snapshot.stamp is None:
             result.misses += (Miss.TOO_NEW,)
+        entry = self._by_content(result, snapshot, names)
         record = snapshot.stamp and SourceRecord(source.name, snapshot.stamp, snapshot.digest)
         return self.cache.keep(entry, record or None)
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import platformdirs
 
 from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._sources import Resolver, absolute, working_directory
 from dataurl_cache.cache.sizes import parse_size
 
 NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS = 8
@@ -27,6 +28,11 @@ def _directory(value: Any) -> str:
     if not path or "\0" in path:
         raise ValueError("expected the path of a directory")
     return os.path.abspath(os.path.expanduser(path))
+
+
+def _root(value: Any) -> str:
+    _directory(value)
+    return absolute(os.path.expanduser(os.fsdecode(value)), working_directory())
 
 
 def _whole_number(least: int) -> Callable[[object], int]:
@@ -70,6 +76,7 @@ class Settings:
     """A pickle from an earlier release lacks the newer fields, and gets their defaults."""
 
     cache_dir: str = _setting(_default_directory, _directory, "DIR", "The cache's directory.")
+    root: str | None = _setting(None, _root, "DIR", "Where relative paths start.")
     workers: int = _setting(NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS, _whole_number(1), "N", "Threads.")
     max_size: int | None = _setting(None, parse_size, "SIZE", "Set or raise the cache's limit.")
     memory_size: int = _setting(256 << 20, parse_size, "SIZE", "How much to keep in memory.")
@@ -82,6 +89,9 @@ class Settings:
     @property
     def recipe(self) -> Recipe:
         return Recipe(**{name: getattr(self, name) for name in RECIPE_SETTINGS})
+
+    def resolver(self) -> Resolver:
+        return Resolver(self.root)
 
     @classmethod
     def load(cls, **arguments: object) -> Self:

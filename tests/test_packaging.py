@@ -27,9 +27,9 @@ def pip(verb, *arguments):
 @pytest.fixture
 def checkout(tmp_path):
     """A copy, since a build leaves files behind."""
-    for folder in ("encoder", "cache", "tools"):
+    for folder in ("encoder", "cache", "tools", "tests", "docs"):
         shutil.copytree(PROJECT / folder, tmp_path / "checkout" / folder, symlinks=True)
-    for file in ("pyproject.toml", "README.md", ".gitignore"):
+    for file in ("pyproject.toml", "README.md", "MANIFEST.in", ".gitignore"):
         shutil.copy(PROJECT / file, tmp_path / "checkout")
     return tmp_path / "checkout"
 
@@ -38,7 +38,7 @@ def modules_in(package):
     """setuptools leaves a sub-package that pyproject.toml does not list out, without a word."""
     return {
         os.path.relpath(f"{folder}/{name}", package)
-        for folder, _, names in os.walk(package, followlinks=True)
+        for folder, _, names in os.walk(package)
         for name in names
         if name.endswith(".py")
     }
@@ -49,6 +49,12 @@ def as_wheel(checkout):
     return next(Path("wheels").glob("*.whl"))
 
 
+def as_sdist(checkout):
+    build = "import setuptools.build_meta as backend; backend.build_sdist('../sdists')"
+    run(sys.executable, "-c", build, cwd=checkout)
+    return next(Path("sdists").glob("*.tar.gz"))
+
+
 def as_git_url(checkout):
     if not shutil.which("git"):
         pytest.skip("git is not installed")
@@ -57,11 +63,13 @@ def as_git_url(checkout):
     return f"git+{checkout.as_uri()}"
 
 
-@pytest.mark.parametrize("route", [as_wheel, as_git_url])
+@pytest.mark.parametrize("route", [as_wheel, as_sdist, as_git_url])
 def test_it_runs_beside_someone_elses_tools_package(route, checkout, tmp_path, monkeypatch):
     pip("install", "--target", "site", route(checkout))
     shutil.rmtree(checkout)
-    assert modules_in(Path("site", "dataurl_cache")) == modules_in(PROJECT / "encoder")
+    assert modules_in(Path("site", "dataurl_cache")) == modules_in(PROJECT / "encoder") | {
+        f"{folder}/{name}" for folder in ("cache", "tools") for name in modules_in(PROJECT / folder)
+    }
     installed = {name for name in os.listdir("site") if not name.endswith(".dist-info")}
     assert installed == {"bin", "dataurl_cache"}
     for name in ("tools", "cache", "encoder"):
@@ -76,6 +84,13 @@ def test_it_runs_beside_someone_elses_tools_package(route, checkout, tmp_path, m
     job = ("warm", example / "rows.jsonl", "--root", example)
     assert "3 encoded" in run(tmp_path / "site" / "bin" / "dataurl-cache", *job)
     assert "3 already cached" in run(sys.executable, "-m", "dataurl_cache", *job)
+
+
+def test_the_sdists_tests_run(checkout):
+    run("tar", "xf", as_sdist(checkout))
+    [unpacked] = Path().glob("dataurl_cache-*")
+    chosen = "format_version_1 or first_release or every_link"
+    assert " passed" in run(sys.executable, "-m", "pytest", "-q", "-k", chosen, cwd=unpacked)
 
 
 def test_the_target_route_reaches_nemo_rls_actor(checkout, tmp_path, monkeypatch, cli):

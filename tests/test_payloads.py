@@ -36,13 +36,13 @@ def test_rows_are_changed_in_place_also_inside_the_envelope(image, function):
     assert examples[1]["task_input"] == examples[0]
 
 
-def test_the_first_key_present_is_the_source(image):
+def test_the_first_key_that_has_a_source_is_the_one(image):
     first = {"type": "image", "url": "unread.png", "image": {"url": str(image), "path": "unread"}}
     empty = {"type": "image", "image_url": None, "image": str(image)}
     encode_images_in_examples([row(first, empty)])
     assert pixels(first["image"]) == pixels(image)
     assert first["url"] == "unread.png"
-    assert empty == {"type": "image", "image_url": None, "image": str(image)}
+    assert empty == {"type": "image", "image_url": None, "image": first["image"]}
 
 
 def test_remote_and_malformed_things_are_left_alone(cache_dir):

@@ -5,10 +5,16 @@ import pickle
 import pytest
 
 import dataurl_cache
-from dataurl_cache import Encoder, default_encoder
+from dataurl_cache import (
+    Encoder,
+    Stats,
+    default_encoder,
+    encode_images_in_examples,
+    normalize_media_in_examples,
+)
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.sizes import parse_size
-from support import counts
+from support import TESTS, counts, pixels
 
 
 def test_the_public_surface():
@@ -26,14 +32,30 @@ def test_defaults(monkeypatch):
     monkeypatch.setenv("DATAURL_CACHE_DIR", "")
     settings = Settings.load()
     assert settings.cache_dir.endswith("/dataurl-cache")
-    defaults = (8, None, 256 << 20, "auto", False, "png", "stored", 0)
-    assert dataclasses.astuple(settings)[1:] == defaults
+    assert dataclasses.asdict(settings) | {"cache_dir": ""} == {
+        "cache_dir": "",
+        "root": None,
+        "workers": 8,
+        "max_size": None,
+        "memory_size": 256 << 20,
+        "store": "auto",
+        "read_only": False,
+        "format": "png",
+        "pixels": "stored",
+        "max_pixels": 0,
+    }
+
+
+def test_every_setting_is_an_argument():
+    declared = [each.name for each in dataclasses.fields(Settings)]
+    assert list(inspect.signature(Encoder).parameters) == declared
 
 
 @pytest.mark.parametrize(
     ("name", "variable", "text", "parsed", "argument"),
     [
         ("cache_dir", "DIR", "/a/b/", "/a/b", "/c"),
+        ("root", "ROOT", "/a/b/", "/a/b", "/c"),
         ("workers", "WORKERS", "3", 3, 8),
         ("max_size", "MAX_SIZE", "10GB", 10**10, 0),
         ("memory_size", "MEMORY_SIZE", "1.5GiB", 3 << 29, 0),
@@ -91,6 +113,15 @@ def test_an_encoder_pickles_as_its_settings(image, monkeypatch):
         assert repr(copy) == repr(encoder)
         assert copy.encode(image) == url
         assert counts(copy) == {"disk_hits": 1}
+
+
+def test_what_the_first_release_pickled_still_works(image, monkeypatch):
+    """The stored pickle is never to be made again. Its encoder has `max_pixels=96`."""
+    encoder, stats, *functions = pickle.loads((TESTS / "data" / "v1" / "objects.pkl").read_bytes())
+    assert functions == [encode_images_in_examples, normalize_media_in_examples, default_encoder]
+    assert stats == Stats(encoded=3)
+    assert repr(encoder) == repr(Encoder("/nowhere/cache", read_only=True, max_pixels=96))
+    assert pixels(encoder.encode(image))[0] == (12, 8)
 
 
 def test_stats_are_a_frozen_snapshot(encoder, image):

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image, UnidentifiedImageError
 
 import pngs
-from support import noise, pixels, saved
+from dataurl_cache import Encoder
+from support import counts, noise, pixels, saved
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,22 @@ def test_spellings_of_a_local_source(encoder, tmp_path, monkeypatch, spelling):
     noise().save("café 1.png")
     source = spelling.format(folder=tmp_path, name=tmp_path.name)
     assert pixels(encoder.encode(source)) == pixels(noise())
+
+
+def test_relative_paths_start_at_the_root_as_they_do_for_warm(cli, monkeypatch):
+    for seed, version in enumerate(("v1", "v2")):
+        os.mkdir(version)
+        noise(seed).save(f"{version}/a.png")
+    os.symlink("v1", "current")
+    monkeypatch.setenv("DATAURL_CACHE_ROOT", "current")
+    cli("warm", "-", input="a.png\n")
+    with Encoder() as encoder:
+        assert pixels(encoder.encode("a.png")) == pixels("v1/a.png")
+        assert counts(encoder) == {"disk_hits": 1}
+        os.unlink("current")
+        os.symlink("v2", "current")
+        monkeypatch.chdir("/")
+        assert pixels(encoder.encode("a.png")) == pixels(noise(1))
 
 
 def test_the_literal_reading_wins_as_soon_as_it_exists(encoder):

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,8 @@ def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
             "interrupted": False,
             "failed": [{"source": "bad.png", "file": "d.jsonl", "line": 2, "error": error}],
             "notes": [{"source": "turned.jpg", "note": "orientation"}],
+            "skipped": [],
+            "skipped_total": 0,
         }
     output = cli("warm", "d.jsonl", code=1)
     assert f"failed: d.jsonl:2: {error}\n" in output
@@ -125,6 +128,10 @@ def test_an_empty_shard_is_no_failure(cli, image):
 def test_a_usage_mistake_exits_2(cli, cache_dir, arguments, message):
     assert message in cli(*arguments.split(), code=2)
     assert not cache_dir.exists()
+
+
+def test_the_version(cli):
+    assert cli("--version") == f"dataurl-cache {metadata.version('dataurl-cache')}\n"
 
 
 def test_without_ray_it_says_what_to_install(image):

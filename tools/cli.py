@@ -12,7 +12,6 @@ from typing import Annotated, Literal
 import typer
 
 from dataurl_cache._settings import RECIPE_SETTINGS, Settings
-from dataurl_cache._sources import source_of
 from dataurl_cache.cache import upkeep
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.tools import display, options
@@ -26,20 +25,37 @@ from dataurl_cache.tools.verbs.sheet import MOST_TILES, contact_sheet
 from dataurl_cache.tools.verbs.work import Workforce, encode_items
 
 _LOOKING = ("cache_dir", *RECIPE_SETTINGS)
-_ENCODING = (*_LOOKING, "max_size", "store", "workers")
+_ENCODING = (*_LOOKING, "root", "max_size", "store", "workers")
 
 
 def main() -> None:
     app(prog_name="dataurl-cache")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata  # slow to import
+
+        display.say(f"dataurl-cache {metadata.version('dataurl-cache')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_verb(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @verb(*_ENCODING)
 def warm(
     settings: Settings,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT")],
-    root: options.Root = None,
     shard: Annotated[Text, flag("--shard", "I/N", "Do only share I of N, from 0.")] = None,
     ray: Annotated[bool, switch("--ray", "Spread the work over a Ray cluster.")] = False,
+    strict: options.Strict = False,
     json: options.Json = False,
 ) -> None:
     """Fill the cache, and check a dataset.
@@ -48,10 +64,11 @@ def warm(
     input), an image, or a folder of images.
     """
     options.check_inputs(*inputs)
-    job = (inputs, options.parse_root(root), share := options.parse_shard(shard))
+    options.check_root(settings)
+    job = (inputs, settings, share := options.parse_shard(shard))
     hire = _ray_workforce() if ray else warming.local_workforce
     with (
-        _reporting(settings, json, shards=share.of) as report,
+        _reporting(settings, json, strict, shards=share.of) as report,
         hire(settings) as workforce,
         display.progress_bar(lambda: warming.count_sources(*job)) as report.advance,
     ):
@@ -63,7 +80,7 @@ def inline(
     settings: Settings,
     dataset: Annotated[str, typer.Argument(metavar="IN")],
     output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="The new dataset.")],
-    root: options.Root = None,
+    strict: options.Strict = False,
     json: options.Json = False,
 ) -> None:
     """Write a dataset with data URLs in place of its paths.
@@ -72,12 +89,13 @@ def inline(
     """
     options.check_inputs(dataset)
     options.check_output(output, "--output")
-    job = ([dataset], base := options.parse_root(root), warming.Shard())
+    options.check_root(settings)
+    job = ([dataset], settings, warming.Shard())
     with (
-        _reporting(settings, json, output=output) as report,
+        _reporting(settings, json, strict, output=output) as report,
         display.progress_bar(lambda: warming.count_sources(*job)) as report.advance,
     ):
-        inlining.inline(read_items(dataset, base), output, settings, report)
+        inlining.inline(read_items(dataset, settings.resolver()), output, settings, report)
 
 
 @verb("cache_dir")
@@ -117,16 +135,16 @@ def ls(
         display.print_json(map(vars, entries)) if json else display.print_entries(entries)
 
 
-@verb(*_LOOKING)
+@verb(*_LOOKING, "root")
 def show(
     settings: Settings,
     path: Annotated[str, typer.Argument(metavar="PATH")],
     save: Annotated[Text, flag("--save", "FILE", "Write the image that the model gets.")] = None,
-    root: options.Root = None,
     json: options.Json = False,
 ) -> None:
     """Say whether an image would hit, and if not, why."""
-    source = source_of(path, options.parse_root(root))
+    options.check_root(settings)
+    source = settings.resolver().file(path)
     if save is not None:
         options.check_output(save, "--save")
         if os.path.realpath(save) == os.path.realpath(source.name):
@@ -205,19 +223,19 @@ def _ray_workforce() -> Callable[[Settings], AbstractContextManager[Workforce]]:
 
 @contextmanager
 def _reporting(
-    settings: Settings, json: bool, *, shards: int = 1, output: str | None = None
+    settings: Settings, json: bool, strict: bool, *, shards: int = 1, output: str | None = None
 ) -> Iterator[Report]:
     """Print the report once the block has filled it, or Ctrl-C has stopped it."""
-    report = Report()
+    report = Report(strict)
     try:
         yield report
     except KeyboardInterrupt:
         report.interrupted = True
     report.max_size_needed = warming.size_to_hold(report, settings, shards)
     display.print_json(report.fields()) if json else display.print_report(report)
-    if output and (report.failed or report.interrupted):
+    if output and (report.interrupted or not report.is_clean()):
         display.say(f"{output} was not written.", stderr=True)
-    failed = report.failed or (report.write_trouble and not output)
+    failed = not report.is_clean() or (report.write_trouble and not output)
     raise typer.Exit(130 if report.interrupted else 1 if failed else 0)
 
 

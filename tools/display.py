@@ -11,8 +11,9 @@ from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.verbs.inspection import Info, Listed, Shown
-from dataurl_cache.tools.verbs.report import Report, Spool
+from dataurl_cache.tools.verbs.report import Report, Skips, Spool
 
+_SKIPS_SHOWN = 10
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -73,6 +74,7 @@ def print_report(report: Report) -> None:
         say(f"note: {note['source']}: {note['note']}")
     if report.notes:
         say("The noted files are stored one way and displayed another; --pixels chooses.")
+    _print_skipped(report.skipped)
     for failure in report.failed:
         line = "" if failure["line"] is None else f"{failure['file']}:{failure['line']}: "
         file = "" if line or failure["source"] else f"{failure['file']}: "
@@ -80,6 +82,7 @@ def print_report(report: Report) -> None:
     say(
         f"{_count(report.sources, 'source')}: {report.cached:,} already cached, "
         f"{report.encoded:,} encoded; {_count(len(report.failed), 'failure')}"
+        + (f", {report.skipped.total:,} skipped" if report.skipped.total else "")
     )
     if report.max_size_needed:
         say(
@@ -90,6 +93,16 @@ def print_report(report: Report) -> None:
         say(f"{report.not_stored:,} not stored: {report.write_trouble or 'the cache is read-only'}")
     if report.interrupted:
         say("Interrupted. Run the same command again to resume.")
+
+
+def _print_skipped(skips: Skips) -> None:
+    for each in skips.listed[:_SKIPS_SHOWN]:
+        place = each["file"] if each["line"] is None else "{file}:{line}: {where}".format(**each)
+        say(f"skipped: {place}: {each['reason']}")
+    if skips.total > _SKIPS_SHOWN:
+        say(f"... and {skips.total - _SKIPS_SHOWN:,} more. The commonest of all {skips.total:,}:")
+        for kind, count in skips.kinds.most_common(10):
+            say(f"  {count:>9,}  {kind.where}: {kind.reason}")
 
 
 def print_info(info: Info) -> None:

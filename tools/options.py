@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache._sources import working_directory
-from dataurl_cache.tools.command import Text, flag, switch
+from dataurl_cache._settings import Settings
+from dataurl_cache.tools.command import switch
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.verbs.warm import Shard
 
@@ -15,16 +15,12 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 Json = Annotated[bool, switch("--json", "Print the result as JSON.")]
-Root = Annotated[Text, flag("--root", "DIR", "Where a dataset's relative paths start.")]
+Strict = Annotated[bool, switch("--strict", "Fail if any image was skipped.")]
 
 
-def parse_root(root: str | None) -> str:
-    """Without symlinks, as the trainer's working directory will be."""
-    if root is None:
-        return working_directory()
-    if not os.path.isdir(root):
-        raise typer.BadParameter(f"{root} is not a folder", param_hint="--root")
-    return os.path.realpath(root)
+def check_root(settings: Settings) -> None:
+    if settings.root is not None and not os.path.isdir(settings.root):
+        raise typer.BadParameter(f"{settings.root} is not a folder", param_hint="--root")
 
 
 def parse_shard(shard: str | None) -> Shard:

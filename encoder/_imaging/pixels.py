@@ -8,6 +8,8 @@ from contextlib import ExitStack
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from dataurl_cache._imaging.recipe import Recipe
 
@@ -81,18 +83,16 @@ def fitted(size: tuple[int, int], max_pixels: int) -> tuple[int, int]:
     )
 
 
-def decode(
-    image: ImageFile.ImageFile, recipe: Recipe, images: ExitStack
-) -> tuple[Image.Image, list[str]]:
+def decode(image: Image.Image, recipe: Recipe, images: ExitStack) -> tuple[Image.Image, list[str]]:
     """The RGB pixels that `recipe` asks for, and the notes. `images` closes all that is made."""
 
     def made(new: Image.Image) -> Image.Image:
         images.callback(new.close)
         return new
 
-    raw_mode = image.tile[0].args if image.format == "PNG" and image.tile else None
+    raw_mode = image.tile[0].args if isinstance(image, PngImageFile) and image.tile else None
     displayed = recipe.pixels == "displayed"
-    if image.format == "TIFF" and not displayed and turn_upright(image) is not None:
+    if isinstance(image, TiffImageFile) and not displayed and turn_upright(image) is not None:
         _load_as_from_a_path(image)
     image.load()
     turn = turn_upright(image)

@@ -22,6 +22,12 @@ def write_png(image: Image.Image, *, flat: bool) -> bytes:
     return assemble(image.size, deflate(_up_filtered(image), flat=flat))
 
 
+def looks_flat(image: Image.Image) -> bool:
+    """Whether, in a sample of rows, most pixels repeat their neighbour, as a chart's do."""
+    sample = np.asarray(image.resize((image.width, 16), Image.Resampling.NEAREST))
+    return 2 * int(np.count_nonzero(sample[:, 1:] != sample[:, :-1])) < sample.size // 2
+
+
 def deflate(strips: Iterable[Rows], *, flat: bool) -> list[bytes]:
     """ISA-L is by far the quickest on photos, but makes charts half as large again as zlib-ng."""
     compressor = zlib_ng.compressobj(2) if flat else isal_zlib.compressobj(1)

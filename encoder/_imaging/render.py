@@ -4,12 +4,12 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple, TypedDict
 
 import pybase64
-from PIL import ImageFile, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from dataurl_cache._imaging.jpeg import reuse_jpeg
 from dataurl_cache._imaging.pixels import decode, fitted, open_image, turn_upright
 from dataurl_cache._imaging.png_reuse import reuse_png
-from dataurl_cache._imaging.png_writer import write_png
+from dataurl_cache._imaging.png_writer import looks_flat, write_png
 from dataurl_cache._imaging.recipe import Recipe
 
 
@@ -29,16 +29,20 @@ class _Output(NamedTuple):
     notes: list[str]
 
 
-def render(data: bytes, recipe: Recipe) -> tuple[str, Facts]:
+def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
+    """`content` is an image file's bytes, or pixels that are ours to change and close."""
     with ExitStack() as images:
-        image = open_image(data)
+        image = open_image(content) if isinstance(content, bytes) else content
         images.callback(image.close)
-        pixels = image.width * image.height
-        # A lossless file under a twelfth of its raw size is a chart or a screenshot.
-        flat = image.format in ("PNG", "GIF") and len(data) < pixels // 4
-        output = _reuse(data, image, recipe, flat)
+        pixels, flat, output = 0, False, None  # Pillow's limit on pixels concerns only files
+        if isinstance(content, bytes):
+            pixels = image.width * image.height
+            # A lossless file under a twelfth of its raw size is a chart or a screenshot.
+            flat = image.format in ("PNG", "GIF") and len(content) < pixels // 4
+            output = _reuse(content, image, recipe, flat)
         if output is None:
             rgb, notes = decode(image, recipe, images)
+            flat = flat or (not pixels and looks_flat(rgb))
             output = _Output("png", write_png(rgb, flat=flat), rgb.size, notes)
     url = f"data:image/{output.subtype};base64,{pybase64.b64encode_as_string(output.data)}"
     return url, Facts(
@@ -63,7 +67,7 @@ def holds_pixels_of(data: bytes, recipe_name: str, payload: bytes) -> bool | Non
     return False
 
 
-def _reuse(data: bytes, image: ImageFile.ImageFile, recipe: Recipe, flat: bool) -> _Output | None:
+def _reuse(data: bytes, image: Image.Image, recipe: Recipe, flat: bool) -> _Output | None:
     """The source's own compressed data, if no pixel has to change."""
     if fitted(image.size, recipe.max_pixels) != image.size:
         return None

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dataurl_cache._encoder import Encoder, Payload
-from dataurl_cache._nemo.video import video_url
-from dataurl_cache._shapes import canonicalize, example_parts, local_sources, media_slots
+from dataurl_cache._nemo.media import normalize
 from dataurl_cache.cache.trouble import log
 
 _CALLER = "nemo_rl.environments.nemo_gym"
@@ -30,12 +29,7 @@ def encode_images_in_examples(nemo_gym_examples: Payload) -> Payload:
 
 def normalize_media_in_examples(nemo_gym_examples: Payload) -> Payload:
     """Also inline local videos, and give every image and video part its canonical form."""
-    images, videos = media_slots(example_parts(nemo_gym_examples))
-    video_urls = {source: video_url(source) for source in local_sources(videos)}
-    sources = local_sources(images)
-    image_urls = dict(zip(sources, default_encoder().encode_many(sources), strict=True))
-    canonicalize(images, image_urls, "image")
-    canonicalize(videos, video_urls, "video")
+    normalize(list(nemo_gym_examples), default_encoder())
     return nemo_gym_examples
 
 

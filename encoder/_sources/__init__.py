@@ -1,12 +1,93 @@
-"""The kinds of source, and the way to one from what a payload holds."""
+"""The kinds of source, and the way to one from what a caller hands us."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from PIL import Image
 
 from dataurl_cache._sources.base import Snapshot, Source
 from dataurl_cache._sources.file import FileSource
+from dataurl_cache._sources.held import BytesSource, ImageSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 
-__all__ = ["FileSource", "Snapshot", "Source", "absolute", "source_of", "working_directory"]
+__all__ = [
+    "ACCEPTED",
+    "FileSource",
+    "Given",
+    "Resolver",
+    "Snapshot",
+    "Source",
+    "absolute",
+    "as_given",
+    "is_url",
+    "working_directory",
+]
+
+ACCEPTED = (
+    "a path or URL (str or PathLike), an image file's bytes (bytes, bytearray or memoryview), "
+    'a PIL image, or {"bytes": ..., "path": ...}'
+)
+_LONGEST_PATH = 4096
 
 
-def source_of(given: str, root: str) -> Source:
-    """Relative paths start at `root`."""
-    return FileSource(locate(given, root), given)
+class Embedded(NamedTuple):
+    """Bytes that are certainly an image file's, and no path."""
+
+    data: bytes
+    label: str | None = None
+
+
+Given = str | bytes | Embedded | Image.Image
+"""A source as the caller gave it, in one of a few plain forms."""
+
+
+def as_given(value: object) -> Given | None:
+    """None if `value` is not a source. Does no I/O."""
+    if isinstance(value, str | bytes | Embedded | Image.Image):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, bytearray | memoryview):
+        return Embedded(bytes(value))  # a copy, since the caller may go on to change it
+    if isinstance(value, Mapping):  # Hugging Face's cell, whose path may be a mere label
+        data, path = value.get("bytes"), value.get("path")
+        path = os.fsdecode(path) if isinstance(path, str | os.PathLike) else None
+        if data is None:
+            return path or None
+        if isinstance(data, bytes | bytearray | memoryview):
+            return Embedded(bytes(data), path and path[:200])
+    return None
+
+
+def is_url(given: Given) -> bool:
+    """Whether a server can be sent this as it is."""
+    return isinstance(given, str) and given[:8].lower().startswith(("http://", "https://", "data:"))
+
+
+class Resolver:
+    """Makes the sources of one call. Relative paths start at `root`, or the working directory."""
+
+    def __init__(self, root: str | None) -> None:
+        # Without symlinks, as a working directory is, so that both give a file the same name.
+        self.root = working_directory() if root is None else os.path.realpath(root)
+
+    def __call__(self, given: Given) -> Source | str:
+        """The source to encode, or the URL itself if there is nothing to do."""
+        if isinstance(given, bytes):
+            given = self._as_text(given) or Embedded(given)
+        if isinstance(given, str):
+            return given if is_url(given) else self.file(given)
+        return BytesSource(*given) if isinstance(given, Embedded) else ImageSource(given)
+
+    def file(self, given: str) -> FileSource:
+        return FileSource(locate(given, self.root), given)
+
+    def _as_text(self, data: bytes) -> str | None:
+        """Bytes that spell a URL, or name an existing file, are not themselves an image."""
+        if is_url(os.fsdecode(data[:8])):
+            return os.fsdecode(data)
+        if not data or len(data) > _LONGEST_PATH or b"\0" in data:
+            return None
+        text = os.fsdecode(data)
+        return text if os.path.lexists(locate(text, self.root)) else None

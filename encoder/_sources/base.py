@@ -6,11 +6,13 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import NamedTuple
 
+from PIL import Image
+
 _SCHEME = re.compile(r"(?!file:)([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 
 
 class Snapshot(NamedTuple):
-    content: bytes
+    content: bytes | Image.Image
     digest: str
     stamp: str | None
     """None if the source might change again without its stamp changing."""
@@ -22,7 +24,7 @@ class Source(ABC):
     given: str
     """As the payload spells it."""
     name: str
-    """The same for every spelling. The cache files the source's record under it."""
+    """The same for every spelling. Messages use it, and the source's record is filed under it."""
 
     @abstractmethod
     def stamp(self) -> str | None:
@@ -31,6 +33,9 @@ class Source(ABC):
     @abstractmethod
     def read(self, *, patient: bool = False) -> Snapshot:
         """The whole content. A `patient` reader waits, if that gets it a stamp."""
+
+    def detach(self) -> None:  # noqa: B027
+        """Stop depending on any object of the caller's, who is about to use it again."""
 
     def named(self, error: Exception) -> Exception:
         """`error` with this source's name in it, in the same class where that pickles."""

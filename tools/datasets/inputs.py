@@ -6,15 +6,19 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from dataurl_cache._shapes import Slot, example_parts, image_slots, is_remote, message_parts
-from dataurl_cache._sources import FileSource, Source, absolute, source_of, working_directory
-from dataurl_cache.tools.datasets.rows import BadRow, Row, has_image_extension, read_rows
+from dataurl_cache._shapes import Slot, row_slots
+from dataurl_cache._sources import FileSource, Resolver, Source, absolute, working_directory
+from dataurl_cache.tools.datasets.formats import has_image_extension, is_image_file
+from dataurl_cache.tools.datasets.rows import BadRow, Row, read_rows
+from dataurl_cache.tools.datasets.skipped import Finder, Skipped
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
 
 _NO_IMAGES_IN_ROWS = (
-    "no image references; looked for parts of type input_image, image or image_url in "
-    "responses_create_params.input[].content[] (also under task_input) and messages[].content[]"
+    "no image references; looked in the columns image and images, and for image parts in "
+    "responses_create_params.input[].content[] (also under task_input), messages[].content[], "
+    "prompt, body.messages and body.input"
 )
+_UNREAD_FORMAT = "an image, but not with an extension that is read from folders"
 _NO_IMAGES_IN_FOLDER = (
     "no image files; looked here and in every folder below, hidden ones aside, "
     "for .png, .jpg, .webp and other image extensions"
@@ -33,12 +37,13 @@ class Item:
     sources: list[Source] = field(default_factory=list)
     new: list[Source] = field(default_factory=list)
     """Those of `sources` that no earlier item had."""
-    gym_slots: list[Slot] = field(default_factory=list)
-    message_slots: list[Slot] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
+    """Where each of `sources` stands in the row."""
+    skipped: list[Skipped] = field(default_factory=list)
 
 
-def read_items(name: str, root: str) -> Iterator[Item]:
-    """All that an input holds. `root` anchors a dataset's paths."""
+def read_items(name: str, resolver: Resolver) -> Iterator[Item]:
+    """All that an input holds."""
     try:
         if name != STDIN and os.path.isdir(name):
             yield from _in_folder(name)
@@ -49,7 +54,7 @@ def read_items(name: str, root: str) -> Iterator[Item]:
             elif "\0" in head:
                 yield Item(name, error=_NOT_TEXT)
             else:
-                yield from _in_rows(read_rows(text, name), name, root)
+                yield from _in_rows(read_rows(text, name), name, resolver)
     except READ_ERRORS as error:
         yield _unreadable(name, error)
 
@@ -58,22 +63,27 @@ def _unreadable(name: str, error: Exception) -> Item:
     return Item(name, error=f"cannot be read: {getattr(error, 'strerror', 0) or error}")
 
 
-def _in_rows(rows: Iterable[Row | BadRow], name: str, root: str) -> Iterator[Item]:
-    found = False
+def _in_rows(rows: Iterable[Row | BadRow], name: str, resolver: Resolver) -> Iterator[Item]:
+    found, finder = False, Finder(resolver)
     for row in rows:
         if isinstance(row, BadRow):
             found = True
             yield Item(name, row.line, error=row.error)
             continue
         item = Item(name, row.line, row)
+        try:
+            slots = row_slots([row.value if isinstance(row.value, dict) else {"image": row.value}])
+        except RecursionError:
+            slots, item.error = [], "JSON nested too deeply"
         if isinstance(row.value, dict):
-            item.gym_slots = image_slots(example_parts([row.value]))
-            item.message_slots = image_slots(message_parts(row.value.get("messages")))
-            given = [source for _, _, source in item.gym_slots + item.message_slots]
-        else:
-            given = [str(row.value)]
-        found = found or bool(given)
-        item.sources = [source_of(each, root) for each in given if not is_remote(each)]
+            item.skipped += finder.in_row(row.value, slots)
+        elif not slots:
+            item.error = "the path is empty"
+        found = found or bool(slots)
+        for slot in slots:
+            if not isinstance(source := resolver(slot[2]), str):
+                item.sources.append(source)
+                item.slots.append(slot)
         yield item
     if not found:
         yield Item(name, error=_NO_IMAGES_IN_ROWS)
@@ -87,9 +97,14 @@ def _in_folder(top: str) -> Iterator[Item]:
             name for name in folders if not name.startswith(".") and not _loops(top, folder, name)
         )
         for name in sorted(files):
-            if not name.startswith(".") and has_image_extension(name):
+            path = os.path.join(folder, name)
+            if name.startswith("."):
+                continue
+            if has_image_extension(name):
                 found = True
-                yield _lone_image(os.path.join(folder, name), top)
+                yield _lone_image(path, top)
+            elif is_image_file(path):
+                yield Item(path, skipped=[Skipped(os.path.relpath(path, top), _UNREAD_FORMAT)])
     yield from (_unreadable(error.filename, error) for error in errors)
     if not found and not errors:
         yield Item(top, error=_NO_IMAGES_IN_FOLDER)

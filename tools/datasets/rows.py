@@ -4,16 +4,22 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, TextIO
 
-MAX_LINE = 256 << 20
-IMAGE_EXTENSIONS = (
-    *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".webp", ".avif", ".gif"),
-    *(".bmp", ".tif", ".tiff", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".qoi", ".tga", ".ico"),
-)
+from dataurl_cache.tools.datasets.formats import has_image_extension
 
-# Numbers stay as the bytes they were written with, so that none is too long, or comes out changed.
-_DECODER = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode)
+MAX_LINE = 256 << 20
+
+
+@dataclass(slots=True)
+class _Number:
+    """A number stays as it was written, so that none is too long, or comes out changed."""
+
+    text: str
+
+
+_DECODER = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number)
 _DOCUMENT = re.compile(r'\[\s*([{"\]]|$)|\{$')
 _SPACE = re.compile(r"[ \t\n]*")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
@@ -52,10 +58,6 @@ def read_rows(text: TextIO, name: str) -> Iterator[Row | BadRow]:
     return _line_rows(itertools.chain(sample, lines), is_json)
 
 
-def has_image_extension(text: str) -> bool:
-    return text[-32:].rstrip(_BLANK + '"').lower().endswith(IMAGE_EXTENSIONS)
-
-
 def to_json(value: object, *, ascii_only: bool) -> str:
     """One line of JSON for a row's value."""
     if isinstance(value, dict):
@@ -66,8 +68,8 @@ def to_json(value: object, *, ascii_only: bool) -> str:
         return f"{{{', '.join(items)}}}"
     if isinstance(value, list):
         return f"[{', '.join(to_json(item, ascii_only=ascii_only) for item in value)}]"
-    if isinstance(value, bytes):
-        return value.decode()
+    if isinstance(value, _Number):
+        return value.text
     return json.dumps(value, ensure_ascii=ascii_only)
 
 

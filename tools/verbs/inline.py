@@ -5,34 +5,37 @@ from contextlib import closing
 
 from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
-from dataurl_cache._shapes import fill
+from dataurl_cache._shapes import Slot, fill, is_gym_row
 from dataurl_cache.tools.datasets.inputs import Item
-from dataurl_cache.tools.datasets.rows import to_json
+from dataurl_cache.tools.datasets.rows import Row, to_json
 from dataurl_cache.tools.datasets.writer import json_writer, replacing
 from dataurl_cache.tools.verbs.report import Report
 from dataurl_cache.tools.verbs.work import Workforce, encode_items, submit_to
 
 
 def inline(items: Iterable[Item], output: str, settings: Settings, report: Report) -> None:
-    """`output` is replaced in one step, and only if `report` has no failure."""
+    """`output` is replaced in one step, and only if `report` is clean."""
     with (
         closing(Engine(settings, patient=True, log_notes=False)) as engine,
-        replacing(output, lambda: not report.failed) as file,
+        replacing(output, report.is_clean) as file,
         json_writer(file, output) as write,
     ):
         workforce = Workforce(submit_to(engine, with_urls=True), batches_in_flight=2)
         for item, urls in encode_items(items, workforce, report, with_urls=True):
-            if item.row is None or isinstance(item.row.value, str):
-                if item.error is None:
-                    report.fail(item, "inline needs JSON rows, and this is a list of paths")
-                    return
-            elif not report.failed:
-                text = item.row.text
-                if item.sources or "\n" in text:
-                    fill(item.gym_slots, urls)
-                    fill(item.message_slots, urls, keep_shape=True)
-                    try:
-                        text = to_json(item.row.value, ascii_only=text.isascii())
-                    except RecursionError:
-                        report.fail(item, "JSON nested too deeply")
-                write(text, item.row.in_array)
+            if item.row and isinstance(item.row.value, str):
+                report.fail(item, "inline needs JSON rows, and this is a list of paths")
+                return
+            if item.row and report.is_clean():
+                try:
+                    write(_with_urls(item.row, item.slots, urls), item.row.in_array)
+                except RecursionError:
+                    report.fail(item, "JSON nested too deeply")
+
+
+def _with_urls(row: Row, slots: list[Slot], urls: list[str]) -> str:
+    if not slots and "\n" not in row.text:
+        return row.text
+    keep_shape = not is_gym_row(row.value)  # Gym accepts only a plain string
+    for slot, url in zip(slots, urls, strict=True):
+        fill([slot], url, keep_shape=keep_shape)
+    return to_json(row.value, ascii_only=row.text.isascii())

@@ -2,13 +2,19 @@
 
 import json
 import os
+import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dataurl_cache._sources import Source, source_of
+from dataurl_cache._sources import Resolver, Source
 from dataurl_cache.tools.datasets.inputs import Item
+from dataurl_cache.tools.datasets.skipped import Skipped
+
+_EXAMPLES_OF_A_KIND = 100
+_MOST_EXAMPLES = 1000
 
 
 class Outcome(NamedTuple):
@@ -51,7 +57,31 @@ class Spool:
 
 
 @dataclass
+class Skips:
+    """All are counted, and the first of each kind are listed."""
+
+    total: int = 0
+    listed: list[dict[str, Any]] = field(default_factory=list)
+    kinds: Counter[Skipped] = field(default_factory=Counter)
+    """With `where` as a pattern, such as `messages[].content[]` or `*.heic`."""
+
+    def add(self, item: Item, skipped: Skipped) -> None:
+        self.total += 1
+        if item.line is None:
+            pattern = "*" + os.path.splitext(skipped.where)[1].lower()
+        else:
+            pattern = re.sub(r"\[\d+]", "[]", skipped.where)
+        kind = Skipped(pattern, skipped.reason)
+        if kind in self.kinds or len(self.kinds) < _MOST_EXAMPLES:
+            self.kinds[kind] += 1
+            if self.kinds[kind] <= _EXAMPLES_OF_A_KIND and len(self.listed) < _MOST_EXAMPLES:
+                self.listed.append({"file": item.file, "line": item.line, **skipped._asdict()})
+
+
+@dataclass
 class Report:
+    strict: bool = False
+    """Whether a skipped image counts as a failure."""
     sources: int = 0
     cached: int = 0
     encoded: int = 0
@@ -62,13 +92,18 @@ class Report:
     interrupted: bool = False
     failed: Spool = field(default_factory=Spool)
     notes: Spool = field(default_factory=Spool)
+    skipped: Skips = field(default_factory=Skips)
     advance: Callable[[int], None] = lambda done: None
     """Is told how many more sources are done."""
 
     def fields(self) -> dict[str, object]:
         """Those that `--json` prints."""
         counts = ("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted")
-        return {name: getattr(self, name) for name in (*counts, "failed", "notes")}
+        fields = {name: getattr(self, name) for name in (*counts, "failed", "notes")}
+        return fields | {"skipped": self.skipped.listed, "skipped_total": self.skipped.total}
+
+    def is_clean(self) -> bool:
+        return not self.failed and not (self.strict and self.skipped.total)
 
     def fail(self, item: Item, error: str, source: str | None = None) -> None:
         """Without a `source`, the fault is in the line or the file itself."""
@@ -77,6 +112,8 @@ class Report:
     def add(self, item: Item, outcomes: Mapping[str, Outcome]) -> None:
         if item.error:
             self.fail(item, item.error)
+        for skipped in item.skipped:
+            self.skipped.add(item, skipped)
         for source in item.new:
             self._add_source(item, source, outcomes[source.name])
         for source in item.sources:  # one that was fine in an earlier row may have gone bad since
@@ -102,6 +139,6 @@ def _root_hint(item: Item, source: Source) -> str:
     folder = os.path.dirname(item.file) or "."
     if item.line is None or os.path.exists(source.name):
         return ""
-    if not os.path.exists(source_of(source.given, os.path.realpath(folder)).name):
+    if not os.path.exists(Resolver(folder).file(source.given).name):
         return ""
     return f" (it exists beside the dataset: try --root {folder})"

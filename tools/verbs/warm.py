@@ -22,6 +22,9 @@ class Shard(NamedTuple):
     number: int = 0
     of: int = 1
 
+    def has(self, key: int) -> bool:
+        return key % self.of == self.number
+
 
 def warming_engine(settings: Settings) -> Engine:
     """No memory tier, since no source comes twice."""
@@ -34,19 +37,22 @@ def local_workforce(settings: Settings) -> Iterator[Workforce]:
         yield Workforce(submit_to(engine), 4 + settings.workers // 2)
 
 
-def shard_items(inputs: Iterable[str], root: str, shard: Shard) -> Iterator[Item]:
-    """The items, with only the shard's sources and bad lines. A bad file concerns every shard."""
+def shard_items(inputs: Iterable[str], settings: Settings, shard: Shard) -> Iterator[Item]:
+    """The items, with only this shard's share of their sources and their faults."""
     for name in inputs:
-        for item in read_items(name, root):
-            item.sources = [s for s in item.sources if path_hash(s.name) % shard.of == shard.number]
-            if not item.error or item.line is None or item.line % shard.of == shard.number:
-                yield item
+        for item in read_items(name, settings.resolver()):
+            if shard.of > 1:
+                item.sources = [each for each in item.sources if shard.has(path_hash(each.name))]
+                if not shard.has(item.line or path_hash(item.file)):
+                    item.skipped = []
+                    item.error = None if item.line else item.error  # a bad file concerns all
+            yield item
 
 
-def count_sources(inputs: Sequence[str], root: str, shard: Shard) -> int | None:
+def count_sources(inputs: Sequence[str], settings: Settings, shard: Shard) -> int | None:
     """How many there are to do, unless an input is a pipe, which can be read only once."""
     if all(name != STDIN and (os.path.isfile(name) or os.path.isdir(name)) for name in inputs):
-        return sum(len(item.new) for item in mark_new(shard_items(inputs, root, shard)))
+        return sum(len(item.new) for item in mark_new(shard_items(inputs, settings, shard)))
     return None
 
 

@@ -43,20 +43,20 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
 
 def encode_items(
     items: Iterable[Item], workforce: Workforce, report: Report, *, with_urls: bool = False
-) -> Iterator[tuple[Item, dict[str, str]]]:
-    """Each item, with the URLs of its sources as it spells them.
+) -> Iterator[tuple[Item, list[str]]]:
+    """Each item, and if asked for, the URL of each of its sources.
 
     `report` is filled in the order of `items`, so that it is the same whoever does the work.
     """
     in_flight: deque[tuple[list[Item], dict[str, Source], Future[list[Outcome]]]] = deque()
 
-    def finish_oldest() -> Iterator[tuple[Item, dict[str, str]]]:
+    def finish_oldest() -> Iterator[tuple[Item, list[str]]]:
         batch, sources, future = in_flight[0]
         outcomes = dict(zip(sources, future.result(), strict=True))
         in_flight.popleft()
         for item in batch:
             report.add(item, outcomes)
-            yield item, {s.given: outcomes[s.name].url for s in item.sources if with_urls}
+            yield item, [outcomes[source.name].url for source in item.sources if with_urls]
 
     try:
         for batch, sources in _batches(items, with_urls):
