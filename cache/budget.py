@@ -10,17 +10,22 @@ import random
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.sizes import format_size
-from dataurl_cache.cache.stores import Listing, Store
+from dataurl_cache.cache.stores import Listing, Store, Usage
 from dataurl_cache.cache.stores.shards import SHARDS
 from dataurl_cache.cache.trouble import FREE_SPACE, CacheError
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
-_DISK_OVERHEAD = 64 << 10  # blocks and journal pages. Too much only makes us look at the disk again
+# What a write may take on the disk beyond its bytes, in blocks and journal pages. A guess that is
+# too high does no harm: it only makes us ask the disk for its free space again sooner.
+_DISK_OVERHEAD = 64 << 10
+_CREDIT = 0.05  # the share of the limit that may be written to a store that was never measured
+_MEASURE_AFTER = 0.002  # the share of the remaining room whose filling calls for a new measure
+_EVICT_AHEAD = 0.01  # the share of the limit to free beyond what one write needs
 
 
 class CacheFull(CacheError):
@@ -28,43 +33,105 @@ class CacheFull(CacheError):
 
 
 class Budget:
+    """`reserve` and `release` are quick. `make_room` and `tend` are for the housekeeper alone."""
+
     def __init__(self, directory: Directory, store: Store) -> None:
         self._directory = directory
         self._store = store
         self._lock = threading.Condition()
         self._reserved = 0  # admitted, but not yet in the store's own count
         self._limit = self._disk_room = 0
-        self._refresh_at = -math.inf
+        self._usage = Usage(None, 0)
         self._hand: Iterator[Listing] = iter(())
-        self._evict_at = -math.inf
+        self._refresh_at = self._measure_at = self._evict_at = -math.inf
+        self._has_evicted = self._is_tending = False
 
-    def reserve(self, size: int) -> None:
-        """Make room for `size` bytes, or raise. Call `release` once the write has ended."""
+    def reserve(self, size: int) -> bool:
+        """Take `size` bytes if they are free now. Call `release` once the write has ended."""
         with self._lock:
-            if clock.now() >= self._refresh_at or self._excess(size) > 0:
+            if clock.now() >= self._refresh_at:
                 self._refresh()
-                self._make_room(size)
+            if self._excess(size) > 0:
+                return False
             self._reserved += size
             self._disk_room -= 2 * size + _DISK_OVERHEAD
+            return True
 
     def release(self, size: int) -> None:
         with self._lock:
             self._reserved -= size
             self._lock.notify_all()
 
-    def _make_room(self, size: int) -> None:
-        # A write that has landed counts twice until its release. So only the excess beyond the
-        # reservations is certain, and for the rest we wait.
-        while (excess := self._excess(size)) > 0:
-            if excess <= self._reserved:
-                self._lock.wait()
-                self._refresh()
-            elif size > self._limit or not self._evict(excess - self._reserved):
+    def make_room(self, size: int, on_step: Callable[[], None]) -> None:
+        """Like `reserve`, but measure and evict until it works, or raise."""
+
+        def keep_going() -> bool:
+            on_step()
+            return True
+
+        may_measure = clock.now() >= self._measure_at
+        while needed := self._reserve_or_shortfall(size):
+            if size > self._limit:
+                raise self._refusal(size)
+            if may_measure:  # the count may be too high, if another process has pruned
+                may_measure = False
+                self._measure(keep_going)
+            elif self._evict(needed, keep_going):
+                self._has_evicted = True
+            else:
                 raise self._refusal(size)
 
+    def claim_tending(self) -> bool:
+        """Whether `tend` is due. Whoever is told so must have it called."""
+        with self._lock:
+            due = not self._is_tending and (self._has_evicted or self._should_measure())
+            self._is_tending |= due
+            return due
+
+    def tend(self, keep_going: Callable[[], bool]) -> None:
+        """Work ahead, so that later writes find their room ready."""
+        try:
+            if self._should_measure():
+                self._measure(keep_going)
+            if self._has_evicted:
+                self._has_evicted = False
+                with self._lock:
+                    needed = self._excess(int(_EVICT_AHEAD * self._limit))
+                self._evict(min(needed, int(_EVICT_AHEAD * self._limit)), keep_going)
+        finally:
+            self._is_tending = False
+
+    def _reserve_or_shortfall(self, size: int) -> int:
+        # A write that has landed counts twice until its release. So only the excess beyond the
+        # reservations is certain, and for the rest we wait.
+        with self._lock:
+            self._refresh()
+            while not self.reserve(size):
+                if (excess := self._excess(size)) > self._reserved:
+                    return excess - self._reserved
+                if self._reserved:
+                    self._lock.wait()
+                self._refresh()
+            return 0
+
     def _excess(self, size: int) -> int:
-        room = self._limit - self._store.usage() - self._reserved
-        return size - min(room, self._disk_room)
+        self._usage = self._store.usage()
+        return size - min(self._room() - self._reserved, self._disk_room)
+
+    def _room(self) -> int:
+        known = self._usage.measured is not None
+        return int(self._limit * (1 if known else _CREDIT)) - self._usage.total
+
+    def _should_measure(self) -> bool:
+        """Other processes write too, and only a measure finds what they have added."""
+        is_stale = self._usage.measured is None or self._usage.added > _MEASURE_AFTER * self._room()
+        return is_stale and clock.now() >= self._measure_at
+
+    def _measure(self, keep_going: Callable[[], bool]) -> None:
+        started = time.perf_counter()
+        self._store.measure(keep_going)
+        if keep_going():
+            self._measure_at = clock.rest_after(started)
 
     def _refresh(self) -> None:
         disk = shutil.disk_usage(self._directory.path)
@@ -83,16 +150,17 @@ class Budget:
             "raise max_size (DATAURL_CACHE_MAX_SIZE, or --max-size) to keep them all",
         )
 
-    def _evict(self, needed: int) -> bool:
+    def _evict(self, needed: int, keep_going: Callable[[], bool]) -> bool:
         """Sweep on like a clock's hand, deleting idle records until `needed` bytes are free."""
-        if clock.now() < self._evict_at:
+        if needed <= 0 or clock.now() < self._evict_at:
             return False
         started, idle_before = time.perf_counter(), clock.now() - clock.IDLE
         busy = 0
         for record in self._sweep():
+            if not keep_going():
+                return False
             if record.used < idle_before:
                 self._store.delete([record.name])
-                self._disk_room += record.size
                 needed -= record.size
                 busy = 0
                 if needed <= 0:

@@ -1,13 +1,16 @@
 """A cache directory: its layout, its kind of store and its size limit."""
 
+import functools
 import os
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
-from dataurl_cache.cache.mounts import network_filesystem
-from dataurl_cache.cache.stores import Store
+from dataurl_cache.cache.guard import Guard
+from dataurl_cache.cache.mounts import shared_filesystem
+from dataurl_cache.cache.stores import Store, Usage
 from dataurl_cache.cache.stores.file_store import FileStore
-from dataurl_cache.cache.stores.shards import write_atomically
+from dataurl_cache.cache.stores.writing import FileWriter
 from dataurl_cache.cache.trouble import CLEAR, CacheError
 
 DEFAULT_MAX_SIZE = 50 << 30
@@ -27,10 +30,23 @@ def diskcache_is_importable() -> bool:
     return True
 
 
+@functools.cache
+def _sqlite_fault() -> str | None:
+    if sqlite3.sqlite_version_info < (3, 27):
+        return "is older than 3.27"
+    try:
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute('SELECT "text"')  # as diskcache's triggers quote their strings
+    except sqlite3.OperationalError:
+        return "was built with SQLITE_DQS=0"
+    return None
+
+
 class Directory:
     def __init__(self, path: str) -> None:
         self.path = path
         self._base = f"{path}/{_VERSION}"
+        self._writer = FileWriter()
 
     def kind(self) -> str | None:
         """The store's folder is named after its kind, a record that no damage can garble."""
@@ -47,9 +63,11 @@ class Directory:
         """Why a diskcache store here could not be written."""
         if not diskcache_is_importable():
             return CacheError("diskcache cannot be imported", f"install diskcache, or {_SWITCH}")
-        if filesystem := network_filesystem(self.path):
+        if fault := _sqlite_fault():
+            return CacheError(f"a diskcache store is read-only, as this SQLite {fault}", _SWITCH)
+        if filesystem := shared_filesystem(self.path):
             return CacheError(
-                f"a diskcache store on a {filesystem} mount is read-only, "
+                f"a diskcache store on this {filesystem} mount is read-only, "
                 "because SQLite corrupts when hosts share it",
                 _SWITCH,
             )
@@ -62,7 +80,7 @@ class Directory:
             os.makedirs(self._base, exist_ok=True)
             # Backup tools skip a tagged folder, so one that holds a user's files is not tagged.
             only_ours = all(name.startswith((_VERSION, _TAG)) for name in os.listdir(self.path))
-            write_atomically(f"{self.path if only_ours else self._base}/{_TAG}", _TAG_TEXT)
+            self._writer.write(f"{self.path if only_ours else self._base}/{_TAG}", _TAG_TEXT)
         recorded = self._recorded_limit()
         if max_size is not None and (recorded is None or max_size > recorded):
             self.set_limit(max_size)
@@ -71,8 +89,10 @@ class Directory:
         if kind is None:
             usable = store != "files" and not self.diskcache_obstacle()
             os.makedirs(self.root("diskcache" if usable else "files"), exist_ok=True)
+            if not usable:
+                FileStore(self.root("files")).save_usage(Usage(measured=0, added=0))
 
-    def open(self, kind: str, *, read_only: bool) -> Store:
+    def open(self, kind: str, *, read_only: bool, guard: Guard | None = None) -> Store:
         """Opening writes nothing."""
         if kind == "files":
             return FileStore(self.root(kind))
@@ -81,14 +101,17 @@ class Directory:
             raise obstacle
         from dataurl_cache.cache.stores.disk_store import DiskStore
 
-        return DiskStore(self.root(kind), read_only=read_only, on_network=obstacle is not None)
+        on_network = bool(obstacle and shared_filesystem(self.path))
+        return DiskStore(
+            self.root(kind), read_only=read_only, on_network=on_network, guard=guard or Guard()
+        )
 
     def limit(self) -> int:
         recorded = self._recorded_limit()
         return DEFAULT_MAX_SIZE if recorded is None else recorded
 
     def set_limit(self, max_size: int) -> None:
-        write_atomically(f"{self._base}/max_size", b"%d\n" % max_size)
+        self._writer.write(f"{self._base}/max_size", b"%d\n" % max_size)
 
     def _recorded_limit(self) -> int | None:
         try:

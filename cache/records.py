@@ -12,16 +12,30 @@ from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
+_MOST_STAMPS = 32
 HEAD_BYTES = 1024
 """Enough of an entry to hold its line of JSON."""
 
 
 class SourceRecord(NamedTuple):
-    """While the source at `path` has this stamp, its content has this digest."""
+    """While the source at `path` has one of these stamps, its content has this digest."""
 
     path: str
     stamp: str
     digest: str
+    other_stamps: tuple[str, ...] = ()
+    """Hosts may see different inodes for one file, and must not replace each other's stamps."""
+
+    def matches(self, stamp: str | None) -> bool:
+        return stamp == self.stamp or stamp in self.other_stamps
+
+    def says_as_much_as(self, other: "SourceRecord") -> bool:
+        return self.digest == other.digest and self.matches(other.stamp)
+
+    def after(self, old: "SourceRecord") -> "SourceRecord":
+        """This record, with those stamps of the one that it replaces that are still true."""
+        stamps = (old.stamp, *old.other_stamps) if old.digest == self.digest else ()
+        return self._replace(other_stamps=stamps[: _MOST_STAMPS - 1])
 
 
 class Entry(NamedTuple):
@@ -37,12 +51,13 @@ class Entry(NamedTuple):
 
 
 def pack_source(name: str, record: SourceRecord) -> bytes:
-    return _pack(name, record._asdict(), b"")
+    return _pack(name, {key: value for key, value in record._asdict().items() if value}, b"")
 
 
 def unpack_source(name: str, record: bytes) -> SourceRecord:
     header, _ = _unpack(name, record)
-    return SourceRecord(header["path"], header["stamp"], header["digest"])
+    others = tuple(header.get("other_stamps", ()))
+    return SourceRecord(header["path"], header["stamp"], header["digest"], others)
 
 
 def pack_entry(name: str, entry: Entry) -> bytes:

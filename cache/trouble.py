@@ -2,10 +2,25 @@
 
 import errno
 import logging
+import re
 import shlex
 import threading
 
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal, whatever a file's name has put in it."""
+    return _UNPRINTABLE.sub(lambda character: ascii(character[0])[1:-1], text)
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("dataurl_cache")
+log.addFilter(_make_printable)
 
 MOVE = "set DATAURL_CACHE_DIR to a directory that this user can write"
 FREE_SPACE = "free some space, or run `dataurl-cache prune --max-size SIZE --cache-dir {dir}`"
@@ -55,7 +70,7 @@ class Troubles:
 
     def __init__(self, directory: str) -> None:
         self.errors = 0
-        self.last: Exception | None = None
+        self.last: CacheError | None = None
         self.quiet = False
         self._warned: dict[str, str] = {}
         self._directory = directory
@@ -64,7 +79,7 @@ class Troubles:
     def report(self, error: Exception) -> None:
         with self._lock:
             self.errors += 1
-        self.last = error
+        self.last = CacheError(str(error), remedy_for(error))  # the error itself holds its frames
         self.warn(error)
 
     def warn(self, error: Exception) -> None:

@@ -12,6 +12,7 @@ from dataurl_cache.cache.keys import ENTRIES, SOURCES, digest_in
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Listing, Store
 from dataurl_cache.cache.stores.database import remove_database
+from dataurl_cache.cache.stores.file_store import USAGE_FILE
 from dataurl_cache.cache.stores.shards import Shards
 from dataurl_cache.cache.trouble import DamagedRecord
 
@@ -164,6 +165,8 @@ def clear(directory: Directory) -> Removal:
         for file in files.scan():
             names.add(file.name)
             freed += files.remove(file.name)
+    with suppress(FileNotFoundError):
+        os.unlink(f"{directory.root('files')}/{USAGE_FILE}")
     if kind == "diskcache" and directory.diskcache_obstacle():
         os.makedirs(directory.root("files"), exist_ok=True)
     return Removal(len(names), freed)

@@ -1,5 +1,10 @@
 """A cached, content-addressed encoder of local images to base64 data URLs."""
 
+import os
+
+if not hasattr(os, "register_at_fork"):
+    raise ImportError("dataurl-cache does not support Windows. Use Linux, for example under WSL.")
+
 from dataurl_cache._encoder import Encoder
 from dataurl_cache._engine import Stats
 from dataurl_cache._nemo import (

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
@@ -30,6 +31,10 @@ Path = str | os.PathLike[str]
 ImageLike = Path | bytes | bytearray | memoryview | Image.Image | Mapping[str, Any]
 
 
+class _ThisThread(threading.local):
+    is_inside = must_close = False
+
+
 class Encoder:
     """Turns images into base64 data URLs, and remembers them in memory and on disk.
 
@@ -50,6 +55,8 @@ class Encoder:
         memory_size: int | str | None = None,
         store: Literal["auto", "diskcache", "files"] | None = None,
         read_only: bool | None = None,
+        timeout: float | None = None,
+        check: Literal["stat", "content"] | None = None,
         format: Literal["png", "auto"] | None = None,
         pixels: Literal["stored", "displayed"] | None = None,
         max_pixels: int | None = None,
@@ -62,11 +69,13 @@ class Encoder:
             memory_size=memory_size,
             store=store,
             read_only=read_only,
+            timeout=timeout,
+            check=check,
             format=format,
             pixels=pixels,
             max_pixels=max_pixels,
         )
-        self._engine = Engine(settings)
+        self.__setstate__(settings)
 
     def encode(self, source: ImageLike) -> str:
         """The data URL of an image. An http(s) or data URL comes back as it is."""
@@ -113,15 +122,21 @@ class Encoder:
         The future fails with the first bad image's error, once all the others are cached.
         """
         job = Job(row_slots(examples), self._engine.settings.resolver())
-        return self._engine.prefetch(job.sources)
+        with self._entered() as engine:
+            return engine.prefetch(job.sources)
 
     @property
     def stats(self) -> Stats:
-        return self._engine.stats
+        with self._entered():
+            return self._engine.stats
 
     def close(self) -> None:
         """Cancel prefetches, wait for calls under way, and close files. A later call reopens."""
-        self._engine.close()
+        if self._this_thread.is_inside:
+            self._this_thread.must_close = True
+        else:
+            with self._entered() as engine:
+                engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -134,20 +149,42 @@ class Encoder:
 
     def __setstate__(self, settings: Settings) -> None:
         self._engine = Engine(settings)
+        self._this_thread = _ThisThread()
 
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
 
     def _encode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
-        with self._timed():
-            job = Job(walk(), self._engine.settings.resolver())
-            job.finish(self._engine.fetch_many(job.sources, fail_fast=True), keep_shape=keep_shape)
+        with self._entered() as engine, self._timed():
+            job = Job(walk(), engine.settings.resolver())
+            job.finish(engine.fetch_many(job.sources, fail_fast=True), keep_shape=keep_shape)
 
     async def _aencode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
         with self._timed():
             job = await asyncio.to_thread(lambda: Job(walk(), self._engine.settings.resolver()))
             future = await asyncio.to_thread(self._engine.submit, job.sources, fail_fast=True)
             job.finish(await asyncio.wrap_future(future), keep_shape=keep_shape)
+
+    @contextmanager
+    def _entered(self) -> Iterator[Engine]:
+        """The engine for a call that may come from a signal handler.
+
+        A handler runs in the middle of its thread's own call, which may hold any of the engine's
+        locks until the handler returns. So its call gets a spare engine, and its `close` is carried
+        out when the interrupted call ends.
+        """
+        this_thread = self._this_thread
+        if this_thread.is_inside:
+            yield Engine(self._engine.settings, log_notes=False)
+            return
+        try:
+            this_thread.is_inside = True
+            yield self._engine
+        finally:
+            this_thread.is_inside = False
+            if this_thread.must_close:
+                this_thread.must_close = False
+                self.close()
 
     def _gym_parts(self, examples: Iterable[object], under: Keys = PARTS) -> list[Any]:
         others: list[Any] = []

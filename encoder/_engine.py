@@ -1,19 +1,23 @@
 """The one door for images: memory, then the store, then read, render and keep."""
 
 import atexit
+import copy
 import logging
 import os
 import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from dataurl_cache._imaging.pixels import NOTES, check_pixel_limit, load_plugins
+from dataurl_cache._imaging.checking import corrected, holds_pixels_of, is_ours_to_serve
+from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
+from dataurl_cache._imaging.pixels import NOTES
 from dataurl_cache._imaging.recipe import RecipeNames
-from dataurl_cache._imaging.render import holds_pixels_of, render
+from dataurl_cache._imaging.render import render
 from dataurl_cache._pool import Pool
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import Snapshot, Source
@@ -21,6 +25,8 @@ from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.cache.trouble import log
+
+_SLOW_STAMP = 0.0003  # seconds; a local `stat` takes a hundredth of that
 
 Route = Literal["memory_hits", "disk_hits", "content_hits", "encoded"]
 
@@ -52,7 +58,8 @@ class Result:
 
     def url(self) -> str:
         if self.entry is None:
-            raise self.error or RuntimeError("an earlier source failed, so this one was not tried")
+            # A copy, since the error itself would form a cycle with the frames that hold us.
+            raise copy.copy(self.error or RuntimeError("it was not tried after an earlier failure"))
         return self.entry.url
 
 
@@ -87,13 +94,16 @@ class Engine:
     ) -> Future[list[Any]]:
         """`fetch_many` without the wait. Of each result, only what `then` makes of it is held.
 
-        Memory hits are served on this thread, so that they never wait for a busy pool.
+        Memory hits are served on this thread, so that they never wait for a busy pool. But if
+        their stamps prove slow to get, the pool gets the rest at once.
         """
         names = self._recipe.names()
         results: list[Any] = [Result(source) for source in sources]
-        rest, failed = [], threading.Event()
+        rest, failed, slow = [], threading.Event(), 0
         for index, result in enumerate(results):
-            if self._attempt(self._recall, result, names):
+            started = time.perf_counter()
+            if slow < 2 and self._attempt(self._recall, result, names):
+                slow += time.perf_counter() - started > _SLOW_STAMP
                 results[index] = then(result)
             else:
                 rest.append(index)
@@ -120,17 +130,27 @@ class Engine:
             if result.error:
                 errors[index] = result.error
 
-        def finish() -> None:
-            if errors:
-                raise errors[min(errors)]
+        def first_error() -> Exception | None:
+            return errors[min(errors)] if errors else None
 
-        return self._pool.submit(fetch, range(len(sources)), finish, background=True)
+        return self._pool.submit(fetch, range(len(sources)), first_error, background=True)
+
+    may_serve = staticmethod(is_ours_to_serve)
 
     @staticmethod
-    def audit(snapshot: Snapshot, entry: Entry) -> bool | None:
-        """Whether an entry has the right pixels for this content, or None if we cannot tell."""
-        assert isinstance(snapshot.content, bytes)
-        return holds_pixels_of(snapshot.content, entry.key.recipe, entry.payload())
+    def audit(path: str, snapshot: Snapshot, entry: Entry) -> bool | None:
+        """Whether an entry has the right pixels for this file, or None if we cannot tell."""
+        if not isinstance(snapshot.content, bytes) or not is_ours_to_serve(entry.facts):
+            return None
+        return holds_pixels_of(path, snapshot.content, entry.key.recipe, entry.payload())
+
+    @staticmethod
+    def vet(entry: Entry) -> Entry | None:
+        """A stored entry as this process may serve it, if it may."""
+        if not is_ours_to_serve(entry.facts):
+            return None
+        url = corrected(entry.url, entry.facts)
+        return entry if url is entry.url else entry._replace(url=url)
 
     @property
     def stats(self) -> Stats:
@@ -144,7 +164,19 @@ class Engine:
 
     def close(self) -> None:
         self._pool.drain()
-        self.cache.close()
+        self.cache.access.close()
+
+    def abandon(self) -> None:
+        """Drop queued work, give what is under way a moment to finish, and close if it does."""
+        _engines.discard(self)
+        if self._pool.drain(everything=True, timeout=3):
+            self.cache.access.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self.abandon() if failure else self.close()
 
     def _fetch(self, result: Result, names: RecipeNames) -> Entry:
         """An image's whole way, from the cheapest route to the dearest."""
@@ -162,7 +194,7 @@ class Engine:
             result.misses += (Miss.TOO_NEW,)
         entry = self._by_content(result, snapshot, names)
         record = snapshot.stamp and SourceRecord(source.name, snapshot.stamp, snapshot.digest)
-        return self.cache.keep(entry, record or None)
+        return self.cache.keep(entry, record or None, is_first=Miss.NO_RECORD in result.misses)
 
     def _recall(self, result: Result, names: RecipeNames) -> Entry | None:
         return self.cache.recall(result.source.name, result.source.stamp, names.accepted)
@@ -221,14 +253,8 @@ class Engine:
     def _start_afresh(self) -> None:
         """Make all that holds a lock or a thread. A forked child can use none of its parent's."""
         self._pool = Pool(self.settings.workers)
-        self.cache = Cache(
-            self.settings.cache_dir,
-            store=self.settings.store,
-            max_size=self.settings.max_size,
-            memory_size=self.settings.memory_size,
-            read_only=self.settings.read_only,
-        )
-        self._lock = threading.Lock()
+        self.cache = Cache(self.settings.cache, self.vet, patient=self._patient)
+        self._lock = threading.RLock()  # a signal handler may ask for the stats
         self._under_way: dict[ContentKey, Future[Entry | None]] = {}
         self._counts: Counter[Route] = Counter()
         self._seconds = 0.0
@@ -244,10 +270,8 @@ def _in_child() -> None:
 
 @atexit.register
 def _at_exit() -> None:
-    """Drop queued work, let writes under way finish, and leave the database tidy."""
     for engine in list(_engines):
-        engine._pool.drain(everything=True, timeout=3)
-        engine.cache.close()
+        engine.abandon()
 
 
 os.register_at_fork(after_in_child=_in_child)

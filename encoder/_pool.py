@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -28,12 +29,11 @@ class _Batch:
 
     def settle(self) -> None:
         if self.future.set_running_or_notify_cancel():
-            try:
-                if self.error is not None:
-                    raise self.error
-                self.future.set_result(self.finish())
-            except BaseException as error:
-                self.future.set_exception(error)
+            outcome = self.error or self.finish()
+            if isinstance(outcome, BaseException):
+                self.future.set_exception(outcome)
+            else:
+                self.future.set_result(outcome)
 
 
 class Pool:
@@ -49,33 +49,39 @@ class Pool:
         self,
         work: Callable[[T], object],
         items: Sequence[T],
-        finish: Callable[[], R],
+        finish: Callable[[], R | Exception],
         *,
         background: bool = False,
     ) -> Future[R]:
-        """Run `work` on each item, and then `finish`. Cancelling drops the items not started."""
+        """Run `work` on each item. `finish` then returns the future's result, or its error.
+
+        Cancelling the future drops the items that have not started.
+        """
         batch = _Batch(work, deque(items), finish, background)
         if not items:
             batch.settle()
             return batch.future
         with self._lock:
             batches = sorted([*self._batches, batch], key=lambda batch: batch.background)
-            wanted = min(self._workers, sum(b.running + len(b.waiting) for b in batches))
-            while self._threads < wanted:
-                threading.Thread(target=self._serve, name="dataurl-cache", daemon=True).start()
-                self._threads += 1
+            self._hire_for(batches)
             self._batches = batches
             self._has_work.notify(len(items))
         return batch.future
 
-    def drain(self, *, everything: bool = False, timeout: float | None = None) -> None:
-        """Cancel background work, or `everything`, and wait for what remains."""
+    def drain(self, *, everything: bool = False, timeout: float | None = None) -> bool:
+        """Cancel background work, or `everything`, and wait for the rest. True if it ended."""
         with self._lock:
             batches = [batch for batch in self._batches if everything or batch.background]
         for batch in batches:
             batch.future.cancel()
         with self._lock:
-            self._has_finished.wait_for(lambda: not self._batches, timeout)
+            return self._has_finished.wait_for(lambda: not self._batches, timeout)
+
+    def _hire_for(self, batches: list[_Batch]) -> None:
+        wanted = min(self._workers, sum(batch.running + len(batch.waiting) for batch in batches))
+        while self._threads < wanted:
+            threading.Thread(target=self._serve, name="dataurl-cache", daemon=True).start()
+            self._threads += 1
 
     def _serve(self) -> None:
         while self._serve_one():
@@ -102,8 +108,15 @@ class Pool:
                 return True
             self._batches.remove(batch)
             self._has_finished.notify_all()
+            if batch.background:
+                # Its future is the user's, whose callbacks may wait for this very pool. So the
+                # thread that runs them leaves the pool first.
+                self._threads -= 1
+                with suppress(RuntimeError):  # no thread can be started; the next call tries again
+                    self._hire_for(self._batches)
+                self._has_work.notify_all()
         batch.settle()
-        return True
+        return not batch.background
 
     def _next_batch(self) -> _Batch | None:
         # One thread is kept from background work, so that a call always starts at once.

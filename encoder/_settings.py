@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import platformdirs
 
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._sources import Resolver, absolute, working_directory
+from dataurl_cache.cache.access import CacheSettings
 from dataurl_cache.cache.sizes import parse_size
 
 NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS = 8
@@ -43,6 +45,13 @@ def _whole_number(least: int) -> Callable[[object], int]:
         return int(text)
 
     return parse
+
+
+def _seconds(value: object) -> float:
+    with suppress(ValueError):
+        if 0 <= (seconds := float(str(value))) <= 1e6:
+            return seconds
+    raise ValueError("expected a number of seconds, or 0 to wait for ever")
 
 
 def _one_of(*choices: str) -> Callable[[object], str]:
@@ -82,6 +91,8 @@ class Settings:
     memory_size: int = _setting(256 << 20, parse_size, "SIZE", "How much to keep in memory.")
     store: str = _choice("For a new cache.", "auto", "diskcache", "files")
     read_only: bool = _setting(False, _switch, "", "Serve hits, and write nothing.")
+    timeout: float = _setting(2.0, _seconds, "SECONDS", "Go on without a cache that is this late.")
+    check: str = _choice("How a changed file is noticed.", "stat", "content")
     format: str = _choice("auto sends a JPEG as it is.", "png", "auto")
     pixels: str = _choice("As the trainer sees them, or a viewer.", "stored", "displayed")
     max_pixels: int = _setting(0, _whole_number(0), "N", "Scale larger images down to N pixels.")
@@ -90,8 +101,12 @@ class Settings:
     def recipe(self) -> Recipe:
         return Recipe(**{name: getattr(self, name) for name in RECIPE_SETTINGS})
 
+    @property
+    def cache(self) -> CacheSettings:
+        return CacheSettings(*(getattr(self, name) for name in CacheSettings._fields))
+
     def resolver(self) -> Resolver:
-        return Resolver(self.root)
+        return Resolver(self.root, self.check)
 
     @classmethod
     def load(cls, **arguments: object) -> Self:

@@ -11,7 +11,8 @@ from ray.cluster_utils import Cluster
 
 from support import command, fresh_run, jsonl, make_images, noise, row
 
-# Run in every worker. The first to open `fatal.png` is killed, and each notes who read a source.
+# Run in every worker. Each notes who read a source. The first to open `fatal.png` is killed, and so
+# are all that open `poison.png`.
 WATCHER = """
 import os, signal, sys
 
@@ -21,6 +22,8 @@ def watch(event, arguments):
         open(f"{folder}/read by {os.environ['RAY_RAYLET_PID']}", "w").close()
         if name == "fatal.png" and not os.path.exists(f"{folder}/killed"):
             os.mkdir(f"{folder}/killed")
+            os.kill(os.getpid(), signal.SIGKILL)
+        if name == "poison.png":
             os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(watch)
@@ -69,6 +72,14 @@ def test_the_report_is_that_of_a_local_run_although_a_worker_is_killed(warm_on_r
     assert cli.json("info")["store"] == "files"
     assert fresh_run(paths) == {"disk_hits": 200}
     assert json.loads(warm_on_ray("d.jsonl").stdout) == local | {"cached": 201, "encoded": 0}
+
+
+def test_an_image_that_kills_every_worker_fails_alone(warm_on_ray):
+    shutil.move(make_images("images", 5)[2], "images/poison.png")
+    report = json.loads(warm_on_ray("images").stdout)
+    [failure] = report["failed"]
+    assert "poison.png: its worker failed 3 times" in failure["error"]
+    assert report["cached"] + report["encoded"] == 4
 
 
 def test_a_directory_that_the_nodes_do_not_share_is_refused(warm_on_ray, image, cli):

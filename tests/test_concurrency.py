@@ -167,3 +167,17 @@ def test_the_pool_serves_a_call_before_background_work_that_came_earlier():
     release.set()
     later.result()
     assert done == ["now", "later"]
+
+
+@pytest.mark.parametrize("call", ["encode", "prefetch", "close"])
+def test_a_prefetchs_callback_may_use_the_encoder(gate, image, call):
+    other, done = make_images("images", 1), threading.Event()
+    with Encoder(workers=1) as encoder:
+        calls = {
+            "encode": lambda: encoder.encode_many(other),
+            "prefetch": lambda: encoder.prefetch([row(*other)]).result(),
+            "close": encoder.close,
+        }
+        encoder.prefetch([row(image)]).add_done_callback(lambda _: (calls[call](), done.set()))
+        gate.open.set()
+        assert done.wait(30)

@@ -156,7 +156,6 @@ def test_a_locked_database_is_waited_for_once(database, paths, warnings, monkeyp
     )
     holder.stdout.readline()
     waits, sleep = [], time.sleep
-    monkeypatch.setattr("dataurl_cache.cache.stores.database.PATIENCE", 0.2)
     monkeypatch.setattr(time, "sleep", lambda seconds: (waits.append(seconds), sleep(seconds)))
     first, second, third = (make_images("more", 20, first=n) for n in (100, 200, 300))
     with Encoder() as encoder:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dataurl_cache import Encoder
-from support import assert_right, fresh_run, make_images, mixed_images, records_in, tree
+from support import assert_right, fresh_run, make_images, mixed_images, noise, records_in, tree
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -164,3 +164,14 @@ def test_space_can_be_won_back_on_a_full_disk(small_disk, cli, verb, side):
     assert shutil.disk_usage(small_disk).free > 0
     assert cli.json("info")["bytes"] <= 30_000
     assert cli.json("verify")["damaged"] == 0
+
+
+def test_control_characters_do_not_reach_the_log(image, caplog):
+    caplog.set_level("INFO", "dataurl_cache")
+    name = "a\x1b[2J\nb"
+    noise(mode="RGBA").save(f"{name}.png")
+    Path(f"{name} file").touch()
+    for directory in (name, f"{name} file"):
+        fresh_run([f"{name}.png"], cache_dir=directory)
+    assert len(caplog.messages) == 4
+    assert all(message.isprintable() and r"a\x1b[2J\nb" in message for message in caplog.messages)

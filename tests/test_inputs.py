@@ -124,3 +124,26 @@ def test_a_cut_array_is_read_as_far_as_it_goes(cli):
     text = FORMS["indented array"][:-40].rstrip()
     report = cli.json("warm", "-", input=text, code=1)
     assert (report["encoded"], report["failed"][0]["line"]) == (2, text.count("\n") + 1)
+
+
+def test_folders_that_all_link_to_each_other_are_visited_once(cli):
+    for number in range(9):
+        os.makedirs(f"in/{number}")
+        shutil.copy("a.png", f"in/{number}")
+        for other in range(9):
+            os.symlink(f"../{other}", f"in/{number}/to {other}")
+    assert cli.json("warm", "in")["sources"] == 9
+    assert cached(cli) == [f"in/{number}/a.png" for number in range(9)]
+    assert cli.json("warm", "in/0")["sources"] == 9
+
+
+def test_a_folder_of_any_depth(cli):
+    folders = ["/".join("d" * depth) for depth in range(1, 1201)]
+    for folder in folders:
+        os.mkdir(folder)
+    path = shutil.copy("a.png", folders[-1])
+    try:
+        assert cli.json("warm", "d")["encoded"] == 1
+    finally:  # pytest's own cleaning recurses
+        os.unlink(path)
+        os.removedirs(folders[-1])

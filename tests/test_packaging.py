@@ -113,3 +113,9 @@ def test_importing_loads_nothing_of_the_command_and_touches_no_cache(cache_dir):
     assert "dataurl_cache" in loaded
     assert not loaded & {"typer", "rich", "ray", "diskcache"}
     assert not cache_dir.exists()
+
+
+def test_on_windows_the_import_says_that_it_is_unsupported():
+    script = "import os; del os.register_at_fork; import dataurl_cache"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "ImportError: dataurl-cache does not support Windows" in done.stderr

@@ -182,3 +182,31 @@ def test_an_exit_drops_queued_work_and_lets_an_encode_under_way_finish():
     paths = make_images("images", 3)
     assert run_python(script, *paths) == (None, "")
     assert fresh_run(paths) == {"disk_hits": 1, "encoded": 2}
+
+
+@pytest.mark.parametrize("call", ["close()", "encode(paths[0])", "stats"])
+def test_a_signal_handler_may_use_the_encoder_at_any_line_of_a_call(call):
+    script = f"""
+        import signal
+        encoder = Encoder(workers=2)
+        signal.signal(signal.SIGUSR1, lambda *_: encoder.{call})
+        seen = set()
+
+        def interrupt_each_line_once(frame, event, argument):
+            place = frame.f_code.co_filename, frame.f_lineno
+            if frame.f_globals["__name__"].startswith("dataurl_cache") and place not in seen:
+                seen.add(place)
+                signal.raise_signal(signal.SIGUSR1)
+            return interrupt_each_line_once
+
+        encoder.encode(paths[0])
+        sys.settrace(interrupt_each_line_once)
+        encoder.prefetch([row(*paths)])
+        urls = encoder.encode_many(paths)
+        encoder.stats, encoder.close()
+        sys.settrace(None)
+        assert_right(urls, paths)
+        print(len(seen))
+    """
+    lines, stderr = run_python(script, *mixed_images("images"))
+    assert (lines > 100, stderr) == (True, "")

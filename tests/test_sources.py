@@ -1,15 +1,19 @@
 """How a source is spelled, and the errors for one that cannot be used."""
 
+import gc
+import json
 import os
 import pickle
+import tracemalloc
 from pathlib import Path
+from warnings import catch_warnings
 
 import pytest
 from PIL import Image, UnidentifiedImageError
 
 import pngs
 from dataurl_cache import Encoder
-from support import counts, noise, pixels, saved
+from support import counts, noise, pixels, row, saved
 
 
 @pytest.mark.parametrize(
@@ -120,3 +124,33 @@ def test_base64_without_its_prefix_gives_a_short_error(encoder):
     with pytest.raises(OSError, match="too long") as raised:
         encoder.encode("iVBOR" * 100_000)
     assert len(str(raised.value)) < 500
+
+
+@pytest.mark.parametrize("call", ["encode", "prefetch", "bytes"])
+@pytest.mark.parametrize("start", [b"junk", saved(noise())[:41], b"II*\0\x08\0\0\0"], ids=len)
+def test_an_error_does_not_keep_its_files_bytes_alive(encoder, call, start):
+    Path("bad").write_bytes(start + b"\xff" * (4 << 20))
+    calls = {
+        "encode": lambda: encoder.encode("bad"),
+        "prefetch": lambda: encoder.prefetch([{"image": Path("bad").read_bytes()}]).result(),
+        "bytes": lambda: encoder.encode(Path("bad").read_bytes()),
+    }
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(6):
+            with pytest.raises(OSError), catch_warnings(action="ignore"):
+                calls[call]()
+        assert tracemalloc.get_traced_memory()[0] < 9 << 20
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+@pytest.mark.parametrize("source", ["~\ud800/a.png", "~\0/a.png", "file://\ud800%41", "\ud800.png"])
+def test_a_source_that_no_file_could_be_called_fails_alone(encoder, cli, image, source):
+    with pytest.raises((OSError, ValueError), match=r"%41|\.png"):
+        encoder.encode(source)
+    rows = "".join(json.dumps(each) + "\n" for each in (row(source) | {"a": source}, row(image)))
+    report = cli.json("warm", "-", input=rows, code=1)
+    assert (report["encoded"], [each["line"] for each in report["failed"]]) == (1, [1])

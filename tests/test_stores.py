@@ -37,7 +37,7 @@ def test_an_empty_store(opened):
     opened.touch(LINK, 1.0)
     opened.delete([LARGE])
     assert opened.get(LINK) is opened.get(LARGE) is opened.check(repair=False) is None
-    assert (list(opened.scan()), list(opened.orphans()), opened.usage()) == ([], [], 0)
+    assert (list(opened.scan()), list(opened.orphans()), opened.usage().total) == ([], [], 0)
 
 
 def test_records_come_back_whole_or_in_part_also_after_closing(filled):
@@ -60,9 +60,9 @@ def test_listing_and_accounting(filled, store):
     assert sorted(filled.scan("v")) == sorted([(SMALL, 32768, 1000.0), (LARGE, 32769, 2000.0)])
     assert [record.name for record in filled.scan(SMALL[:33])] == [SMALL]
     assert filled.sizes("s") == [4]
-    assert filled.usage() == pytest.approx(65541, rel=tolerance)
+    assert filled.usage().total == pytest.approx(65541, rel=tolerance)
     filled.delete([LARGE])
-    assert filled.usage() == pytest.approx(32772, rel=tolerance)
+    assert filled.usage().total == pytest.approx(32772, rel=tolerance)
 
 
 def test_records_may_be_deleted_during_a_scan(opened, cache_dir):
@@ -142,12 +142,31 @@ def mounted_as(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "filesystem", ["ext4", "nfs4", "lustre", "gpfs", "ceph", "beegfs", "cifs", "fuse.sshfs"]
+    "filesystem",
+    [
+        "ext4",
+        "nfs4",
+        "lustre",
+        "gpfs",
+        "ceph",
+        "beegfs",
+        "cifs",
+        "fuse.sshfs",
+        "dvs",
+        "vboxsf",
+        "new",
+    ],
 )
 def test_auto_chooses_from_the_mount_table(mounted_as, filesystem, image, cli):
     mounted_as(filesystem)
     fresh_run([image])
     assert cli.json("info")["store"] == ("diskcache" if filesystem == "ext4" else "files")
+
+
+def test_without_a_mount_table_a_new_cache_is_the_safe_kind(monkeypatch, image, cli):
+    monkeypatch.setattr(mounts, "MOUNT_TABLE", Path("no such file"))
+    fresh_run([image])
+    assert cli.json("info")["store"] == "files"
 
 
 def test_diskcache_on_a_network_mount_is_only_read(mounted_as, warnings, cli):

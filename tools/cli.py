@@ -25,7 +25,7 @@ from dataurl_cache.tools.verbs.sheet import MOST_TILES, contact_sheet
 from dataurl_cache.tools.verbs.work import Workforce, encode_items
 
 _LOOKING = ("cache_dir", *RECIPE_SETTINGS)
-_ENCODING = (*_LOOKING, "root", "max_size", "store", "workers")
+_ENCODING = (*_LOOKING, "root", "check", "max_size", "store", "workers")
 
 
 def main() -> None:
@@ -135,7 +135,7 @@ def ls(
         display.print_json(map(vars, entries)) if json else display.print_entries(entries)
 
 
-@verb(*_LOOKING, "root")
+@verb(*_LOOKING, "root", "check")
 def show(
     settings: Settings,
     path: Annotated[str, typer.Argument(metavar="PATH")],

@@ -4,13 +4,16 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from dataurl_cache._settings import Settings
+from dataurl_cache.cache.guard import Guard, Unanswered
 from dataurl_cache.cache.trouble import CacheError, describe
 from dataurl_cache.tools.display import say
 from dataurl_cache.tools.verbs.report import explain
@@ -44,7 +47,8 @@ def verb(*names: str) -> Callable[[Callable[..., None]], object]:
             settings = load_settings(**{name: arguments.pop(name) for name in names})
             try:
                 try:
-                    function(settings, **arguments)
+                    with _saying_when_hung(settings.cache_dir):
+                        function(settings, **arguments)
                 finally:
                     sys.stdout.flush()
             except BrokenPipeError:  # `| head` has seen enough
@@ -74,6 +78,29 @@ def load_settings(**flags: object) -> Settings:
 def fail(message: str, code: int = 1) -> NoReturn:
     say(f"Error: {message}", stderr=True)
     raise typer.Exit(code)
+
+
+@contextmanager
+def _saying_when_hung(cache_dir: str) -> Iterator[None]:
+    """A verb waits for its cache for as long as it takes. Meanwhile, a thread says why."""
+    guard, over = Guard(cache_dir, timeout=2), threading.Event()
+
+    def watch() -> None:
+        was_hung = False
+        while not over.wait(0.5):
+            try:
+                guard.call(guard.probe)
+                was_hung = False
+            except Unanswered:
+                if not was_hung and not over.is_set():
+                    say(f"Waiting for the cache {cache_dir}, which does not answer", stderr=True)
+                was_hung = True
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def _flag_for(setting: Any) -> inspect.Parameter:

@@ -1,7 +1,6 @@
 """Print the verbs' results, for people or as JSON."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,18 +8,18 @@ from typing import Any
 
 from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.sizes import format_size
+from dataurl_cache.cache.trouble import printable
 from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.verbs.inspection import Info, Listed, Shown
 from dataurl_cache.tools.verbs.report import Report, Skips, Spool
 
 _SKIPS_SHOWN = 10
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def say(line: str = "", *, stderr: bool = False) -> None:
     """Print one line as plain text, whatever a file's name has put in it."""
     stream = sys.stderr if stderr else sys.stdout
-    line = _UNPRINTABLE.sub(lambda character: ascii(character[0])[1:-1], line)
+    line = printable(line)
     print(line.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
 
 

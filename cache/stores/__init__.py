@@ -1,6 +1,6 @@
 """What the cache asks of a store."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 
@@ -13,6 +13,19 @@ class Listing(NamedTuple):
     name: str
     size: int
     used: float
+
+
+class Usage(NamedTuple):
+    """The bytes in all records."""
+
+    measured: int | None
+    """None if the store has never been measured."""
+    added: int
+    """Since then, as far as this process knows."""
+
+    @property
+    def total(self) -> int:
+        return (self.measured or 0) + self.added
 
 
 class Store(Protocol):
@@ -41,8 +54,11 @@ class Store(Protocol):
     def sizes(self, kind: str) -> list[int]:
         """Of all `SOURCES` or all `ENTRIES`: those that `scan` would list, quickly."""
 
-    def usage(self) -> int:
-        """The bytes in all records: quick, and so perhaps an estimate."""
+    def usage(self) -> Usage:
+        """What is known without measuring."""
+
+    def measure(self, keep_going: Callable[[], bool]) -> None:
+        """Bring `usage` up to date, which can be slow. It is dropped if `keep_going` says no."""
 
     def orphans(self) -> Iterator[Listing]:
         """The files of writes that have not finished. `delete` takes their names."""

@@ -1,5 +1,6 @@
 """One SQLite connection that outlives forks, locks, corruption and the loss of its file."""
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -13,34 +14,38 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 from urllib.parse import quote
 
-from dataurl_cache.cache.trouble import CLEAR, REPAIR, CacheError
+from dataurl_cache.cache.guard import Guard
+from dataurl_cache.cache.trouble import CLEAR, REPAIR, CacheError, log
 
 T = TypeVar("T")
 
-PATIENCE = 3.0
-"""Seconds to wait for another process's lock, once."""
 _FILES = ("cache.db-wal", "cache.db-shm", "cache.db")
 _WRITABLE, _READ_ONLY, _IMMUTABLE = "mode=rw", "mode=ro", "immutable=1"
 
-# A connection that crosses a fork hangs the child or loses its writes. So all are used under one
-# lock, and a fork takes that lock and closes them.
-_lock = threading.RLock()
-_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+# A connection that crosses a fork hangs the child or loses its writes. So a fork closes them all,
+# and none is opened again until it is over.
+_databases: "weakref.WeakValueDictionary[int, Database]" = weakref.WeakValueDictionary()
+_forking_threads: set[int] = set()
+_inherited_paths: set[str] = set()
 
 
 def _before_fork() -> None:
-    _lock.acquire()
-    for database in _databases:
-        database.close()
+    _forking_threads.add(threading.get_ident())
+    for reference in _databases.valuerefs():
+        if database := reference():
+            database.close_for_fork()
 
 
 def _in_child() -> None:
-    global _lock
-    _lock = threading.RLock()
+    _forking_threads.clear()
+    for database in list(_databases.values()):
+        database.disown()
 
 
 os.register_at_fork(
-    before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child
+    before=_before_fork,
+    after_in_parent=lambda: _forking_threads.discard(threading.get_ident()),
+    after_in_child=_in_child,
 )
 
 
@@ -70,6 +75,7 @@ class Database:
         self,
         root: str,
         create_tables: Callable[[sqlite3.Connection], object],
+        guard: Guard,
         *,
         read_only: bool,
         on_network: bool,
@@ -83,14 +89,24 @@ class Database:
         self._mode = _WRITABLE
         self._opened: object = None  # `_identity` when the connection was made
         self._locked_out: set[bool] = set()  # values of `write` for which patience has run out
-        with _lock:
-            _databases.add(self)
+        self._guard = guard
+        self._lock = threading.RLock()
+        self._readers: set[int] = set()
+        self._stayed_open = False
+        _databases[id(self)] = self
 
     def read(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
         """None if there is no database yet."""
-        with suppress(FileNotFoundError):
+        self._readers.add(threading.get_ident())
+        try:
             return self._run(work, write=False)
-        return None
+        except FileNotFoundError:
+            return None
+        finally:
+            self._readers.discard(threading.get_ident())
+            # A process cannot exit while it has a file open on a hung FUSE mount.
+            if self._on_network and not self._readers:
+                self.close()
 
     def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
         """Run `work` in one transaction."""
@@ -104,7 +120,7 @@ class Database:
 
     def rewrite(self, work: Callable[[sqlite3.Connection], object]) -> None:
         """Like `write`, for a full disk, where no journal fits: edit a copy, and put it back."""
-        with _lock:
+        with self._lock:
             copy = sqlite3.connect(":memory:", isolation_level=None)
             try:
                 self.read(lambda connection: connection.backup(copy))
@@ -118,35 +134,62 @@ class Database:
                 copy.close()
 
     def discard(self) -> None:
-        with _lock:
+        with self._lock:
             self.close()
             remove_database(self._root)
 
     def close(self) -> None:
-        with _lock:
+        with self._lock:
             if self._connection:
                 self._connection.close()
                 self._connection = None
 
+    def close_for_fork(self) -> None:
+        self._stayed_open = True
+        with suppress(OSError, RuntimeError):
+            self._guard.call(self.close)
+            self._stayed_open = False
+
+    def disown(self) -> None:
+        """In a forked child. If the disk was hung, the parent's connection has come along."""
+        self._lock = threading.RLock()
+        if self._stayed_open:
+            # Closing it, even at exit, would touch the disk and could delete the parent's log.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._connection))
+            self._connection = None
+            if self._mode != _IMMUTABLE:  # SQLite here believes that it holds the parent's locks
+                _inherited_paths.add(self._path)
+
     def _run(self, work: Callable[[sqlite3.Connection], T], *, write: bool) -> T | None:
-        # SQLite's own waiting backs off to 100 ms, which starves a writer among many, and would
-        # keep this process's readers out meanwhile.
-        deadline = time.monotonic() + PATIENCE
+        """Wait for another process's lock, but only once, and for less long than the guard would.
+
+        SQLite's own waiting backs off to 100 ms, which starves a writer among many, and would keep
+        this process's readers out meanwhile.
+        """
+        started = time.monotonic()
         while True:
-            with _lock:
+            with self._lock:
                 try:
                     result = self._attempt(work, write)
                 except BlockingIOError:
-                    if self._locked_out or time.monotonic() > deadline:
-                        self._locked_out.add(write)
-                        raise CacheError(
-                            "its database is locked by another process",
-                            "caching resumes when that process lets go, or is ended",
-                        ) from None
+                    self._check_patience(time.monotonic() - started, write)
                 else:
                     self._locked_out -= {write, False}
                     return result
             time.sleep(0.001)
+
+    def _check_patience(self, waited: float, write: bool) -> None:
+        patience = 0.75 * self._guard.timeout
+        if not patience:
+            if waited > 2 and not self._locked_out:
+                self._locked_out.add(write)
+                log.warning("Waiting for %s, which another process has locked", self._path)
+        elif waited > patience or (self._locked_out and not _forking_threads):
+            self._locked_out.add(write)
+            raise CacheError(
+                "its database is locked by another process",
+                "caching resumes when that process lets go, or is ended",
+            ) from None
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T], write: bool) -> T | None:
         if self._connection and (
@@ -182,6 +225,10 @@ class Database:
         return os.path.exists(f"{self._path}-wal")
 
     def _connect(self, write: bool) -> sqlite3.Connection | None:
+        if _forking_threads:
+            raise BlockingIOError
+        if self._path in _inherited_paths:
+            raise CacheError("it was hung when this process was forked", "restart this process")
         with self._sole_opener():
             if write:
                 self._create_file()
@@ -274,6 +321,6 @@ def _translate(error: Exception) -> OSError:
         return NoSpace(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if code.startswith(("READONLY", "CANTOPEN", "PERM")):
         return PermissionError(errno.EACCES, f"cache.db: {error}")
-    if code.startswith(("IOERR", "NOMEM")):
-        return CacheError(f"its database failed ({error})", f"check the disk, or {CLEAR}")
-    return CorruptDatabase(f"its database is corrupt ({error})", REPAIR)
+    if code.startswith(("CORRUPT", "NOTADB")):  # nothing else may get a database discarded
+        return CorruptDatabase(f"its database is corrupt ({error})", REPAIR)
+    return CacheError(f"its database failed ({error})", f"check the disk, or {CLEAR}")

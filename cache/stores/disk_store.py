@@ -14,8 +14,9 @@ from typing import Any
 import diskcache
 from diskcache.core import MODE_BINARY, MODE_RAW
 
+from dataurl_cache.cache.guard import Guard
 from dataurl_cache.cache.keys import ENTRIES
-from dataurl_cache.cache.stores import Listing, Stored
+from dataurl_cache.cache.stores import Listing, Stored, Usage
 from dataurl_cache.cache.stores.database import CorruptDatabase, Database, NoSpace
 from dataurl_cache.cache.stores.shards import Shards, is_temporary
 from dataurl_cache.cache.trouble import DamagedRecord
@@ -61,9 +62,9 @@ class _Tables(diskcache.Cache):  # type: ignore[misc]
 class DiskStore:
     """A `Store` with exact accounting, for one host."""
 
-    def __init__(self, root: str, *, read_only: bool, on_network: bool) -> None:
+    def __init__(self, root: str, *, read_only: bool, on_network: bool, guard: Guard) -> None:
         self._files = Shards(root)
-        self._database = Database(root, _Tables, read_only=read_only, on_network=on_network)
+        self._database = Database(root, _Tables, guard, read_only=read_only, on_network=on_network)
 
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         rows = self._query(_GET_ROW, name)
@@ -131,9 +132,12 @@ class DiskStore:
         query = "SELECT CAST(ifnull(size, 0) AS INTEGER) FROM Cache WHERE substr(key, 1, 1) = ?"
         return [size for (size,) in self._query(query, kind)]
 
-    def usage(self) -> int:
+    def usage(self) -> Usage:
         rows = self._query("SELECT total(value) FROM Settings WHERE key = 'size'")
-        return int(rows[0][0]) if rows else 0
+        return Usage(int(rows[0][0]) if rows else 0, 0)
+
+    def measure(self, keep_going: Callable[[], bool]) -> None:
+        """The triggers keep the count exact."""
 
     def orphans(self) -> Iterator[Listing]:
         for file in self._files.scan():

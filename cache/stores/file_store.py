@@ -1,46 +1,58 @@
 """The `files` store: one file a record and no locks, so that any number of hosts may write."""
 
+import json
 import math
 import threading
-import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 
-from dataurl_cache.cache import clock
 from dataurl_cache.cache.keys import ENTRIES, SOURCES
-from dataurl_cache.cache.stores import Listing, Stored
+from dataurl_cache.cache.stores import Listing, Stored, Usage
 from dataurl_cache.cache.stores.shards import Shards, is_temporary
 
+USAGE_FILE = "usage"
 _STANDARD_ERROR = 0.02  # of the size estimate; 10% off is then five standard errors
 
 
 class FileStore:
-    """A `Store` in which a file's mtime is its record's last use."""
+    """A `Store` in which a file's mtime is its record's last use.
+
+    Measuring it takes thousands of file operations. So the result is kept in a small file, with
+    the bytes added since, and a new process starts from there.
+    """
 
     def __init__(self, root: str) -> None:
         self._files = Shards(root)
-        self._lock = threading.Condition()
-        self._writers = 0
-        self._usage = 0
-        self._measure_at = -math.inf
+        self._usage_file = Path(root, USAGE_FILE)
+        self._lock = threading.Lock()
+        self._saved: Usage | None = None
+        self._unsaved = 0
+        self._writing: list[str] = []
+        self._written: dict[str, int] | None = None  # sizes by name, while a measure is under way
 
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self._files.read(name, at_most)
 
     def put(self, records: Mapping[str, bytes], used: float) -> None:
         for name, record in records.items():
-            self._tally(writers=+1)
+            self._writing.append(name)
             try:
                 self._files.write(name, record, used)
-                self._tally(size=len(record))
+                with self._lock:
+                    self._unsaved += len(record)
+                    if self._written is not None:
+                        self._written[name] = len(record)
             finally:
-                self._tally(writers=-1)
+                self._writing.remove(name)
 
     def touch(self, name: str, used: float) -> None:
         self._files.touch(name, used)
 
     def delete(self, names: Collection[str]) -> None:
-        for name in names:
-            self._tally(size=-self._files.remove(name))
+        freed = sum(map(self._files.remove, names))
+        with self._lock:
+            self._unsaved -= freed
 
     def scan(self, prefix: str = "") -> Iterator[Listing]:
         return (file for file in self._files.scan(prefix) if not is_temporary(file.name))
@@ -48,15 +60,24 @@ class FileStore:
     def sizes(self, kind: str) -> list[int]:
         return [file.size for file in self.scan(kind)]
 
-    def usage(self) -> int:
-        """The last measure, plus our own writes since. The next one finds other writers'."""
+    def usage(self) -> Usage:
         with self._lock:
-            if clock.now() >= self._measure_at:
-                started = time.perf_counter()
-                self._lock.wait_for(lambda: not self._writers)  # or their files would count twice
-                self._usage = self._measure()
-                self._measure_at = clock.rest_after(started)
-            return self._usage
+            self._saved = self._saved or self._load_usage()
+            return Usage(self._saved.measured, self._saved.added + self._unsaved)
+
+    def measure(self, keep_going: Callable[[], bool]) -> None:
+        """What this process writes meanwhile is left out of the sample, and added exactly."""
+        written = self._written = {}
+        try:
+            measured = self._estimate(written, keep_going)
+            if measured is None:
+                return
+            with self._lock:
+                usage = self._saved = Usage(measured + sum(written.values()), 0)
+                self._unsaved = 0
+        finally:
+            self._written = None
+        self.save_usage(usage)
 
     def orphans(self) -> Iterator[Listing]:
         return (file for file in self._files.scan() if is_temporary(file.name))
@@ -65,25 +86,37 @@ class FileStore:
         """There is no index."""
 
     def close(self) -> None:
-        """No file is kept open."""
-
-    def _tally(self, *, size: int = 0, writers: int = 0) -> None:
         with self._lock:
-            self._usage += size
-            self._writers += writers
-            self._lock.notify_all()
+            unsaved, self._unsaved, self._saved = self._unsaved, 0, None
+        if unsaved:
+            measured, added = self._load_usage()  # again, since other processes add to it too
+            self.save_usage(Usage(measured, added + unsaved))
 
-    def _measure(self) -> int:
+    def save_usage(self, usage: Usage) -> None:
+        with suppress(OSError):  # without it, the next process only has to measure sooner
+            self._files.writer.write(str(self._usage_file), json.dumps(usage).encode())
+
+    def _estimate(self, written: Mapping[str, int], keep_going: Callable[[], bool]) -> int | None:
         """Names are hashes, so shards are random samples: add them until the estimate is good."""
-        estimate = 0.0
+        estimate, existing = 0.0, self._files.existing()
         for kind in (ENTRIES, SOURCES):
             total = squares = 0
             for sampled in range(1, 257):
-                for file in self.scan(f"{kind}{sampled - 1:02x}"):
-                    total += file.size
-                    squares += file.size**2
+                shard = f"{kind}{sampled - 1:02x}"
+                for name, size, _ in self.scan(shard) if shard in existing else ():
+                    if not keep_going():
+                        return None
+                    if name not in self._writing and name not in written:
+                        total += size
+                        squares += size**2
                 scale = 256 / sampled
                 if 0 < scale * math.sqrt(squares) < _STANDARD_ERROR * (estimate + scale * total):
                     break
             estimate += scale * total
         return round(estimate)
+
+    def _load_usage(self) -> Usage:
+        with suppress(OSError, ValueError, TypeError, OverflowError):
+            measured, added = json.loads(self._usage_file.read_bytes())
+            return Usage(None if measured is None else int(measured), int(added))
+        return Usage(None, 0)

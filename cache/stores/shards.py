@@ -7,34 +7,16 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from dataurl_cache.cache.guard import progress
 from dataurl_cache.cache.keys import ENTRIES, NAME_PATTERN, SOURCES
 from dataurl_cache.cache.stores import Listing, Stored
+from dataurl_cache.cache.stores.writing import FileWriter
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord
 
 SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in (ENTRIES, SOURCES)]
 _OURS = re.compile(rf"({NAME_PATTERN})(\.[0-9a-f]{{16}}\.tmp)?")
+_PIECE = 8 << 20
 _GONE = (errno.ENOENT, errno.ESTALE)
-
-
-def write_atomically(path: str, data: bytes, mtime: float | None = None) -> None:
-    """Write under a name of our own, then rename. Needs no lock, on any filesystem."""
-    temporary = f"{path}.{os.urandom(8).hex()}.tmp"
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-    try:
-        try:
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.write(descriptor, rest) :]
-            if mtime is not None:
-                with suppress(PermissionError):  # mounts that give all files to one owner
-                    os.utime(descriptor, (mtime, mtime))
-        finally:
-            os.close(descriptor)
-        os.replace(temporary, path)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary)
-        raise
 
 
 def is_temporary(name: str) -> bool:
@@ -45,6 +27,7 @@ class Shards:
     """Touches only files with names of our making, and follows no link out of `root`."""
 
     def __init__(self, root: str) -> None:
+        self.writer = FileWriter()
         self._root = root
         self._seen: set[str] = set()  # spares each read a round trip on a network filesystem
 
@@ -67,9 +50,9 @@ class Shards:
         for _ in range(4):
             with suppress(FileNotFoundError):  # `clear` took the folder, or the temporary file
                 if name[:3] in self._seen:
-                    return write_atomically(self._path(name), record, used)
+                    return self.writer.write(self._path(name), record, used)
             self._make_folder(name[:3])
-        return write_atomically(self._path(name), record, used)
+        return self.writer.write(self._path(name), record, used)
 
     def touch(self, name: str, used: float) -> None:
         with suppress(FileNotFoundError):
@@ -93,9 +76,16 @@ class Shards:
                 return os.lstat(self._path(name)).st_size
         return None
 
+    def existing(self) -> list[str]:
+        """The shards that have a folder, or something else by that name."""
+        with suppress(FileNotFoundError):
+            names = set(os.listdir(self._root))
+            return [shard for shard in SHARDS if shard in names]
+        return []
+
     def scan(self, prefix: str = "") -> Iterator[Listing]:
         """Records and temporary files alike."""
-        for shard in SHARDS if len(prefix) < 3 else [prefix[:3]]:
+        for shard in self.existing() if len(prefix) < 3 else [prefix[:3]]:
             if not (shard.startswith(prefix[:3]) and self._is_folder(shard)):
                 continue
             names = []
@@ -122,10 +112,12 @@ class Shards:
             if not stat.S_ISREG(status.st_mode):
                 raise DamagedRecord(name, "it is not a regular file")
             size = min(status.st_size, at_most or status.st_size)
-            record = os.read(descriptor, size)
-            while len(record) < size and (more := os.read(descriptor, size - len(record))):
-                record += more
-            return Stored(record, status.st_mtime)
+            pieces = []
+            while size and (piece := os.read(descriptor, min(size, _PIECE))):
+                pieces.append(piece)
+                size -= len(piece)
+                progress()
+            return Stored(b"".join(pieces), status.st_mtime)
         finally:
             os.close(descriptor)
 

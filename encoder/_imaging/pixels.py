@@ -1,16 +1,13 @@
 """Decode with Pillow: as the trainer does, or as a viewer would."""
 
-import io
 import math
-import tempfile
-import warnings
 from contextlib import ExitStack
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import TiffImageFile
 
+from dataurl_cache._imaging.opening import as_from_a_path
 from dataurl_cache._imaging.recipe import Recipe
 
 NOTES = {
@@ -29,39 +26,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
-
-
-def load_plugins() -> None:
-    """Pillow would import them on a pool thread, whose import lock a fork would leave held."""
-    Image.preinit()
-    Image.init()
-
-
-def open_image(data: bytes) -> ImageFile.ImageFile:
-    """Read the header. The caller closes the image."""
-    if data.startswith(_POSTSCRIPT):
-        raise OSError("EPS is refused, because decoding it starts another program")
-    try:
-        image = Image.open(io.BytesIO(data))
-    except UnidentifiedImageError:
-        raise UnidentifiedImageError(
-            "cannot identify image file" + ("" if data else " (it is empty)")
-        ) from None
-    if image.format == "IPTC":
-        image.close()
-        raise OSError("IPTC is refused, because it can wrap an EPS, which starts another program")
-    return image
-
-
-def check_pixel_limit(pixels: int) -> None:
-    """Pillow's decompression-bomb check, for an image that is served without being opened."""
-    limit = Image.MAX_IMAGE_PIXELS
-    if limit is not None and pixels > limit:
-        message = f"Image size ({pixels} pixels) exceeds limit of {{}} pixels (MAX_IMAGE_PIXELS)"
-        if pixels > 2 * limit:
-            raise Image.DecompressionBombError(message.format(2 * limit))
-        warnings.warn(message.format(limit), Image.DecompressionBombWarning, stacklevel=2)
 
 
 def turn_upright(image: Image.Image) -> Image.Transpose | None:
@@ -83,8 +47,20 @@ def fitted(size: tuple[int, int], max_pixels: int) -> tuple[int, int]:
     )
 
 
-def decode(image: Image.Image, recipe: Recipe, images: ExitStack) -> tuple[Image.Image, list[str]]:
-    """The RGB pixels that `recipe` asks for, and the notes. `images` closes all that is made."""
+def scaled(image: Image.Image, recipe: Recipe) -> Image.Image:
+    size = fitted(image.size, recipe.max_pixels)
+    if size == image.size:
+        return image
+    return image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+
+
+def decode(
+    image: Image.Image, data: bytes, recipe: Recipe, images: ExitStack
+) -> tuple[Image.Image, list[str]]:
+    """The RGB pixels that `recipe` asks for, and the notes. `images` closes all that is made.
+
+    `image` is `data`, opened, unless it came from no file.
+    """
 
     def made(new: Image.Image) -> Image.Image:
         images.callback(new.close)
@@ -92,36 +68,28 @@ def decode(image: Image.Image, recipe: Recipe, images: ExitStack) -> tuple[Image
 
     raw_mode = image.tile[0].args if isinstance(image, PngImageFile) and image.tile else None
     displayed = recipe.pixels == "displayed"
-    if isinstance(image, TiffImageFile) and not displayed and turn_upright(image) is not None:
-        _load_as_from_a_path(image)
+    # From a path, Pillow scrambles some turned TIFFs. A trainer sees that, but a viewer does not.
+    if not (displayed and image.format == "TIFF" and turn_upright(image) is not None):
+        image = as_from_a_path(image, data, images)
     image.load()
     turn = turn_upright(image)
-    alpha = _alpha(image, raw_mode)
-    scaled = _scaled_to_8_bits(image)
-    found = zip(NOTES, (turn, alpha, scaled), strict=True)
+    try:
+        alpha = _alpha(image, raw_mode)
+    except Exception:  # the trainer never reads transparency, so a bad one must not fail the image
+        alpha = None
+    narrowed = _scaled_to_8_bits(image)
+    found = zip(NOTES, (turn, alpha, narrowed), strict=True)
     notes = [note for note, difference in found if difference is not None]
 
     image.info.pop("transparency", None)  # no pixel depends on it, but `convert` can choke on it
-    rgb = made(scaled) if displayed and scaled else image
+    rgb = made(narrowed) if displayed and narrowed else image
     if rgb.mode != "RGB":
         rgb = made(rgb.convert("RGB"))
     if displayed and alpha:
         rgb = made(Image.composite(rgb, Image.new("RGB", rgb.size, "white"), made(alpha)))
     if displayed and turn is not None:
         rgb = made(rgb.transpose(turn))
-    if (size := fitted(rgb.size, recipe.max_pixels)) != rgb.size:
-        rgb = made(rgb.resize(size, Image.Resampling.LANCZOS, reducing_gap=3))
-    return rgb, notes
-
-
-def _load_as_from_a_path(image: ImageFile.ImageFile) -> None:
-    """Given a path, Pillow maps an uncompressed TIFF, and lays out a turned one differently."""
-    assert isinstance(image.fp, io.BytesIO)
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(image.fp.getvalue())
-        file.flush()
-        image.filename = file.name
-        image.load()
+    return made(scaled(rgb, recipe)), notes
 
 
 def _alpha(image: Image.Image, raw_mode: object) -> Image.Image | None:
@@ -129,7 +97,10 @@ def _alpha(image: Image.Image, raw_mode: object) -> Image.Image | None:
     key = image.info.get("transparency")
     if image.mode in ("RGBA", "LA", "PA"):
         alpha = image.getchannel("A")
-    elif image.mode == "P" and image.has_transparency_data and not isinstance(key, str):
+    elif image.mode == "P":
+        has_alpha = key is not None or (image.palette and image.palette.mode.endswith("A"))
+        if isinstance(key, str) or not has_alpha:
+            return None
         alpha = image.convert("RGBA").getchannel("A")
     elif isinstance(key, int | tuple):
         # Pillow brings a PNG's samples to 8 bits, but not the colour that stands for "transparent".

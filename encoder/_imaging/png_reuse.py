@@ -17,6 +17,7 @@ _CHANGE_DECODING = (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"tRNS")
 _ORIENTING_TEXT = (b"exif", b"xmp", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _SHORT_TEXT = 4096
 _IDAT_CRC = isal_zlib.crc32(b"IDAT")
+_LARGEST_WINDOW = b"\x78\x9c"
 _UNCOMPRESSED = b"\x78\x01"  # zlib's header for levels 0 and 1
 
 # What each of the five filters makes of an alpha of 255: in the first pixel of a row and in the
@@ -48,7 +49,12 @@ def reuse_png(data: bytes, image: PngImagePlugin.PngImageFile, *, flat: bool) ->
         return png, not _is_opaque(rows)
     if stream.startswith(_UNCOMPRESSED) and len(stream) > rows.size:
         return None  # worth compressing
-    return assemble(image.size, [stream]), False
+    return assemble(image.size, [with_true_header(stream)]), False
+
+
+def with_true_header(stream: bytes) -> bytes:
+    """A zlib header may understate how far back the data refers. libpng minds; Pillow does not."""
+    return stream if stream[0] == _LARGEST_WINDOW[0] else _LARGEST_WINDOW + stream[2:]
 
 
 def _image_data(data: bytes, text_allowance: int) -> bytes | None:

@@ -1,13 +1,14 @@
 """Image bytes to a data URL, by the quickest route that gives the right pixels."""
 
-from contextlib import ExitStack, suppress
-from typing import NamedTuple, TypedDict
+from contextlib import ExitStack
+from typing import NamedTuple, NotRequired, TypedDict
 
 import pybase64
 from PIL import Image, PngImagePlugin
 
 from dataurl_cache._imaging.jpeg import reuse_jpeg
-from dataurl_cache._imaging.pixels import decode, fitted, open_image, turn_upright
+from dataurl_cache._imaging.opening import decoder_of, open_bytes
+from dataurl_cache._imaging.pixels import decode, fitted, turn_upright
 from dataurl_cache._imaging.png_reuse import reuse_png
 from dataurl_cache._imaging.png_writer import looks_flat, write_png
 from dataurl_cache._imaging.recipe import Recipe
@@ -20,6 +21,7 @@ class Facts(TypedDict):
     source_format: str | None
     source_pixels: int
     notes: list[str]
+    decoder: NotRequired[str]
 
 
 class _Output(NamedTuple):
@@ -30,22 +32,22 @@ class _Output(NamedTuple):
 
 
 def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
-    """`content` is an image file's bytes, or pixels that are ours to change and close."""
+    """`content` is an image file's bytes, or pixels that are ours to change."""
     with ExitStack() as images:
-        image = open_image(content) if isinstance(content, bytes) else content
-        images.callback(image.close)
         pixels, flat, output = 0, False, None  # Pillow's limit on pixels concerns only files
+        data = content if isinstance(content, bytes) else b""
+        image = open_bytes(data, images) if isinstance(content, bytes) else content
         if isinstance(content, bytes):
             pixels = image.width * image.height
             # A lossless file under a twelfth of its raw size is a chart or a screenshot.
             flat = image.format in ("PNG", "GIF") and len(content) < pixels // 4
             output = _reuse(content, image, recipe, flat)
         if output is None:
-            rgb, notes = decode(image, recipe, images)
+            rgb, notes = decode(image, data, recipe, images)
             flat = flat or (not pixels and looks_flat(rgb))
             output = _Output("png", write_png(rgb, flat=flat), rgb.size, notes)
     url = f"data:image/{output.subtype};base64,{pybase64.b64encode_as_string(output.data)}"
-    return url, Facts(
+    facts = Facts(
         bytes=len(url),
         width=output.size[0],
         height=output.size[1],
@@ -53,18 +55,9 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
         source_pixels=pixels,
         notes=output.notes,
     )
-
-
-def holds_pixels_of(data: bytes, recipe_name: str, payload: bytes) -> bool | None:
-    """Whether Pillow, without our shortcuts, gives these pixels. None if we cannot tell."""
-    recipe = Recipe.from_name(recipe_name)
-    if recipe_name not in recipe.names().accepted:  # made under other switches of Pillow's
-        return None
-    with ExitStack() as images, suppress(Exception):
-        expected, _ = decode(images.enter_context(open_image(data)), recipe, images)
-        got = images.enter_context(open_image(payload)).convert("RGB")
-        return got.size == expected.size and got.tobytes() == expected.tobytes()
-    return False
+    if decoder := decoder_of(image.format):
+        facts["decoder"] = decoder
+    return url, facts
 
 
 def _reuse(data: bytes, image: Image.Image, recipe: Recipe, flat: bool) -> _Output | None:

@@ -68,7 +68,8 @@ def is_url(given: Given) -> bool:
 class Resolver:
     """Makes the sources of one call. Relative paths start at `root`, or the working directory."""
 
-    def __init__(self, root: str | None) -> None:
+    def __init__(self, root: str | None, check: str = "stat") -> None:
+        self._trust_stat = check == "stat"
         # Without symlinks, as a working directory is, so that both give a file the same name.
         self.root = working_directory() if root is None else os.path.realpath(root)
 
@@ -81,7 +82,11 @@ class Resolver:
         return BytesSource(*given) if isinstance(given, Embedded) else ImageSource(given)
 
     def file(self, given: str) -> FileSource:
-        return FileSource(locate(given, self.root), given)
+        return FileSource(locate(given, self.root), given, trust_stat=self._trust_stat)
+
+    def literal_file(self, path: str) -> FileSource:
+        """For a path from the shell, which is no URL and starts at the working directory."""
+        return FileSource(absolute(path, working_directory()), path, trust_stat=self._trust_stat)
 
     def _as_text(self, data: bytes) -> str | None:
         """Bytes that spell a URL, or name an existing file, are not themselves an image."""

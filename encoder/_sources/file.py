@@ -14,12 +14,13 @@ _SETTLED_AFTER = 2.0
 
 
 class FileSource(Source):
-    def __init__(self, path: str, given: str | None = None) -> None:
+    def __init__(self, path: str, given: str | None = None, *, trust_stat: bool = True) -> None:
         self.name = path
         self.given = given or path
+        self._trust_stat = trust_stat
 
     def stamp(self) -> str | None:
-        return stamp_of(os.stat(self.name))
+        return stamp_of(os.stat(self.name)) if self._trust_stat else None
 
     def read(self, *, patient: bool = False) -> Snapshot:
         """Timestamps are coarse (a second on Lustre), which allows this race:

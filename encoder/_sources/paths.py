@@ -28,11 +28,18 @@ def locate(source: str, root: str) -> str:
         if url and literal.lower().startswith("localhost/"):
             readings.append(literal[len("localhost") :])
         readings += [unquote(reading, errors="surrogateescape") for reading in readings]
-        readings += [os.path.expanduser(reading) for reading in readings if "\0" not in reading]
+        readings += [_expanded(reading) for reading in readings]
         paths = dict.fromkeys(absolute(reading, root) for reading in readings)
         if len(paths) > 1:
             return next(filter(os.path.lexists, paths), next(iter(paths)))
     return absolute(literal, root)
+
+
+def _expanded(path: str) -> str:
+    try:
+        return os.path.expanduser(path)
+    except ValueError:  # a user's name with a NUL or a lone surrogate in it
+        return path
 
 
 def absolute(path: str, root: str) -> str:

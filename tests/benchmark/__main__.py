@@ -29,10 +29,13 @@ def scenario_targets(sets, races, repeats):
         step = 2 * times["cold, diskcache"].seconds * len(photos) / 8
         share = scenarios.prefetch_wait(photos, work, step) / times["baseline"].seconds
         yield target("Wait with `prefetch`, first epoch", 100 * share, "%", most=2)
-        serial, pooled = scenarios.slow_filesystem(photos, work)
-        yield target("Disk hits at 2 ms an operation, over serial", serial / pooled, "x", least=5)
         baseline, ours = (peak >> 20 for peak in scenarios.peak_memory(work))
         yield target("Peak memory, 12-megapixel JPEGs", ours, " MiB", most=baseline + 256)
+    for entries in (1000, 100_000):
+        with scratch() as work:
+            slow = scenarios.on_slow_mount(photos, work, entries, repeats)
+        print(f"FUSE, {entries:,} entries: {slow}")
+        yield target(f"Cold on FUSE over local, {entries:,} entries", slow[0], "x", most=2)
     for store in STORES:
         with scratch() as work:
             few, many = scenarios.hits_at_scale(work, store, repeats)

@@ -1,15 +1,14 @@
 """Measurements that are no race: prefetch, scale, memory, a slow filesystem, and the GIL."""
 
 import multiprocessing
-import os
 import statistics
 import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
-from unittest import mock
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -19,8 +18,7 @@ from dataurl_cache import Encoder
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ContentKey, digest_of, source_name
 from race import check, settle, timed_on
-
-_FILE_OPERATIONS = ("stat", "lstat", "fstat", "open", "read", "close", "utime")
+from slow_mount import slow_mount
 
 
 def prefetch_wait(paths, work, step):
@@ -84,22 +82,40 @@ def _peak(paths, cache_dir):
     return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
 
-def slow_filesystem(paths, work):
-    """Seconds for a disk hit with 2 ms added to every file operation: serial, and on the pool."""
+class OnSlowMount(NamedTuple):
+    cold_over_local: float
+    operations_a_miss: float
+    operations_a_hit: float
 
-    def delayed(operation):
-        return lambda *arguments, **options: time.sleep(0.002) or operation(*arguments, **options)
 
-    with Encoder(work / "slow", store="files") as encoder:
-        encoder.encode_many(paths)
-    seconds = []
-    for workers in (1, 8):
-        with ExitStack() as stack:
-            encoder = stack.enter_context(Encoder(work / "slow", workers=workers))
-            for name in _FILE_OPERATIONS:
-                stack.enter_context(mock.patch.object(os, name, delayed(getattr(os, name))))
-            seconds.append(timed_on("disk_hits", encoder, paths)[0])
-    return seconds
+def on_slow_mount(paths, work, entries, repeats):
+    """A cold batch into a `files` store that holds `entries`, and that no process has measured."""
+    server = work / "server"
+    (server / "v1" / "files").mkdir(parents=True)
+    _add_sources(server, "files", 0, entries)
+    before = set(server.rglob("*"))
+
+    def cold(cache_dir):
+        for added in set(server.rglob("[sv]*")) - before:
+            if added.is_file():
+                added.unlink()
+        (server / "v1" / "files" / "usage").unlink(missing_ok=True)
+        settle()
+        operations.value = 0
+        with Encoder(cache_dir) as encoder:
+            return timed_on("encoded", encoder, paths)[0], operations.value / len(paths)
+
+    with slow_mount(server, work / "mount") as operations:
+        runs = [(cold(server), cold(work / "mount")) for _ in range(repeats)]
+        settle()
+        operations.value = 0
+        with Encoder(work / "mount") as encoder:
+            timed_on("disk_hits", encoder, paths)
+        return OnSlowMount(
+            statistics.median(slow[0] / local[0] for local, slow in runs),
+            statistics.median(slow[1] for _, slow in runs),
+            operations.value / len(paths),
+        )
 
 
 def gil_share(paths, cache_dir):

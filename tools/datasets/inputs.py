@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from dataurl_cache._shapes import Slot, row_slots
-from dataurl_cache._sources import FileSource, Resolver, Source, absolute, working_directory
+from dataurl_cache._sources import Resolver, Source
+from dataurl_cache.tools.datasets.folders import files_under
 from dataurl_cache.tools.datasets.formats import has_image_extension, is_image_file
 from dataurl_cache.tools.datasets.rows import BadRow, Row, read_rows
 from dataurl_cache.tools.datasets.skipped import Finder, Skipped
@@ -46,11 +47,11 @@ def read_items(name: str, resolver: Resolver) -> Iterator[Item]:
     """All that an input holds."""
     try:
         if name != STDIN and os.path.isdir(name):
-            yield from _in_folder(name)
+            yield from _in_folder(name, resolver)
             return
         with open_text(name) as (text, head):
             if _is_image(name, head):
-                yield _lone_image(name, name)
+                yield Item(name, sources=[resolver.literal_file(name)])
             elif "\0" in head:
                 yield Item(name, error=_NOT_TEXT)
             else:
@@ -89,42 +90,19 @@ def _in_rows(rows: Iterable[Row | BadRow], name: str, resolver: Resolver) -> Ite
         yield Item(name, error=_NO_IMAGES_IN_ROWS)
 
 
-def _in_folder(top: str) -> Iterator[Item]:
+def _in_folder(top: str, resolver: Resolver) -> Iterator[Item]:
     found = False
-    errors: list[OSError] = []
-    for folder, folders, files in os.walk(top, onerror=errors.append, followlinks=True):
-        folders[:] = sorted(
-            name for name in folders if not name.startswith(".") and not _loops(top, folder, name)
-        )
-        for name in sorted(files):
-            path = os.path.join(folder, name)
-            if name.startswith("."):
-                continue
-            if has_image_extension(name):
-                found = True
-                yield _lone_image(path, top)
-            elif is_image_file(path):
-                yield Item(path, skipped=[Skipped(os.path.relpath(path, top), _UNREAD_FORMAT)])
-    yield from (_unreadable(error.filename, error) for error in errors)
-    if not found and not errors:
+    for path in files_under(top):
+        if isinstance(path, OSError):
+            found = True
+            yield _unreadable(path.filename, path)
+        elif has_image_extension(path):
+            found = True
+            yield Item(top, sources=[resolver.literal_file(path)])
+        elif is_image_file(path):
+            yield Item(path, skipped=[Skipped(os.path.relpath(path, top), _UNREAD_FORMAT)])
+    if not found:
         yield Item(top, error=_NO_IMAGES_IN_FOLDER)
-
-
-def _loops(top: str, folder: str, name: str) -> bool:
-    """Whether `name` is a link back to a folder on the way from `top`, or to one above that."""
-    link = os.path.join(folder, name)
-    if not os.path.islink(link):
-        return False
-    target = os.path.join(os.path.realpath(link), "")
-    while not os.path.join(os.path.realpath(folder), "").startswith(target):
-        if len(folder) <= len(top):
-            return False
-        folder = os.path.dirname(folder)
-    return True
-
-
-def _lone_image(path: str, file: str) -> Item:
-    return Item(file, sources=[FileSource(absolute(path, working_directory()), path)])
 
 
 def _is_image(name: str, head: str) -> bool:

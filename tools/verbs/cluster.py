@@ -23,7 +23,6 @@ from dataurl_cache.tools.verbs.report import Outcome
 from dataurl_cache.tools.verbs.warm import warming_engine
 from dataurl_cache.tools.verbs.work import Workforce, submit_to
 
-_RETRIES = 5  # a batch whose worker dies is run again; one that kills every worker is given up
 _PROBE_TIMEOUT = 120
 
 _worker_engine = functools.cache(warming_engine)
@@ -45,9 +44,10 @@ def ray_workforce(settings: Settings) -> Iterator[Workforce]:
         if not nodes:
             raise OSError("the Ray cluster has no node with a CPU")
         _prove_shared(settings, nodes)
-        task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_warm_on_worker)
+        # Ray would retry for ever a task that it has killed for memory, unless it may retry none.
+        task = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(_warm_on_worker)
         cpus = sum(int(node["Resources"]["CPU"]) for node in nodes)
-        yield Workforce(lambda batch: _outcomes(task.remote(settings, batch), batch), 2 + 3 * cpus)
+        yield Workforce(lambda batch: _outcomes(task.remote(settings, batch)), 2 + 3 * cpus)
 
 
 @contextmanager
@@ -61,15 +61,14 @@ def _connected() -> Iterator[None]:
             ray.shutdown()
 
 
-def _outcomes(task: Any, batch: list[Source]) -> Future[list[Outcome]]:
-    """The task's result, or a failure for each source if Ray gave the task up."""
+def _outcomes(task: Any) -> Future[list[Outcome]]:
+    """A future that may be cancelled, which Ray's own may not."""
     outcomes: Future[list[Outcome]] = Future()
 
     def settle(done: Future[list[Outcome]]) -> None:
         if outcomes.set_running_or_notify_cancel():
             if error := done.exception():
-                cause = f"the Ray task for its batch failed: {_last_line(error)}"
-                outcomes.set_result([Outcome(error=f"{item.name}: {cause}") for item in batch])
+                outcomes.set_exception(error)
             else:
                 outcomes.set_result(done.result())
 
@@ -114,7 +113,7 @@ def _prove_shared(settings: Settings, nodes: list[dict[str, Any]]) -> None:
 def _look_from(node_id: str, token: Path) -> Any:
     pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
     probe: Any = ray.remote(_can_write_beside)
-    return probe.options(num_cpus=0, scheduling_strategy=pinned).remote(str(token))
+    return probe.options(num_cpus=0, max_retries=0, scheduling_strategy=pinned).remote(str(token))
 
 
 def _last_line(error: BaseException) -> str:

@@ -1,7 +1,6 @@
 """`inline`: write a dataset again with data URLs in place of its local images."""
 
 from collections.abc import Iterable
-from contextlib import closing
 
 from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
@@ -16,7 +15,7 @@ from dataurl_cache.tools.verbs.work import Workforce, encode_items, submit_to
 def inline(items: Iterable[Item], output: str, settings: Settings, report: Report) -> None:
     """`output` is replaced in one step, and only if `report` is clean."""
     with (
-        closing(Engine(settings, patient=True, log_notes=False)) as engine,
+        Engine(settings, patient=True, log_notes=False) as engine,
         replacing(output, report.is_clean) as file,
         json_writer(file, output) as write,
     ):

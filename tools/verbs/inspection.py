@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -108,9 +108,10 @@ def _listed(store: Store, record: SourceRecord, key: ContentKey) -> tuple[Listed
     with suppress(DamagedRecord):
         if head := store.get(key.name, records.HEAD_BYTES):
             facts = records.peek_facts(key.name, head.record)
+    facts = facts if Engine.may_serve(facts) else {}
     state: State = "missing"
     with suppress(OSError):
-        unchanged = FileSource(record.path).stamp() == record.stamp
+        unchanged = record.matches(FileSource(record.path).stamp())
         state = "changed" if not unchanged else "fresh" if facts else "uncached"
     return Listed(record.path, state, *_described(facts)), key
 
@@ -121,7 +122,7 @@ def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | 
 
 def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry | None]:
     """Whether a source would hit, and the entry that the model would get, if any."""
-    with closing(Engine(replace(settings, read_only=True), log_notes=False)) as engine:
+    with Engine(replace(settings, read_only=True, timeout=0), log_notes=False) as engine:
         engine.cache.troubles.quiet = True
         [result] = engine.fetch_many([source])
     if Miss.TROUBLE in result.misses and Directory(settings.cache_dir).kind():
@@ -134,7 +135,7 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
             state = "missing"
         reasons.append(f"it cannot be encoded: {explain(result.error)}")
         return Shown(source.name, state, *_described({}), "; ".join(reasons)), None
-    if result.route == "disk_hits":
+    if not misses and result.route != "encoded":
         state, reasons = "fresh", ["it would hit"]
     elif result.route == "content_hits":
         reasons.append("its bytes are cached, so it would be read but not encoded")
@@ -145,6 +146,12 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
         reasons[-1] += ", so it would be encoded"
     facts = _described(result.entry.facts)
     return Shown(source.name, state, *facts, "; ".join(reasons)), result.entry
+
+
+def _is_unchanged(record: SourceRecord) -> bool:
+    with suppress(OSError):
+        return record.matches(FileSource(record.path).stamp())
+    return False
 
 
 def _entries_of(store: Store, digest: str) -> Iterator[Entry]:
@@ -161,11 +168,11 @@ def compare_with_source(store: Store, record: SourceRecord) -> Iterator[Damage]:
         snapshot = FileSource(path).read()
     except OSError:
         return
-    if snapshot.stamp != record.stamp:
+    if not record.matches(snapshot.stamp):
         return
     if snapshot.digest != record.digest:
         yield Damage(source_name(path), f"{path} has changed, but its times and size have not")
         return
     for entry in _entries_of(store, record.digest):
-        if Engine.audit(snapshot, entry) is False:
+        if Engine.audit(path, snapshot, entry) is False and _is_unchanged(record):
             yield Damage(entry.key.name, f"its pixels are not those of {path}")

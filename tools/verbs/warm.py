@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ def warming_engine(settings: Settings) -> Engine:
 
 @contextmanager
 def local_workforce(settings: Settings) -> Iterator[Workforce]:
-    with closing(warming_engine(settings)) as engine:
+    with warming_engine(settings) as engine:
         yield Workforce(submit_to(engine), 4 + settings.workers // 2)
 
 
@@ -58,8 +58,8 @@ def count_sources(inputs: Sequence[str], settings: Settings, shard: Shard) -> in
 
 def size_to_hold(report: Report, settings: Settings, shards: int) -> int | None:
     """If the limit turned images away, one in whole MiB with room for them, and a tenth over."""
-    if not report.not_stored or report.write_trouble or settings.read_only:
+    if report.interrupted or not report.not_stored or report.write_trouble or settings.read_only:
         return None
     with opened(Directory(settings.cache_dir)) as store:
-        needed = 1.1 * (store.usage() + shards * report.unstored_bytes)
+        needed = 1.1 * (store.usage().total + shards * report.unstored_bytes)
     return math.ceil(needed / (1 << 20)) << 20

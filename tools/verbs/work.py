@@ -13,6 +13,7 @@ from dataurl_cache.tools.verbs.report import Outcome, Report, explain
 
 _BATCH_SOURCES = 16
 _BATCH_TEXT = 4 << 20
+_TRIES_ALONE = 3
 _RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
 
 Submit = Callable[[list[Source]], Future[list[Outcome]]]
@@ -35,7 +36,7 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
             encoded=result.route == "encoded",
             notes=tuple(facts["notes"]),
             unstored_bytes=0 if stored else len(url) + len(result.source.name) + _RECORD_OVERHEAD,
-            write_trouble=None if stored else engine.cache.write_trouble,
+            write_trouble=None if stored else engine.cache.access.write_trouble,
         )
 
     return lambda sources: engine.submit(sources, outcome_of)
@@ -52,7 +53,11 @@ def encode_items(
 
     def finish_oldest() -> Iterator[tuple[Item, list[str]]]:
         batch, sources, future = in_flight[0]
-        outcomes = dict(zip(sources, future.result(), strict=True))
+        try:
+            results = future.result()
+        except Exception:  # its worker died, most likely because of just one of these sources
+            results = [_alone(source, workforce) for source in sources.values()]
+        outcomes = dict(zip(sources, results, strict=True))
         in_flight.popleft()
         for item in batch:
             report.add(item, outcomes)
@@ -70,6 +75,15 @@ def encode_items(
     finally:
         for _, _, future in in_flight:
             future.cancel()
+
+
+def _alone(source: Source, workforce: Workforce) -> Outcome:
+    for _ in range(_TRIES_ALONE):
+        try:
+            return workforce.submit([source]).result()[0]
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return Outcome(error=f"{source.name}: its worker failed {_TRIES_ALONE} times: {cause}")
 
 
 def mark_new(items: Iterable[Item]) -> Iterator[Item]:

@@ -1,0 +1,204 @@
+"""One process's use of a cache directory: opened when needed, within its deadline and limit."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from dataurl_cache.cache import clock
+from dataurl_cache.cache.budget import Budget, CacheFull
+from dataurl_cache.cache.directory import Directory, diskcache_is_importable
+from dataurl_cache.cache.guard import Guard
+from dataurl_cache.cache.housekeeper import Housekeeper
+from dataurl_cache.cache.stores import Store
+from dataurl_cache.cache.trouble import CacheError, DamagedRecord, Troubles, describe, log
+
+T = TypeVar("T")
+Records = Mapping[str, bytes]
+
+
+class CacheSettings(NamedTuple):
+    cache_dir: str
+    store: str
+    max_size: int | None
+    memory_size: int
+    read_only: bool
+    timeout: float
+
+
+class _Opened(NamedTuple):
+    store: Store
+    budget: Budget | None
+    """None if the store may only be read."""
+
+
+class Access:
+    """A `patient` one has no deadline, and its writes wait for room to be made."""
+
+    def __init__(self, settings: CacheSettings, troubles: Troubles, *, patient: bool) -> None:
+        self.guard = Guard(settings.cache_dir, 0 if patient else settings.timeout)
+        self.write_trouble: str | None = None
+        """Why the last dropped write was dropped, unless the cache was merely full."""
+        self._settings = settings
+        self._troubles = troubles
+        self._patient = patient
+        self._directory = Directory(settings.cache_dir)
+        self._housekeeper = Housekeeper()
+        self._opening = threading.Lock()
+        self._opened: _Opened | None = None
+        self._touch_at = -math.inf
+        # Imported here rather than on a pool thread, whose import lock a fork would leave held.
+        if settings.store != "files" and diskcache_is_importable():
+            import dataurl_cache.cache.stores.disk_store  # noqa: F401
+
+    def read(self, name: str, unpack: Callable[[str, bytes], T]) -> T | None:
+        """Call this through `guard`, which can then cover several reads at the cost of one."""
+        store, budget = self._open()
+        try:
+            stored = store.get(name)
+            if stored is None:
+                return None
+            result = unpack(name, stored.record)
+        except DamagedRecord:
+            if budget:
+                with suppress(OSError):
+                    store.delete([name])  # or a full cache would have no room to replace it
+            raise
+        if budget and clock.now() > max(stored.used + clock.DAY, self._touch_at):
+            self._touch(store, name)  # at most daily, so that hits stay reads
+        return result
+
+    def write(self, new: Records) -> bool:
+        """Returns whether the records are stored by now. Never raises."""
+        return self._reporting(lambda: self._outcome(self.guard.call(lambda: self._write(new))))
+
+    def close(self) -> None:
+        def close() -> None:
+            self._housekeeper.finish()
+            self._forget()
+
+        if self._opened:
+            try:
+                self.guard.call(close)
+            except RuntimeError:  # Python 3.12.0 to 3.12.2 can start no thread once they exit
+                pass
+            except Exception as error:
+                self._troubles.report(error)
+
+    def _write(self, new: Records) -> bool | Future[bool]:
+        opened = self._open()
+        try:
+            return self._write_or_defer(opened, new)
+        except FileNotFoundError:
+            self._troubles.report(
+                CacheError("it was deleted", "it is made again, and fills as images are used")
+            )
+            self._forget()
+            return self._write_or_defer(self._open(), new)
+
+    def _write_or_defer(self, opened: _Opened, new: Records) -> bool | Future[bool]:
+        """A write for which room must first be made is left to the housekeeper."""
+        store, budget = opened
+        if budget is None:
+            raise self._directory.diskcache_obstacle() or OSError("it is open only for reading")
+        size = sum(map(len, new.values()))
+
+        def put(reserved: int) -> bool:
+            try:
+                store.put(new, clock.now())
+            finally:
+                budget.release(reserved)
+            if budget.claim_tending():
+                self._housekeeper.submit(lambda: self._reporting(lambda: self._tend(budget)))
+            return True
+
+        def make_room_and_put() -> bool:
+            try:
+                budget.make_room(size, self.guard.answered)
+            except CacheFull:
+                if not all(store.get(name, at_most=1) for name in new):
+                    raise
+                return put(0)  # a replacement, such as the record of a touched file, needs no room
+            return put(size)
+
+        if budget.reserve(size):
+            return put(size)
+        deferred = self._housekeeper.submit(
+            lambda: self._reporting(make_room_and_put), 0 if self._patient else size
+        )
+        if deferred is None:
+            raise CacheFull(
+                "it cannot make room as fast as images come, so some are not stored",
+                "they are stored at a later use; a higher max_size avoids this",
+            )
+        return deferred
+
+    def _outcome(self, written: bool | Future[bool]) -> bool:
+        if isinstance(written, bool):
+            return written
+        return written.result() if self._patient else self._housekeeper.result_if_prompt(written)
+
+    def _tend(self, budget: Budget) -> bool:
+        with suppress(FileNotFoundError):  # the next write will find that the directory is gone
+            budget.tend(keep_going=lambda: not self._housekeeper.closing)
+        return True
+
+    def _reporting(self, write: Callable[[], bool]) -> bool:
+        try:
+            return write()
+        except CacheFull as full:
+            self._troubles.warn(full)
+            self.write_trouble = None
+        except Exception as error:
+            self._troubles.report(error)
+            self.write_trouble = describe(error, self._directory.path)
+        return False
+
+    def _touch(self, store: Store, name: str) -> None:
+        try:
+            store.touch(name, clock.now())
+        except Exception as error:
+            self._touch_at = clock.now() + 3600
+            self._troubles.report(error)
+
+    def _forget(self) -> None:
+        with self._opening:
+            if self._opened:
+                self._opened.store.close()
+            self._opened = None
+
+    def _open(self) -> _Opened:
+        """Tried again on each use until it works, so that hits return when the trouble ends."""
+        with self._opening:
+            if self._opened is None:
+                self._opened = self._open_directory()
+            return self._opened
+
+    def _open_directory(self) -> _Opened:
+        directory, settings = self._directory, self._settings
+        read_only, kind = settings.read_only, directory.kind()
+        if not read_only and (kind is None or settings.max_size is not None):
+            try:
+                directory.create(settings.store, settings.max_size)
+            except OSError as error:
+                if kind is None:
+                    raise
+                self._troubles.report(error)  # the limit was not raised, but hits can be served
+            kind = kind or directory.kind()
+        if kind is None:
+            raise CacheError("it does not exist", "check DATAURL_CACHE_DIR, or warm the cache")
+        if settings.store not in ("auto", kind):
+            self._troubles.warn(
+                CacheError(
+                    f"it is a {kind} store, although {settings.store} was asked for",
+                    "a directory keeps its kind, and diskcache must be installed and on local disk",
+                )
+            )
+        if kind == "diskcache" and (obstacle := directory.diskcache_obstacle()):
+            self._troubles.warn(obstacle)
+            read_only = True
+        store = directory.open(kind, read_only=read_only, guard=self.guard)
+        log.info("caching data URLs in %s (%s store)", directory.path, kind)
+        return _Opened(store, None if read_only else Budget(directory, store))

@@ -1,0 +1,62 @@
+"""Check a URL that was made earlier, perhaps by another process or another release."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import pybase64
+from PIL import Image
+
+from dataurl_cache._imaging.opening import decoder_of, open_bytes
+from dataurl_cache._imaging.pixels import decode, scaled
+from dataurl_cache._imaging.png_reuse import with_true_header
+from dataurl_cache._imaging.png_writer import assemble
+from dataurl_cache._imaging.recipe import Recipe
+
+_PNG_PREFIX = "data:image/png;base64,"
+_STREAM_START, _STREAM_END = 41, -16  # in a PNG of ours, which has three chunks
+
+
+def is_ours_to_serve(facts: Mapping[str, Any]) -> bool:
+    """False if it was made by another version of a decoder whose pixels vary between versions."""
+    return facts.get("decoder") in (None, decoder_of(facts.get("source_format")))
+
+
+def corrected(url: str, facts: Mapping[str, Any]) -> str:
+    """Release 0.1 passed on the zlib header of a PNG, even one that libpng would refuse."""
+    if facts.get("source_format") != "PNG" or not url.startswith(_PNG_PREFIX):
+        return url
+    start = pybase64.b64decode(url[len(_PNG_PREFIX) : len(_PNG_PREFIX) + 60])[_STREAM_START:]
+    if with_true_header(start) is start:
+        return url
+    stream = pybase64.b64decode(url[len(_PNG_PREFIX) :])[_STREAM_START:_STREAM_END]
+    png = assemble((facts["width"], facts["height"]), [with_true_header(stream)])
+    return _PNG_PREFIX + pybase64.b64encode_as_string(png)
+
+
+def holds_pixels_of(path: str, data: bytes, recipe_name: str, payload: bytes) -> bool | None:
+    """Whether `payload` has the pixels of the file, or None if this process cannot tell.
+
+    `data` is the file's bytes. The trainer's pixels are had as a trainer gets them, with none of
+    our own shortcuts.
+    """
+    with ExitStack() as images:
+        try:
+            recipe = Recipe.from_name(recipe_name)
+            if recipe_name not in recipe.names().accepted:  # made under other switches of Pillow's
+                return None
+            image: Image.Image = open_bytes(data, images)  # which refuses what is not safe to open
+            if recipe.pixels == "stored":
+                image = images.enter_context(Image.open(path))
+                image.load()
+                image.info.pop("transparency", None)
+                expected = scaled(image.convert("RGB"), recipe)
+            else:
+                expected, _ = decode(image, data, recipe, images)
+        except Exception:
+            return None
+        try:
+            got = open_bytes(payload, images).convert("RGB")
+        except Exception:
+            return False
+        return got.size == expected.size and got.tobytes() == expected.tobytes()

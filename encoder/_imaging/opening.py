@@ -1,0 +1,80 @@
+"""Open an image's bytes so that Pillow decodes them exactly as it would the file."""
+
+import io
+import os
+import tempfile
+import warnings
+from contextlib import ExitStack, suppress
+
+import PIL
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+# These decode alike from a path and from memory, and in every release of Pillow that we support.
+_STABLE_FORMATS = ("PNG", "JPEG", "MPO", "GIF", "WEBP")
+_POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
+
+
+def load_plugins() -> None:
+    """Pillow would import them on a pool thread, whose import lock a fork would leave held."""
+    Image.preinit()
+    Image.init()
+
+
+def open_bytes(data: bytes, images: ExitStack) -> ImageFile.ImageFile:
+    """Read the header. `images` closes what is opened."""
+    if data.startswith(_POSTSCRIPT):
+        raise OSError("EPS is refused, because decoding it starts another program")
+    try:
+        image = Image.open(images.enter_context(io.BytesIO(data)))
+    except UnidentifiedImageError:
+        raise UnidentifiedImageError(
+            "cannot identify image file" + ("" if data else " (it is empty)")
+        ) from None
+    images.callback(image.close)
+    if image.format == "IPTC":
+        raise OSError("IPTC is refused, because it can wrap an EPS, which starts another program")
+    return image
+
+
+def as_from_a_path(image: Image.Image, data: bytes, images: ExitStack) -> Image.Image:
+    """`image`, which is `data` opened, as a trainer would have it.
+
+    Given a path, Pillow maps some files into memory and hands others to libtiff. For an odd file,
+    that gives other pixels than reading the same bytes does.
+    """
+    if image.format is None or image.format in _STABLE_FORMATS:
+        return image
+    reopened = Image.open(_path_holding(data, images), formats=[image.format])
+    images.callback(reopened.close)
+    return reopened
+
+
+def decoder_of(source_format: str | None) -> str | None:
+    """What decodes this format here, if another version of it might give other pixels."""
+    if source_format is None or source_format in _STABLE_FORMATS:
+        return None
+    return f"Pillow {PIL.__version__}"
+
+
+def check_pixel_limit(pixels: int) -> None:
+    """Pillow's decompression-bomb check, for an image that is served without being opened."""
+    limit = Image.MAX_IMAGE_PIXELS
+    if limit is not None and pixels > limit:
+        message = f"Image size ({pixels} pixels) exceeds limit of {{}} pixels (MAX_IMAGE_PIXELS)"
+        if pixels > 2 * limit:
+            raise Image.DecompressionBombError(message.format(2 * limit))
+        warnings.warn(message.format(limit), Image.DecompressionBombWarning, stacklevel=2)
+
+
+def _path_holding(data: bytes, files: ExitStack) -> str:
+    """In memory where Linux allows it, since a container's /tmp may be full or read-only."""
+    with suppress(AttributeError, OSError):
+        file = files.enter_context(os.fdopen(os.memfd_create("image"), "wb"))
+        if os.path.exists(path := f"/proc/self/fd/{file.fileno()}"):
+            file.write(data)
+            file.flush()
+            return path
+    temporary = files.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+    temporary.write(data)
+    temporary.flush()
+    return temporary.name

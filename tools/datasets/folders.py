@@ -1,0 +1,52 @@
+"""Walk a folder of any depth, following its links, and visiting each folder once."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+
+from dataurl_cache.cache.keys import path_hash
+
+
+def files_under(top: str) -> Iterator[str | OSError]:
+    """The path of each file that is not hidden, in order, or the error of a folder.
+
+    Links to folders are followed last, so that a folder goes by its own name if it has one here.
+    A link to `top` or to a folder above it is not followed.
+    """
+    real_top = os.path.realpath(top)
+    seen: set[int] = set()
+    links = deque([(top, real_top)])
+    while links:
+        stack = [links.popleft()]
+        while stack:
+            folder, real = stack.pop()
+            if (key := path_hash(real)) in seen:
+                continue
+            seen.add(key)
+            try:
+                with os.scandir(folder) as listing:
+                    children = sorted(
+                        (each.name, _is_folder(each), each.is_symlink()) for each in listing
+                    )
+            except OSError as error:
+                yield error
+                continue
+            below = []
+            for name, is_folder, is_link in children:
+                path = os.path.join(folder, name)
+                if name.startswith("."):
+                    continue
+                if not is_folder:
+                    yield path
+                elif not is_link:
+                    below.append((path, os.path.join(real, name)))
+                elif os.path.commonpath([target := os.path.realpath(path), real_top]) != target:
+                    links.append((path, target))
+            stack += reversed(below)
+
+
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    try:
+        return child.is_dir()
+    except OSError:  # a link that leads to itself
+        return False
