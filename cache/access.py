@@ -5,17 +5,17 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.budget import Budget, CacheFull
 from dataurl_cache.cache.directory import Directory, diskcache_is_importable
 from dataurl_cache.cache.guard import Guard
 from dataurl_cache.cache.housekeeper import Housekeeper
+from dataurl_cache.cache.records import Entry, SourceRecord, unpack_entry, unpack_source
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord, Troubles, describe, log
 
-T = TypeVar("T")
 Records = Mapping[str, bytes]
 
 
@@ -53,22 +53,33 @@ class Access:
         if settings.store != "files" and diskcache_is_importable():
             import dataurl_cache.cache.stores.disk_store  # noqa: F401
 
-    def read(self, name: str, unpack: Callable[[str, bytes], T]) -> T | None:
-        """Call this through `guard`, which can then cover several reads at the cost of one."""
-        store, budget = self._open()
+    # Call these three through `guard`, which can then cover several reads at the cost of one.
+
+    def read_source(self, name: str) -> SourceRecord | None:
+        """This does not record the use. `read_entry` or `record_use` does."""
         try:
-            stored = store.get(name)
+            record = self._open().store.get_small(name)
+            return None if record is None else unpack_source(name, record)
+        except DamagedRecord:
+            self._drop(name)
+            raise
+
+    def read_entry(self, name: str, source_name: str | None) -> Entry | None:
+        """`source_name` is the record that led here. Its use is recorded when the entry's is."""
+        try:
+            stored = self._open().store.get(name)
             if stored is None:
                 return None
-            result = unpack(name, stored.record)
+            entry = unpack_entry(name, stored.record)
         except DamagedRecord:
-            if budget:
-                with suppress(OSError):
-                    store.delete([name])  # or a full cache would have no room to replace it
+            self._drop(name)
             raise
-        if budget and clock.now() > max(stored.used + clock.DAY, self._touch_at):
-            self._touch(store, name)  # at most daily, so that hits stay reads
-        return result
+        self._touch_if_due(stored.used, name, *filter(None, [source_name]))
+        return entry
+
+    def record_use(self, name: str) -> None:
+        if stored := self._open().store.get(name, at_most=1):
+            self._touch_if_due(stored.used, name)
 
     def write(self, new: Records) -> bool:
         """Returns whether the records are stored by now. Never raises."""
@@ -156,9 +167,21 @@ class Access:
             self.write_trouble = describe(error, self._directory.path)
         return False
 
-    def _touch(self, store: Store, name: str) -> None:
+    def _drop(self, damaged: str) -> None:
+        """Otherwise a full cache would have no room for its replacement."""
+        store, budget = self._open()
+        if budget:
+            with suppress(OSError):
+                store.delete([damaged])
+
+    def _touch_if_due(self, used: float, *names: str) -> None:
+        """Use is recorded at most daily, so that nearly every hit is only a read."""
+        if clock.now() <= max(used + clock.DAY, self._touch_at):
+            return
+        store, budget = self._open()
         try:
-            store.touch(name, clock.now())
+            for name in names if budget else ():
+                store.touch(name, clock.now())
         except Exception as error:
             self._touch_at = clock.now() + 3600
             self._troubles.report(error)
@@ -171,6 +194,8 @@ class Access:
 
     def _open(self) -> _Opened:
         """Tried again on each use until it works, so that hits return when the trouble ends."""
+        if opened := self._opened:
+            return opened
         with self._opening:
             if self._opened is None:
                 self._opened = self._open_directory()

@@ -35,7 +35,8 @@ class SourceRecord(NamedTuple):
     def after(self, old: "SourceRecord") -> "SourceRecord":
         """This record, with those stamps of the one that it replaces that are still true."""
         stamps = (old.stamp, *old.other_stamps) if old.digest == self.digest else ()
-        return self._replace(other_stamps=stamps[: _MOST_STAMPS - 1])
+        others = tuple(stamp for stamp in stamps if stamp != self.stamp)
+        return self._replace(other_stamps=others[: _MOST_STAMPS - 1])
 
 
 class Entry(NamedTuple):

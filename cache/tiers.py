@@ -53,20 +53,23 @@ class Cache:
 
     def by_source(self, path: str, stamp: str, recipes: Sequence[str]) -> Entry | Miss:
         def look_up() -> Entry | Miss:
-            record = self._read(source_name(path), records.unpack_source, Miss.NO_RECORD)
+            record = self._read_source(name := source_name(path))
             if isinstance(record, Miss):
                 return record
             if not record.matches(stamp):
                 return Miss.CHANGED
             self.memory.add(record)
-            return self._in_memory(record.digest, recipes) or self._in_store(record.digest, recipes)
+            if entry := self._in_memory(record.digest, recipes):
+                self.access.record_use(name)
+                return entry
+            return self._in_store(record.digest, recipes, name)
 
         return self._guarded(look_up)
 
     def by_content(self, digest: str, recipes: Sequence[str]) -> Entry | Miss:
         if entry := self._in_memory(digest, recipes):
             return entry
-        return self._guarded(lambda: self._in_store(digest, recipes))
+        return self._guarded(lambda: self._in_store(digest, recipes, None))
 
     def remember(self, entry: Entry) -> Entry:
         self.memory.add(entry)
@@ -77,29 +80,28 @@ class Cache:
 
         `is_first` says that the store is known to have no record of that source yet.
         """
-        new = {}
-        if record and (record := self._if_new(record, is_first)):
-            new[source_name(record.path)] = records.pack_source(source_name(record.path), record)
+        old = None
+        if record:
+            old = None if is_first or self._read_only else self._record_before(record)
+            self.memory.add(record)
         if self._read_only:
             return entry
+        new = {}
         if not entry.stored:
-            new = {entry.key.name: records.pack_entry(entry.key.name, entry), **new}
+            new[entry.key.name] = records.pack_entry(entry.key.name, entry)
+        if record and (new or not (old and old.says_as_much_as(record))):
+            name = source_name(record.path)
+            new[name] = records.pack_source(name, record.after(old) if old else record)
         if new and self.access.write(new):
             return self.remember(entry._replace(stored=True))
         return entry
 
-    def _if_new(self, record: SourceRecord, is_first: bool) -> SourceRecord | None:
-        """The record to store, which keeps the stamps of the old one, unless that is enough."""
-        old: SourceRecord | Miss | None = None
-        if not is_first and not self._read_only:
-            old = self.memory.record(record.path)
-            if not (old and old.says_as_much_as(record)):
-                name = source_name(record.path)
-                old = self._guarded(lambda: self._read(name, records.unpack_source, Miss.NO_RECORD))
-        self.memory.add(record)
-        if not isinstance(old, SourceRecord):
-            return record
-        return None if old.says_as_much_as(record) else record.after(old)
+    def _record_before(self, record: SourceRecord) -> SourceRecord | None:
+        remembered = self.memory.record(record.path)
+        if remembered and remembered.says_as_much_as(record):
+            return remembered
+        stored = self._guarded(lambda: self._read_source(source_name(record.path)))
+        return None if isinstance(stored, Miss) else stored
 
     def _in_memory(self, digest: str, recipes: Sequence[str]) -> Entry | None:
         for recipe in recipes:
@@ -107,21 +109,22 @@ class Cache:
                 return entry
         return None
 
-    def _in_store(self, digest: str, recipes: Sequence[str]) -> Entry | Miss:
+    def _in_store(self, digest: str, recipes: Sequence[str], via: str | None) -> Entry | Miss:
         miss = Miss.NO_ENTRY
         for recipe in recipes:
-            found = self._read(ContentKey(digest, recipe).name, records.unpack_entry, miss)
-            if isinstance(found, Miss):
-                miss = found
-            elif entry := self._vet(found):
-                return self.remember(entry)
-            else:
-                miss = Miss.REFUSED
+            try:
+                if found := self.access.read_entry(ContentKey(digest, recipe).name, via):
+                    if entry := self._vet(found):
+                        return self.remember(entry)
+                    miss = Miss.REFUSED
+            except DamagedRecord as error:
+                self.troubles.report(error)
+                miss = Miss.DAMAGED
         return miss
 
-    def _read(self, name: str, unpack: Callable[[str, bytes], T], absent: Miss) -> T | Miss:
+    def _read_source(self, name: str) -> SourceRecord | Miss:
         try:
-            return self.access.read(name, unpack) or absent
+            return self.access.read_source(name) or Miss.NO_RECORD
         except DamagedRecord as error:
             self.troubles.report(error)
             return Miss.DAMAGED

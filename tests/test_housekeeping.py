@@ -1,6 +1,7 @@
 """Measuring and evicting happen behind the callers' backs, and the limit holds all the same."""
 
 import os
+import shutil
 import threading
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from dataurl_cache import Encoder
 from dataurl_cache.cache import housekeeper
 from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.stores.file_store import FileStore
+from dataurl_cache.cache.stores.shards import SHARDS
 from support import assert_right, counts, fresh_run, make_images, records_in
 
 EACH = 66_500  # the bytes that an image with a side of 128 takes, roughly
@@ -143,3 +145,35 @@ def test_hosts_that_see_different_inodes_do_not_rewrite_each_others_records(
     for host in range(3, 60):
         run_on(host)
     assert record.stat().st_size < 1600
+
+
+def test_the_file_operations_of_a_miss_and_of_a_hit(cache_dir, monkeypatch, clock):
+    clock.ahead = 0.5
+    monkeypatch.setattr("dataurl_cache._sources.file._SETTLED_AFTER", 0)
+    paths = make_images("images", 100)
+    fresh_run(paths[:1], store="files")
+    for shard in SHARDS:
+        Path(cache_dir, "v1/files", shard).mkdir(exist_ok=True)
+    calls = []
+
+    def counted(real):
+        def call(*arguments, **options):
+            calls.extend([real] * ("store" in threading.current_thread().name))
+            return real(*arguments, **options)
+
+        return call
+
+    for name in ("open", "close", "read", "write", "stat", "lstat", "fstat", "utime", "replace"):
+        monkeypatch.setattr(os, name, counted(getattr(os, name)))
+    for route, each in (("encoded", 10), ("disk_hits", 7)):
+        calls.clear()
+        assert fresh_run(paths[1:]) == {route: 99}
+        assert len(calls) // 99 == each
+
+
+def test_each_of_several_paths_with_one_entry_has_its_use_recorded(store, image, clock, cli):
+    paths = [image, shutil.copy(image, "copy.png")]
+    for _ in range(3):
+        fresh_run(paths, workers=1)
+        clock.advance(days=2)
+    assert cli.json("prune", "--unused-for", "3d")["removed"] == 0

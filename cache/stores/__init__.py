@@ -39,6 +39,9 @@ class Store(Protocol):
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         """The record, or with `at_most` its first bytes."""
 
+    def get_small(self, name: str) -> bytes | None:
+        """A source record, without its last use, which can cost an operation to learn."""
+
     def put(self, records: Mapping[str, bytes], used: float) -> None:
         """Add or replace records. A reader sees each whole, or not at all."""
 

@@ -81,6 +81,10 @@ class DiskStore:
             raise DamagedRecord(name, "its file is missing")
         return None
 
+    def get_small(self, name: str) -> bytes | None:
+        stored = self.get(name)
+        return stored and stored.record
+
     def put(self, records: Mapping[str, bytes], used: float) -> None:
         large = {name for name, record in records.items() if len(record) > _LARGEST_INLINE}
         rows = [

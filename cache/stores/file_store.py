@@ -34,6 +34,10 @@ class FileStore:
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self._files.read(name, at_most)
 
+    def get_small(self, name: str) -> bytes | None:
+        stored = self._files.read(name, small=True)
+        return stored and stored.record
+
     def put(self, records: Mapping[str, bytes], used: float) -> None:
         for name, record in records.items():
             self._writing.append(name)

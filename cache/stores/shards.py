@@ -1,6 +1,7 @@
 """Records as files, in folders named after their first three characters."""
 
 import errno
+import math
 import os
 import re
 import stat
@@ -16,11 +17,28 @@ from dataurl_cache.cache.trouble import CacheError, DamagedRecord
 SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in (ENTRIES, SOURCES)]
 _OURS = re.compile(rf"({NAME_PATTERN})(\.[0-9a-f]{{16}}\.tmp)?")
 _PIECE = 8 << 20
+_LARGEST_SMALL = 32 << 10  # a source record with the longest path, all of it escaped
 _GONE = (errno.ENOENT, errno.ESTALE)
 
 
 def is_temporary(name: str) -> bool:
     return name.endswith(".tmp")
+
+
+def _read(descriptor: int, name: str, at_most: int | None) -> Stored:
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        raise DamagedRecord(name, "it is not a regular file")
+    size, pieces = min(status.st_size, at_most or status.st_size), []
+    while size and (piece := os.read(descriptor, min(size, _PIECE))):
+        pieces.append(piece)
+        size -= len(piece)
+        progress()
+    return Stored(b"".join(pieces), status.st_mtime)
+
+
+def _read_small(descriptor: int) -> Stored:
+    return Stored(os.read(descriptor, _LARGEST_SMALL), used=math.nan)
 
 
 class Shards:
@@ -30,16 +48,21 @@ class Shards:
         self.writer = FileWriter()
         self._root = root
         self._seen: set[str] = set()  # spares each read a round trip on a network filesystem
+        self._listed: dict[str, os.DirEntry[str]] | None = None
 
-    def read(self, name: str, at_most: int | None = None) -> Stored | None:
-        if name[:3] not in self._seen and not self._is_folder(name[:3]):
+    def read(self, name: str, at_most: int | None = None, *, small: bool = False) -> Stored | None:
+        if name[:3] not in self._seen and not self._is_known(name[:3]):
             return None
         for _ in range(2):  # on NFS a replaced file's handle goes stale; opening again renews it
             try:
-                return self._read(name, at_most)
+                descriptor = os.open(self._path(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                try:
+                    return _read_small(descriptor) if small else _read(descriptor, name, at_most)
+                finally:
+                    os.close(descriptor)
             except OSError as error:
-                if error.errno == errno.ELOOP:
-                    raise DamagedRecord(name, "it is a link") from None
+                if error.errno in (errno.ELOOP, errno.EISDIR):
+                    raise DamagedRecord(name, "it is not a regular file") from None
                 if error.errno not in _GONE:
                     raise
                 if error.errno == errno.ENOENT:
@@ -105,21 +128,15 @@ class Shards:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name[:3]}/{name}"
 
-    def _read(self, name: str, at_most: int | None) -> Stored:
-        descriptor = os.open(self._path(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise DamagedRecord(name, "it is not a regular file")
-            size = min(status.st_size, at_most or status.st_size)
-            pieces = []
-            while size and (piece := os.read(descriptor, min(size, _PIECE))):
-                pieces.append(piece)
-                size -= len(piece)
-                progress()
-            return Stored(b"".join(pieces), status.st_mtime)
-        finally:
-            os.close(descriptor)
+    def _is_known(self, shard: str) -> bool:
+        """Whether the shard has a folder. One listing answers that for all that exist already."""
+        if self._listed is None:
+            self._listed = {}
+            with suppress(OSError), os.scandir(self._root) as listing:
+                self._listed = {each.name: each for each in listing}
+        if (listed := self._listed.pop(shard, None)) and listed.is_dir(follow_symlinks=False):
+            self._seen.add(shard)
+        return shard in self._seen or self._is_folder(shard)
 
     def _is_folder(self, shard: str) -> bool:
         with suppress(FileNotFoundError):

@@ -3,6 +3,7 @@
 The kernel keeps names and attributes for a second, as it does on most network filesystems.
 """
 
+import ctypes.util
 import multiprocessing
 import os
 import subprocess
@@ -13,6 +14,8 @@ DELAY = 0.002
 
 
 def _serve(folder, point, operations):
+    if ctypes.util.find_library("fuse3"):  # version 2 moves only 128 KiB in an operation
+        os.environ["FUSE_LIBRARY_NAME"] = "fuse3"
     import mfusepy
 
     def slowly(action):
@@ -70,5 +73,5 @@ def slow_mount(folder, point):
         yield operations
     finally:
         subprocess.run(["fusermount", "-uz", point], capture_output=True)
-        server.terminate()
-        server.join()
+        server.join(5)
+        server.kill()
