@@ -1,41 +1,61 @@
 """The byte-bounded tier in front of the store."""
 
+import operator
 import threading
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
-from cachetools import TTLCache
+from cachetools import LRUCache
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 
 _OVERHEAD = 800  # the Python objects around a path or a URL
+_STAMP_BYTES = 90
+
+
+class _Held(NamedTuple):
+    item: object
+    size: int
+    expires: float
 
 
 class Memory:
-    """Source records and entries, of which the least recently used leave first.
+    """Source records, entries and whatever else is put here. The least recently used leave first.
 
     Everything leaves after a day. The look-up that follows tells the store that the record is
     still in use, so that no other process evicts it as idle.
     """
 
     def __init__(self, max_bytes: int) -> None:
-        self._items = TTLCache[str | ContentKey, Any](max_bytes, clock.DAY, clock.now, _size)
+        self._items = LRUCache[Hashable, _Held](max_bytes, operator.attrgetter("size"))
         self._lock = threading.Lock()
 
-    def record(self, path: str) -> SourceRecord | None:
+    def get(self, key: Hashable) -> Any:
         with self._lock:
-            return self._items.get(path)
+            held = self._items.get(key)
+        return held.item if held and clock.now() < held.expires else None
+
+    def put(self, key: Hashable, item: object, size: int) -> bool:
+        """Returns whether there is room for it at all."""
+        held = _Held(item, _OVERHEAD + size, clock.now() + clock.DAY)
+        if held.size > self._items.maxsize:
+            return False
+        with self._lock:
+            self._items[key] = held
+        return True
+
+    def record(self, path: str) -> SourceRecord | None:
+        record: SourceRecord | None = self.get(path)
+        return record
 
     def entry(self, key: ContentKey) -> Entry | None:
-        with self._lock:
-            return self._items.get(key)
+        entry: Entry | None = self.get(key)
+        return entry
 
     def add(self, item: SourceRecord | Entry) -> None:
-        if _size(item) <= self._items.maxsize:
-            with self._lock:
-                self._items[item.path if isinstance(item, SourceRecord) else item.key] = item
-
-
-def _size(item: SourceRecord | Entry) -> int:
-    return _OVERHEAD + len(item.path if isinstance(item, SourceRecord) else item.url)
+        if isinstance(item, SourceRecord):
+            self.put(item.path, item, len(item.path) + _STAMP_BYTES * len(item.other_stamps))
+        else:
+            self.put(item.key, item, len(item.url))

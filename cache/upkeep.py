@@ -28,6 +28,8 @@ class Damage(NamedTuple):
 class Verified:
     checked: int
     damage: list[Damage]
+    unchecked: int = 0
+    """Entries with a sound checksum, whose pixels this process could not compare."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,13 @@ def verify(
     directory: Directory,
     *,
     repair: bool,
-    look_deeper: Callable[[Store, SourceRecord], Iterator[Damage]] | None = None,
+    look_deeper: Callable[[Store, SourceRecord], Iterator[Damage | None]] | None = None,
 ) -> Verified:
-    """Check the index and every checksum. `look_deeper` is given each sound source record."""
-    checked = 0
+    """Check the index and every checksum.
+
+    `look_deeper` is given each sound source record. It yields None for an entry it cannot judge.
+    """
+    checked = unchecked = 0
     damage: dict[str, Damage] = {}
     with opened(directory) as store:
         if fault := store.check(repair=repair):
@@ -79,13 +84,17 @@ def verify(
                 if name.startswith(ENTRIES):
                     read_entry(store, name)
                 elif (record := read_source_record(store, name)) and look_deeper:
-                    damage.update((found.record, found) for found in look_deeper(store, record))
+                    for found in look_deeper(store, record):
+                        if found:
+                            damage[found.record] = found
+                        else:
+                            unchecked += 1
             except DamagedRecord as error:
                 damage[name] = Damage(name, error.fault)
     if repair and damage:
         with opened(directory, read_only=False) as store:
             store.delete(damage)
-    return Verified(checked, list(damage.values()))
+    return Verified(checked, list(damage.values()), unchecked)
 
 
 def prune(

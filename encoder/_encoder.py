@@ -23,7 +23,7 @@ from dataurl_cache._shapes import (
     message_parts,
     row_slots,
 )
-from dataurl_cache._sources import ACCEPTED, Given, as_given
+from dataurl_cache._sources import ACCEPTED, Given, InlineSource, as_given, is_data_url, is_url
 from dataurl_cache.cache.trouble import log
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
@@ -57,9 +57,13 @@ class Encoder:
         read_only: bool | None = None,
         timeout: float | None = None,
         check: Literal["stat", "content"] | None = None,
-        format: Literal["png", "auto"] | None = None,
+        format: Literal["png", "auto", "jpeg"] | None = None,
         pixels: Literal["stored", "displayed"] | None = None,
         max_pixels: int | None = None,
+        max_side: int | None = None,
+        max_bytes: int | str | None = None,
+        quality: int | None = None,
+        optimize: Literal["encode", "decode"] | None = None,
     ) -> None:
         settings = Settings.load(
             cache_dir=cache_dir,
@@ -74,12 +78,24 @@ class Encoder:
             format=format,
             pixels=pixels,
             max_pixels=max_pixels,
+            max_side=max_side,
+            max_bytes=max_bytes,
+            quality=quality,
+            optimize=optimize,
         )
         self.__setstate__(settings)
 
     def encode(self, source: ImageLike) -> str:
         """The data URL of an image. An http(s) or data URL comes back as it is."""
         return self.encode_many([source])[0]
+
+    def decode(self, source: ImageLike) -> Image.Image:
+        """The RGB pixels that a server gets from `encode(source)`, as a new image each time."""
+        url = self.encode(source)
+        if not is_data_url(url):
+            raise ValueError("cannot decode a remote URL, unless `fetch` lists its scheme")
+        with self._entered() as engine, self._timed():
+            return engine.decode(InlineSource(url))
 
     def encode_many(self, sources: Iterable[ImageLike]) -> list[str]:
         """`encode` for each source, in parallel and in order."""
@@ -185,6 +201,11 @@ class Encoder:
             if this_thread.must_close:
                 this_thread.must_close = False
                 self.close()
+
+    def _passes_on(self, source: object) -> bool:
+        """Whether this is a remote URL that is left for the server to fetch."""
+        is_remote = isinstance(source, str) and is_url(source) and not is_data_url(source)
+        return is_remote and isinstance(self._engine.settings.resolver()(str(source)), str)
 
     def _gym_parts(self, examples: Iterable[object], under: Keys = PARTS) -> list[Any]:
         others: list[Any] = []

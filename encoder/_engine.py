@@ -13,14 +13,17 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from PIL import Image
+
 from dataurl_cache._imaging.checking import corrected, holds_pixels_of, is_ours_to_serve
+from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
-from dataurl_cache._imaging.pixels import NOTES
+from dataurl_cache._imaging.reading import facts_of, pixels_in
 from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
 from dataurl_cache._pool import Pool
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import Snapshot, Source
+from dataurl_cache._sources import InlineSource, Snapshot, Source
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.tiers import Cache, Miss
@@ -135,6 +138,19 @@ class Engine:
 
         return self._pool.submit(fetch, range(len(sources)), first_error, background=True)
 
+    def decode(self, url: InlineSource) -> Image.Image:
+        """The pixels in a data URL, as an image that is the caller's own."""
+        key = "pixels", url.identity, self._recipe.names().own
+        try:
+            if image := self.cache.memory.get(key):
+                check_pixel_limit(image.width * image.height)
+            elif not self.cache.memory.put(key, image := pixels_in(url.url), _size_of(image)):
+                return image
+        except Exception as error:
+            raise url.named(error) from None
+        copied: Image.Image = image.copy()
+        return copied
+
     may_serve = staticmethod(is_ours_to_serve)
 
     @staticmethod
@@ -183,6 +199,8 @@ class Engine:
         if entry := self._recall(result, names):
             return entry
         source = result.source
+        if isinstance(source, InlineSource):  # there is nothing to make or keep, only to check
+            return Entry(ContentKey(source.identity, ""), source.url, facts_of(source.url), True)
         if stamp := source.stamp():
             found = self.cache.by_source(source.name, stamp, names.accepted)
             if isinstance(found, Entry):
@@ -258,6 +276,10 @@ class Engine:
         self._under_way: dict[ContentKey, Future[Entry | None]] = {}
         self._counts: Counter[Route] = Counter()
         self._seconds = 0.0
+
+
+def _size_of(image: Image.Image) -> int:
+    return 4 * image.width * image.height  # Pillow pads each RGB pixel
 
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()

@@ -1,5 +1,6 @@
 """Every setting, declared once. Its argument, its variable and its flag all come from here."""
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from dataurl_cache.cache.access import CacheSettings
 from dataurl_cache.cache.sizes import parse_size
 
 NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS = 8
+_SHORTEST_URL = 114  # a PNG of one pixel
 
 
 def _default_directory() -> str:
@@ -37,14 +39,21 @@ def _root(value: Any) -> str:
     return absolute(os.path.expanduser(os.fsdecode(value)), working_directory())
 
 
-def _whole_number(least: int) -> Callable[[object], int]:
+def _whole_number(least: int, most: float = math.inf) -> Callable[[object], int]:
     def parse(value: object) -> int:
         text = str(value).strip()
-        if not text.isdecimal() or int(text) < least:
-            raise ValueError(f"expected a whole number, {least} or more")
+        if not text.isdecimal() or not least <= int(text) <= most:
+            bounds = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+            raise ValueError(f"expected a whole number, {bounds}")
         return int(text)
 
     return parse
+
+
+def _url_size(value: object) -> int:
+    if 0 < (size := parse_size(value)) < _SHORTEST_URL:
+        raise ValueError(f"no image fits in under {_SHORTEST_URL} bytes; did you mean {size}MB?")
+    return size
 
 
 def _seconds(value: object) -> float:
@@ -93,9 +102,13 @@ class Settings:
     read_only: bool = _setting(False, _switch, "", "Serve hits, and write nothing.")
     timeout: float = _setting(2.0, _seconds, "SECONDS", "Go on without a cache that is this late.")
     check: str = _choice("How a changed file is noticed.", "stat", "content")
-    format: str = _choice("auto sends a JPEG as it is.", "png", "auto")
+    format: str = _choice("auto sends a JPEG as it is; jpeg is lossy.", "png", "auto", "jpeg")
     pixels: str = _choice("As the trainer sees them, or a viewer.", "stored", "displayed")
     max_pixels: int = _setting(0, _whole_number(0), "N", "Scale larger images down to N pixels.")
+    max_side: int = _setting(0, _whole_number(0), "N", "Scale down until no side is over N.")
+    max_bytes: int = _setting(0, _url_size, "SIZE", "Scale down until the URL is within SIZE.")
+    quality: int = _setting(90, _whole_number(1, 100), "N", "For the format jpeg: 1 to 100.")
+    optimize: str = _choice("Which of the two to make quickest.", "encode", "decode")
 
     @property
     def recipe(self) -> Recipe:

@@ -39,6 +39,12 @@ def noise(seed=0, size=(24, 16), mode="RGB"):
     return Image.frombytes(mode, size, np.random.default_rng(seed).bytes(size[0] * size[1] * bands))
 
 
+def photo(size=(200, 150)):
+    """Smooth, with a little grain, so that it compresses as a photo does."""
+    smooth = np.asarray(noise(size=(12, 9)).resize(size, Image.Resampling.BICUBIC), int)
+    return Image.fromarray((smooth + np.asarray(noise(1, size)) // 64).clip(0, 255).astype("B"))
+
+
 def saved(image, format="PNG", **options):
     buffer = io.BytesIO()
     image.save(buffer, format, **options)

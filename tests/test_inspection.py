@@ -69,7 +69,7 @@ def test_ls_gives_each_sources_state(cli, encoder, tmp_path):
         "bytes": len(url),
         "width": 24,
         "height": 16,
-        "notes": ["transparency"],
+        "notes": ["transparency", "tiny"],
     }
     assert cli.json("ls", "z.png", "--max-pixels", "9")[0]["state"] == "uncached"
 
@@ -163,9 +163,14 @@ def test_verify_finds_damage_and_repair_drops_only_that(cli, cache_dir):
     damaged = max(records_in(cache_dir), key=os.path.getsize)
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"!")
     problems = [{"record": damaged.name, "error": "wrong checksum"}]
-    assert cli.json("verify", code=1) == {"checked": 16, "damaged": 1, "problems": problems}
+    assert cli.json("verify", code=1) == {
+        "checked": 16,
+        "damaged": 1,
+        "unchecked": 0,
+        "problems": problems,
+    }
     assert "has been removed" in cli("verify", "--repair")
-    assert cli.json("verify") == {"checked": 15, "damaged": 0, "problems": []}
+    assert cli.json("verify") == {"checked": 15, "damaged": 0, "unchecked": 0, "problems": []}
     assert fresh_run(paths) == {"disk_hits": 7, "encoded": 1}
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dataurl_cache import Encoder
-from dataurl_cache._imaging.pixels import fitted
+from dataurl_cache._imaging.scaling import fitted
 from support import counts, displayed, noise, oriented, payload_of, pixels, saved
 
 COMBINATIONS = [

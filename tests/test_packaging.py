@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from nemo_stand_in import ROLLOUT, write_stand_in
-from support import PROJECT, assert_right, make_images, run_python
+from nemo_stand_in import write_stand_in
+from support import PROJECT, run_python
 
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 
@@ -93,25 +93,20 @@ def test_the_sdists_tests_run(checkout):
     assert " passed" in run(sys.executable, "-m", "pytest", "-q", "-k", chosen, cwd=unpacked)
 
 
-def test_the_target_route_reaches_nemo_rls_actor(checkout, tmp_path, monkeypatch, cli):
+def test_run_works_from_an_installed_wheel(checkout, tmp_path, monkeypatch):
     pip("install", "--target", "site", checkout)
     write_stand_in("nemo", "encode_images_in_examples")
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/site:{tmp_path}/nemo")
-    script = """
-import dataurl_cache
-assert dataurl_cache.__file__.startswith(os.path.abspath("site"))
-dataurl_cache.patch_nemo_rl()
-"""
-    paths = make_images("images", 2)
-    assert_right(run_python(script + ROLLOUT, *paths)[0], paths * 2)
-    assert cli.json("info")["entries"] == 2
+    script = "from nemo_rl.data.multimodal_utils import *; print(resolve_to_image.__code__)"
+    where = run(tmp_path / "site/bin/dataurl-cache", "run", sys.executable, "-c", script)
+    assert f"{tmp_path}/site/dataurl_cache/_nemo" in where
 
 
 def test_importing_loads_nothing_of_the_command_and_touches_no_cache(cache_dir):
     script = "print(json.dumps([name.partition('.')[0] for name in sys.modules]))"
     loaded = set(run_python(script)[0])
     assert "dataurl_cache" in loaded
-    assert not loaded & {"typer", "rich", "ray", "diskcache"}
+    assert not loaded & {"typer", "rich", "ray", "diskcache", "pillow_heif", "pyarrow", "fsspec"}
     assert not cache_dir.exists()
 
 

@@ -45,6 +45,10 @@ def test_defaults(monkeypatch):
         "format": "png",
         "pixels": "stored",
         "max_pixels": 0,
+        "max_side": 0,
+        "max_bytes": 0,
+        "quality": 90,
+        "optimize": "encode",
     }
 
 
@@ -68,6 +72,10 @@ def test_every_setting_is_an_argument():
         ("format", "FORMAT", "auto", "auto", "png"),
         ("pixels", "PIXELS", "displayed", "displayed", "stored"),
         ("max_pixels", "MAX_PIXELS", " 100 ", 100, 0),
+        ("max_side", "MAX_SIDE", "2000", 2000, 0),
+        ("max_bytes", "MAX_BYTES", "5MB", 5_000_000, 0),
+        ("quality", "QUALITY", "75", 75, 90),
+        ("optimize", "OPTIMIZE", "decode", "decode", "encode"),
     ],
 )
 def test_an_argument_wins_over_its_variable(monkeypatch, name, variable, text, parsed, argument):
@@ -90,6 +98,10 @@ def test_an_argument_wins_over_its_variable(monkeypatch, name, variable, text, p
         ("format", "webp"),
         ("pixels", "all"),
         ("max_pixels", -1),
+        ("max_side", "wide"),
+        ("max_bytes", 5),
+        *(("quality", value) for value in (0, 101)),
+        ("optimize", True),
     ],
 )
 def test_a_bad_setting_is_named(name, value):

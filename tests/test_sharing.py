@@ -105,4 +105,9 @@ def test_the_files_store_on_a_fuse_mount(mount, monkeypatch, cli):
     assert [finish(writer) for writer in writers] == [(None, "")] * 4
     assert cli.json("info")["store"] == "files"
     assert fresh_run(paths) == {"disk_hits": 40}
-    assert cli.json("verify", "--deep") == {"checked": 80, "damaged": 0, "problems": []}
+    assert cli.json("verify", "--deep") == {
+        "checked": 80,
+        "damaged": 0,
+        "unchecked": 0,
+        "problems": [],
+    }

@@ -209,9 +209,12 @@ def test_a_cache_of_format_version_1_opens_whole(store, cache_dir, cli, warnings
     """The stored caches are never to be made again: they stand for those that users have."""
     shutil.copytree(TESTS / "data" / "v1" / store, cache_dir)
     images = sorted((TESTS / "data" / "v1").glob("*.png"))
-    assert cli.json("verify") == {"checked": 4, "damaged": 0, "problems": []}
+    assert cli.json("verify") == {"checked": 4, "damaged": 0, "unchecked": 0, "problems": []}
     listed = [(each["source"], each["width"], each["notes"]) for each in cli.json("ls")]
-    assert listed == [("/data/large.png", 96, []), ("/data/small.png", 24, ["transparency"])]
+    assert listed == [
+        ("/data/large.png", 96, []),
+        ("/data/small.png", 24, ["transparency", "tiny"]),
+    ]
     assert (cli.json("info")["store"], cli.json("info")["max_bytes"]) == (store, 1 << 30)
     assert fresh_run(images) == {"content_hits": 2}
     assert not any(warning.startswith("cache ") for warning in warnings())

@@ -29,16 +29,14 @@ from support import (
 def test_new_files_are_disk_hits_for_a_trainer_right_afterwards(store):
     paths = mixed_images("images")
     done = subprocess.run(command("warm", "images"), capture_output=True, text=True, check=True)
-    assert (done.stdout, done.stderr) == (
-        "8 sources: 0 already cached, 8 encoded; 0 failures\n",
-        "",
-    )
+    assert "\n8 sources: 0 already cached, 8 encoded; 0 failures\n" in done.stdout
+    assert done.stderr == ""
     assert fresh_run(paths) == {"disk_hits": 8}
 
 
 def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
-    noise(1).save("good.png")
-    noise(2).save("turned.jpg", exif=oriented(6))
+    noise(1, (50, 30)).save("good.png")
+    noise(2, (30, 30)).save("turned.jpg", exif=oriented(6))
     Path("bad.png").write_text("<html>")
     Path("d.jsonl").write_text(jsonl([row("good.png"), row("bad.png", "turned.jpg", "good.png")]))
     error = f"{tmp_path}/bad.png: cannot identify image file"
@@ -52,6 +50,10 @@ def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
             "interrupted": False,
             "failed": [{"source": "bad.png", "file": "d.jsonl", "line": 2, "error": error}],
             "notes": [{"source": "turned.jpg", "note": "orientation"}],
+            "inline": 0,
+            "video_frames": 0,
+            "largest_url": {"source": "good.png", "bytes": 6154},
+            "longest_side": {"source": "good.png", "pixels": 50},
             "skipped": [],
             "skipped_total": 0,
         }

@@ -1,10 +1,11 @@
 """The `dataurl-cache` command: flags in, one verb's result out, and an exit code."""
 
+import errno
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Literal
@@ -19,11 +20,13 @@ from dataurl_cache.tools.command import Text, app, fail, flag, load_settings, sw
 from dataurl_cache.tools.datasets.inputs import read_items
 from dataurl_cache.tools.verbs import inline as inlining
 from dataurl_cache.tools.verbs import inspection
+from dataurl_cache.tools.verbs import run as running
 from dataurl_cache.tools.verbs import warm as warming
 from dataurl_cache.tools.verbs.report import Report
 from dataurl_cache.tools.verbs.sheet import MOST_TILES, contact_sheet
 from dataurl_cache.tools.verbs.work import Workforce, encode_items
 
+_ALL = tuple(setting.name for setting in fields(Settings))
 _LOOKING = ("cache_dir", *RECIPE_SETTINGS)
 _ENCODING = (*_LOOKING, "root", "check", "max_size", "store", "workers")
 
@@ -47,6 +50,21 @@ def _before_any_verb(
     ] = False,
 ) -> None:
     pass
+
+
+@verb(*_ALL, context_settings={"allow_interspersed_args": False})
+def run(
+    settings: Settings, command: Annotated[list[str], typer.Argument(metavar="COMMAND")]
+) -> None:
+    """Run a command with NeMo RL patched in every Python process under it.
+
+    For example: dataurl-cache run --format auto -- uv run examples/run_grpo.py
+    """
+    options.check_root(settings)
+    try:
+        running.run(command, settings)
+    except OSError as error:
+        fail(f"{command[0]}: {error.strerror}", 127 if error.errno == errno.ENOENT else 126)
 
 
 @verb(*_ENCODING)
@@ -171,9 +189,8 @@ def verify(
     result = upkeep.verify(directory, repair=repair, look_deeper=look_deeper)
     if json:
         problems = [damage._asdict() for damage in result.damage]
-        display.print_json(
-            {"checked": result.checked, "damaged": len(problems), "problems": problems}
-        )
+        counts = {"checked": result.checked, "damaged": len(problems)}
+        display.print_json(counts | {"unchecked": result.unchecked, "problems": problems})
     else:
         display.print_verified(result, repaired=repair)
     raise typer.Exit(1 if result.damage and not repair else 0)

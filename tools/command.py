@@ -38,7 +38,7 @@ def switch(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
-def verb(*names: str) -> Callable[[Callable[..., None]], object]:
+def verb(*names: str, **command: Any) -> Callable[[Callable[..., None]], object]:
     """Register a function whose first argument is the settings. Each of `names` gets a flag."""
 
     def register(function: Callable[..., None]) -> object:
@@ -63,7 +63,7 @@ def verb(*names: str) -> Callable[[Callable[..., None]], object]:
         parameters = [*own, *(_flag_for(each) for each in fields(Settings) if each.name in names)]
         call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         call.__annotations__ = {each.name: each.annotation for each in parameters}
-        return app.command()(call)
+        return app.command(**command)(call)
 
     return register
 
@@ -105,6 +105,8 @@ def _saying_when_hung(cache_dir: str) -> Iterator[None]:
 
 def _flag_for(setting: Any) -> inspect.Parameter:
     name, about = "--" + setting.name.replace("_", "-"), setting.metadata
-    option = Annotated[Text, flag(name, about["metavar"], about["help"])]
+    option: object = Annotated[Text, flag(name, about["metavar"], about["help"])]
+    if setting.type is bool:
+        option = Annotated[bool | None, switch(name, about["help"])]
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(setting.name, keyword, default=None, annotation=option)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,15 @@ from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.verbs.inspection import Info, Listed, Shown
 from dataurl_cache.tools.verbs.report import Report, Skips, Spool
 
-_SKIPS_SHOWN = 10
+_SKIPS_SHOWN, _NOTES_SHOWN = 10, 50
+_MEANINGS = {
+    "orientation": "a tag says to turn it; only --pixels displayed does",
+    "transparency": "only --pixels displayed puts it on white",
+    "clipped": "over 8 bits a sample, which the trainer clips",
+    "frames": "only the first frame or page is sent",
+    "tiny": "a side is under 28 pixels, which Qwen-VL may refuse",
+    "thin": "the aspect ratio is over 200, which Qwen-VL refuses",
+}
 
 
 def say(line: str = "", *, stderr: bool = False) -> None:
@@ -69,10 +78,7 @@ def progress_bar(count: Callable[[], int | None]) -> Iterator[Callable[[int], No
 
 
 def print_report(report: Report) -> None:
-    for note in report.notes:
-        say(f"note: {note['source']}: {note['note']}")
-    if report.notes:
-        say("The noted files are stored one way and displayed another; --pixels chooses.")
+    _print_notes(report.notes)
     _print_skipped(report.skipped)
     for failure in report.failed:
         line = "" if failure["line"] is None else f"{failure['file']}:{failure['line']}: "
@@ -83,6 +89,14 @@ def print_report(report: Report) -> None:
         f"{report.encoded:,} encoded; {_count(len(report.failed), 'failure')}"
         + (f", {report.skipped.total:,} skipped" if report.skipped.total else "")
     )
+    if report.inline:
+        say(f"{_count(report.inline, 'data URL')} in the dataset itself: checked, and left alone")
+    if report.video_frames:
+        frames = _count(report.video_frames, "part")
+        say(f"{frames} marked _is_video_frame: left as paths, since NeMo RL refuses URLs there")
+    if (url := report.largest_url) and (side := report.longest_side):
+        say(f"Largest URL: {url['bytes']:,} bytes ({url['source']})")
+        say(f"Longest side: {side['pixels']:,} pixels ({side['source']})")
     if report.max_size_needed:
         say(
             f"The dataset did not fit: {report.not_stored:,} not stored. "
@@ -92,6 +106,17 @@ def print_report(report: Report) -> None:
         say(f"{report.not_stored:,} not stored: {report.write_trouble or 'the cache is read-only'}")
     if report.interrupted:
         say("Interrupted. Run the same command again to resume.")
+
+
+def _print_notes(notes: Spool) -> None:
+    counts = Counter[str]()
+    for each in notes:
+        counts[each["note"]] += 1
+        if counts[each["note"]] <= _NOTES_SHOWN:
+            say(f"note: {each['source']}: {each['note']}")
+    for note, count in counts.items():
+        more = " (--json lists all)" if count > _NOTES_SHOWN else ""
+        say(f"{note}, {_count(count, 'image')}{more}: {_MEANINGS.get(note, '')}")
 
 
 def _print_skipped(skips: Skips) -> None:
@@ -149,6 +174,11 @@ def print_verified(verified: Verified, *, repaired: bool) -> None:
     for record, error in verified.damage:
         say(f"damaged: {record}: {error}")
     say(f"{_count(verified.checked, 'record')} checked, {len(verified.damage):,} damaged")
+    if verified.unchecked:
+        say(
+            f"The pixels of {verified.unchecked:,} are unchecked: this process lacks "
+            "their decoder, or has another version of it."
+        )
     if verified.damage:
         say("The damage has been removed." if repaired else "Run with --repair to remove it.")
 

@@ -7,11 +7,13 @@ from typing import Any
 import pybase64
 from PIL import Image
 
+from dataurl_cache._imaging.jpeg import write_jpeg
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
-from dataurl_cache._imaging.pixels import decode, scaled
+from dataurl_cache._imaging.pixels import decode, load
 from dataurl_cache._imaging.png_reuse import with_true_header
 from dataurl_cache._imaging.png_writer import assemble
 from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._imaging.scaling import Size, resized, with_long_side
 
 _PNG_PREFIX = "data:image/png;base64,"
 _STREAM_START, _STREAM_END = 41, -16  # in a PNG of ours, which has three chunks
@@ -19,7 +21,8 @@ _STREAM_START, _STREAM_END = 41, -16  # in a PNG of ours, which has three chunks
 
 def is_ours_to_serve(facts: Mapping[str, Any]) -> bool:
     """False if it was made by another version of a decoder whose pixels vary between versions."""
-    return facts.get("decoder") in (None, decoder_of(facts.get("source_format")))
+    made_by = facts.get("decoder")
+    return made_by is None or decoder_of(facts.get("source_format")) in (made_by, None)
 
 
 def corrected(url: str, facts: Mapping[str, Any]) -> str:
@@ -45,18 +48,31 @@ def holds_pixels_of(path: str, data: bytes, recipe_name: str, payload: bytes) ->
             recipe = Recipe.from_name(recipe_name)
             if recipe_name not in recipe.names().accepted:  # made under other switches of Pillow's
                 return None
-            image: Image.Image = open_bytes(data, images)  # which refuses what is not safe to open
-            if recipe.pixels == "stored":
-                image = images.enter_context(Image.open(path))
-                image.load()
-                image.info.pop("transparency", None)
-                expected = scaled(image.convert("RGB"), recipe)
-            else:
-                expected, _ = decode(image, data, recipe, images)
+            rgb, size = _expected(path, data, recipe, images)
         except Exception:
             return None
         try:
-            got = open_bytes(payload, images).convert("RGB")
+            sent = open_bytes(payload, images)
+            got = sent.convert("RGB").tobytes()
         except Exception:
             return False
-        return got.size == expected.size and got.tobytes() == expected.tobytes()
+        if recipe.max_bytes and max(sent.size) < max(size):
+            size = with_long_side(size, max(sent.size))
+        expected = resized(rgb, size)
+        if sent.size == size and got == expected.tobytes():
+            return True
+        if sent.size != size or recipe.format != "jpeg":
+            return False
+        return got == open_bytes(write_jpeg(expected, recipe.quality), images).tobytes()
+
+
+def _expected(
+    path: str, data: bytes, recipe: Recipe, images: ExitStack
+) -> tuple[Image.Image, Size]:
+    image = open_bytes(data, images)  # which also refuses what is not safe to open
+    if recipe.pixels == "displayed" or image.format == "HEIF":
+        return decode(image, data, recipe, images)[:2]
+    image = images.enter_context(Image.open(path))
+    size = load(image, recipe)
+    image.info.pop("transparency", None)
+    return image.convert("RGB"), size

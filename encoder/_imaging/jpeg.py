@@ -1,10 +1,12 @@
-"""Pass a JPEG on without recompressing it, less its metadata."""
+"""JPEGs without metadata: passed on as they are, or newly written."""
 
+import io
 import re
 
 from PIL import Image
 
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not stuffing, a restart or padding
+_LONGEST_SIDE = 65_500
 _END, _START_OF_SCAN = 0xD9, 0xDA
 _FRAMES_AND_TABLES = (0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD)
 _METADATA = (*range(0xE0, 0xF0), 0xFE)
@@ -20,6 +22,14 @@ def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
     # In a sequential JPEG that is complete, libjpeg refuses nothing but bad headers and tables.
     headers = b"".join(header for header, _ in segments)
     return jpeg if _decodes(jpeg if "progressive" in image.info else headers, image) else None
+
+
+def write_jpeg(rgb: Image.Image, quality: int) -> bytes:
+    if max(rgb.size) > _LONGEST_SIDE:
+        raise ValueError(f"a JPEG's side is at most {_LONGEST_SIDE:,} pixels; set max_side")
+    rgb.info.clear()
+    rgb.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return file.getvalue()
 
 
 def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:

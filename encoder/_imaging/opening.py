@@ -9,6 +9,8 @@ from contextlib import ExitStack, suppress
 import PIL
 from PIL import Image, ImageFile, UnidentifiedImageError
 
+from dataurl_cache._imaging.heif import heif_decoder, is_heif, open_heif
+
 # These decode alike from a path and from memory, and in every release of Pillow that we support.
 _STABLE_FORMATS = ("PNG", "JPEG", "MPO", "GIF", "WEBP")
 _POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
@@ -24,12 +26,15 @@ def open_bytes(data: bytes, images: ExitStack) -> ImageFile.ImageFile:
     """Read the header. `images` closes what is opened."""
     if data.startswith(_POSTSCRIPT):
         raise OSError("EPS is refused, because decoding it starts another program")
+    file = images.enter_context(io.BytesIO(data))
     try:
-        image = Image.open(images.enter_context(io.BytesIO(data)))
+        image = Image.open(file)
     except UnidentifiedImageError:
-        raise UnidentifiedImageError(
-            "cannot identify image file" + ("" if data else " (it is empty)")
-        ) from None
+        if not is_heif(data):
+            emptiness = "" if data else " (it is empty)"
+            raise UnidentifiedImageError(f"cannot identify image file{emptiness}") from None
+        image = open_heif(file)
+        check_pixel_limit(image.width * image.height)
     images.callback(image.close)
     if image.format == "IPTC":
         raise OSError("IPTC is refused, because it can wrap an EPS, which starts another program")
@@ -42,9 +47,9 @@ def as_from_a_path(image: Image.Image, data: bytes, images: ExitStack) -> Image.
     Given a path, Pillow maps some files into memory and hands others to libtiff. For an odd file,
     that gives other pixels than reading the same bytes does.
     """
-    if image.format is None or image.format in _STABLE_FORMATS:
+    if image.format in (None, "HEIF", *_STABLE_FORMATS):
         return image
-    reopened = Image.open(_path_holding(data, images), formats=[image.format])
+    reopened = Image.open(_path_holding(data, images), formats=[str(image.format)])
     images.callback(reopened.close)
     return reopened
 
@@ -53,7 +58,7 @@ def decoder_of(source_format: str | None) -> str | None:
     """What decodes this format here, if another version of it might give other pixels."""
     if source_format is None or source_format in _STABLE_FORMATS:
         return None
-    return f"Pillow {PIL.__version__}"
+    return heif_decoder() if source_format == "HEIF" else f"Pillow {PIL.__version__}"
 
 
 def check_pixel_limit(pixels: int) -> None:

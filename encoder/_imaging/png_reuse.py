@@ -10,7 +10,7 @@ from isal import isal_zlib
 from PIL import PngImagePlugin
 from zlib_ng import zlib_ng
 
-from dataurl_cache._imaging.png_writer import SIGNATURE, Rows, assemble, deflate
+from dataurl_cache._imaging.png_writer import SIGNATURE, Rows, Style, assemble, deflate
 
 _CHANNELS = {b"\x08\x02\0\0\0": 3, b"\x08\x06\0\0\0": 4}  # by the last five bytes of IHDR
 _CHANGE_DECODING = (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"tRNS")
@@ -30,7 +30,7 @@ Reused = tuple[bytes, bool]
 """Our PNG, and whether the source had transparent pixels."""
 
 
-def reuse_png(data: bytes, image: PngImagePlugin.PngImageFile, *, flat: bool) -> Reused | None:
+def reuse_png(data: bytes, image: PngImagePlugin.PngImageFile, style: Style) -> Reused | None:
     """`image` is `data`, opened: Pillow has thereby checked everything before the first IDAT."""
     channels = _CHANNELS.get(data[24:29])
     if not channels or data[8:16] != b"\0\0\0\x0dIHDR":
@@ -45,7 +45,7 @@ def reuse_png(data: bytes, image: PngImagePlugin.PngImageFile, *, flat: bool) ->
     if rows is None:
         return None
     if channels == 4:
-        png = assemble(image.size, deflate([_without_alpha(rows)], flat=flat))
+        png = assemble(image.size, deflate([_without_alpha(rows)], style))
         return png, not _is_opaque(rows)
     if stream.startswith(_UNCOMPRESSED) and len(stream) > rows.size:
         return None  # worth compressing

@@ -1,7 +1,8 @@
 """Write 8-bit RGB PNGs with no metadata."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from isal import isal_zlib
@@ -13,24 +14,33 @@ Rows = NDArray[np.uint8]
 """Scanlines: on each row a filter byte, then the filtered samples."""
 Bytes = bytes | memoryview
 
+Style = Literal["encode", "decode", "flat"]
+_COMPRESSORS: dict[Style, Callable[[], Any]] = {
+    # By far the quickest to write a photo.
+    "encode": lambda: isal_zlib.compressobj(1),
+    # The quickest to read: it looks only for runs, and so spares the reader many short copies.
+    "decode": lambda: zlib_ng.compressobj(1, memLevel=9, strategy=zlib_ng.Z_RLE),
+    # ISA-L would make a chart half as large again.
+    "flat": lambda: zlib_ng.compressobj(2),
+}
+
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _UP = 2
 _STRIP_BYTES = 1 << 19  # stays in a core's cache, and spares two copies of a large image
 
 
-def write_png(image: Image.Image, *, flat: bool) -> bytes:
-    return assemble(image.size, deflate(_up_filtered(image), flat=flat))
+def write_png(image: Image.Image, style: Style) -> bytes:
+    return assemble(image.size, deflate(_up_filtered(image), style))
 
 
 def looks_flat(image: Image.Image) -> bool:
-    """Whether, in a sample of rows, most pixels repeat their neighbour, as a chart's do."""
+    """Whether, in a sample of rows, nearly every pixel repeats its neighbour, as a chart's do."""
     sample = np.asarray(image.resize((image.width, 16), Image.Resampling.NEAREST))
-    return 2 * int(np.count_nonzero(sample[:, 1:] != sample[:, :-1])) < sample.size // 2
+    return 4 * int(np.count_nonzero(sample[:, 1:] != sample[:, :-1])) < sample.size
 
 
-def deflate(strips: Iterable[Rows], *, flat: bool) -> list[bytes]:
-    """ISA-L is by far the quickest on photos, but makes charts half as large again as zlib-ng."""
-    compressor = zlib_ng.compressobj(2) if flat else isal_zlib.compressobj(1)
+def deflate(strips: Iterable[Rows], style: Style) -> list[bytes]:
+    compressor = _COMPRESSORS[style]()
     return [*(compressor.compress(strip.data) for strip in strips), compressor.flush()]
 
 

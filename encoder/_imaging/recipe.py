@@ -1,6 +1,7 @@
-"""Everything but the source's bytes that decides what URL comes out."""
+"""Everything but the source's content that decides what URL comes out."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
 from PIL import ImageFile, PngImagePlugin, features
@@ -8,7 +9,8 @@ from PIL import ImageFile, PngImagePlugin, features
 _OUTPUT_VERSION = 1
 """Raise this only when stored URLs are found to be wrong: every image is then encoded again."""
 _PILLOW_TEXT_LIMITS = (1 << 20, 64 << 20)
-_JPEG_DECODER = "" if features.check_feature("libjpeg_turbo") else " jpeg=ijg"  # they round apart
+# The original libjpeg rounds differently from libjpeg-turbo, which nearly every Pillow has.
+_JPEG_DECODER = "" if features.check_feature("libjpeg_turbo") else " jpeg=ijg"
 
 
 class RecipeNames(NamedTuple):
@@ -24,11 +26,15 @@ class Recipe:
     format: str
     pixels: str
     max_pixels: int
+    max_side: int = 0
+    max_bytes: int = 0
+    quality: int = 90
+    optimize: str = "encode"
 
     @classmethod
     def from_name(cls, name: str) -> Self:
-        fields = dict(field.split("=") for field in name.split())
-        return cls(fields["format"], fields["pixels"], int(fields["max_pixels"]))
+        given = dict(word.split("=") for word in name.split())
+        return cls(**{f.name: f.type(given[f.name]) for f in fields(cls) if f.name in given})  # type: ignore[operator]
 
     def names(self) -> RecipeNames:
         """What this recipe is called in the cache.
@@ -36,13 +42,25 @@ class Recipe:
         Pillow's switches decide which damaged files it accepts. A process that has changed them
         stores under a name of its own; if it has only loosened them, it may use strict entries too.
         """
-        strict = (
-            f"version={_OUTPUT_VERSION} format={self.format} pixels={self.pixels} "
-            f"max_pixels={self.max_pixels}{_JPEG_DECODER}"
-        )
+        strict = self._name
         chunk, total = limits = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
         if not ImageFile.LOAD_TRUNCATED_IMAGES and limits == _PILLOW_TEXT_LIMITS:
             return RecipeNames((strict,), strict, strict=True)
         own = f"{strict} truncated={bool(ImageFile.LOAD_TRUNCATED_IMAGES)} text={chunk},{total}"
         looser = chunk >= _PILLOW_TEXT_LIMITS[0] and total >= _PILLOW_TEXT_LIMITS[1]
         return RecipeNames((strict, own) if looser else (own,), own, strict=False)
+
+    @functools.cached_property
+    def _name(self) -> str:
+        """An option that has no effect is left out, so that entries from before it still hit."""
+        is_jpeg = self.format == "jpeg"
+        newer = {
+            "max_side": self.max_side,
+            "max_bytes": self.max_bytes,
+            "quality": is_jpeg and self.quality,
+            "optimize": not is_jpeg and self.optimize != "encode" and self.optimize,
+        }
+        return (
+            f"version={_OUTPUT_VERSION} format={self.format} pixels={self.pixels} "
+            f"max_pixels={self.max_pixels}{_JPEG_DECODER}"
+        ) + "".join(f" {name}={value}" for name, value in newer.items() if value)

@@ -1,4 +1,4 @@
-"""Image bytes to a data URL, by the quickest route that gives the right pixels."""
+"""An image to a data URL, by the quickest route that gives the right pixels."""
 
 from contextlib import ExitStack
 from typing import NamedTuple, NotRequired, TypedDict
@@ -6,12 +6,14 @@ from typing import NamedTuple, NotRequired, TypedDict
 import pybase64
 from PIL import Image, PngImagePlugin
 
-from dataurl_cache._imaging.jpeg import reuse_jpeg
+from dataurl_cache._imaging.jpeg import reuse_jpeg, write_jpeg
+from dataurl_cache._imaging.notes import has_more_frames, turn_upright
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
-from dataurl_cache._imaging.pixels import decode, fitted, turn_upright
+from dataurl_cache._imaging.pixels import decode
 from dataurl_cache._imaging.png_reuse import reuse_png
-from dataurl_cache._imaging.png_writer import looks_flat, write_png
+from dataurl_cache._imaging.png_writer import Style, looks_flat, write_png
 from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._imaging.scaling import Size, fitted, largest_within, resized, with_long_side
 
 
 class Facts(TypedDict):
@@ -27,26 +29,35 @@ class Facts(TypedDict):
 class _Output(NamedTuple):
     subtype: str
     data: bytes
-    size: tuple[int, int]
+    size: Size
     notes: list[str]
+
+    @property
+    def prefix(self) -> str:
+        return f"data:image/{self.subtype};base64,"
+
+    @property
+    def url_length(self) -> int:
+        return len(self.prefix) + -(-len(self.data) // 3) * 4
 
 
 def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
     """`content` is an image file's bytes, or pixels that are ours to change."""
+    image: Image.Image
     with ExitStack() as images:
-        pixels, flat, output = 0, False, None  # Pillow's limit on pixels concerns only files
-        data = content if isinstance(content, bytes) else b""
-        image = open_bytes(data, images) if isinstance(content, bytes) else content
         if isinstance(content, bytes):
+            data, image = content, open_bytes(content, images)
             pixels = image.width * image.height
             # A lossless file under a twelfth of its raw size is a chart or a screenshot.
-            flat = image.format in ("PNG", "GIF") and len(content) < pixels // 4
-            output = _reuse(content, image, recipe, flat)
-        if output is None:
-            rgb, notes = decode(image, data, recipe, images)
-            flat = flat or (not pixels and looks_flat(rgb))
-            output = _Output("png", write_png(rgb, flat=flat), rgb.size, notes)
-    url = f"data:image/{output.subtype};base64,{pybase64.b64encode_as_string(output.data)}"
+            is_flat = image.format in ("PNG", "GIF") and len(data) < pixels // 4
+        else:
+            data, image, is_flat = b"", content, looks_flat(content)
+            pixels = 0  # Pillow's limit on pixels concerns only files
+        style: Style = "flat" if is_flat else "decode" if recipe.optimize == "decode" else "encode"
+        output = _reuse(data, image, recipe, style)
+        if output is None or 0 < recipe.max_bytes < output.url_length:
+            output = _rewrite(data, image, recipe, style, images, too_large=output)
+    url = output.prefix + pybase64.b64encode_as_string(output.data)
     facts = Facts(
         bytes=len(url),
         width=output.size[0],
@@ -60,14 +71,16 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
     return url, facts
 
 
-def _reuse(data: bytes, image: Image.Image, recipe: Recipe, flat: bool) -> _Output | None:
+def _reuse(data: bytes, image: Image.Image, recipe: Recipe, style: Style) -> _Output | None:
     """The source's own compressed data, if no pixel has to change."""
-    if fitted(image.size, recipe.max_pixels) != image.size:
+    if fitted(image.size, recipe.max_pixels, recipe.max_side) != image.size:
         return None
     if isinstance(image, PngImagePlugin.PngImageFile):
-        png, transparent = reuse_png(data, image, flat=flat) or (None, False)
+        if recipe.format == "jpeg" or style == "decode":
+            return None
+        png, transparent = reuse_png(data, image, style) or (None, False)
         subtype, reused, notes = "png", png, ["transparency"] * transparent
-    elif recipe.format == "auto" and image.format in ("JPEG", "MPO"):
+    elif recipe.format != "png" and image.format in ("JPEG", "MPO"):
         subtype, reused, notes = "jpeg", reuse_jpeg(data, image), []
     else:
         return None
@@ -75,4 +88,32 @@ def _reuse(data: bytes, image: Image.Image, recipe: Recipe, flat: bool) -> _Outp
         notes.insert(0, "orientation")
     if reused is None or (notes and recipe.pixels == "displayed"):
         return None
-    return _Output(subtype, reused, image.size, notes)
+    return _Output(subtype, reused, image.size, notes + ["frames"] * has_more_frames(image))
+
+
+def _rewrite(
+    data: bytes,
+    image: Image.Image,
+    recipe: Recipe,
+    style: Style,
+    images: ExitStack,
+    too_large: _Output | None,
+) -> _Output:
+    """Decode, scale and write. `too_large` is what reusing the source came to, if anything."""
+    rgb, size, notes = decode(image, data, recipe, images)
+
+    def write(long_side: int) -> tuple[_Output, int]:
+        scaled = resized(rgb, with_long_side(size, long_side))
+        if recipe.format == "jpeg":
+            output = _Output("jpeg", write_jpeg(scaled, recipe.quality), scaled.size, notes)
+        else:
+            png = write_png(scaled, style)
+            if style == "decode" and image.format == "PNG" and len(png) > 1.5 * len(data):
+                png = write_png(scaled, "flat")  # text and patterns repeat, but not in runs
+            output = _Output("png", png, scaled.size, notes)
+        return output, output.url_length
+
+    output = too_large or write(max(size))[0]
+    if 0 < recipe.max_bytes < output.url_length:
+        return largest_within(recipe.max_bytes, max(size), output.url_length, write)
+    return output

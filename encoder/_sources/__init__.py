@@ -9,17 +9,20 @@ from PIL import Image
 from dataurl_cache._sources.base import Snapshot, Source
 from dataurl_cache._sources.file import FileSource
 from dataurl_cache._sources.held import BytesSource, ImageSource
+from dataurl_cache._sources.inline import InlineSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 
 __all__ = [
     "ACCEPTED",
     "FileSource",
     "Given",
+    "InlineSource",
     "Resolver",
     "Snapshot",
     "Source",
     "absolute",
     "as_given",
+    "is_data_url",
     "is_url",
     "working_directory",
 ]
@@ -63,6 +66,10 @@ def as_given(value: object) -> Given | None:
 def is_url(given: Given) -> bool:
     """Whether a server can be sent this as it is."""
     return isinstance(given, str) and given[:8].lower().startswith(("http://", "https://", "data:"))
+
+
+def is_data_url(url: str) -> bool:
+    return url[:5].lower() == "data:"
 
 
 class Resolver:

@@ -26,6 +26,11 @@ class Source(ABC):
     name: str
     """The same for every spelling. Messages use it, and the source's record is filed under it."""
 
+    @property
+    def identity(self) -> str:
+        """Equal for two sources only if they are the same image, which a `name` need not be."""
+        return self.name
+
     @abstractmethod
     def stamp(self) -> str | None:
         """A token that changes whenever the content does, or None if only a read can tell."""

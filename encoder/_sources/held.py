@@ -1,12 +1,13 @@
 """Images that the caller holds in memory. They have no stamp, and are known by content alone."""
 
+import functools
 import os
 import threading
 
 import xxhash
 from PIL import Image
 
-from dataurl_cache._imaging.pixels import turn_upright
+from dataurl_cache._imaging.notes import turn_upright
 from dataurl_cache._sources.base import Snapshot, Source
 from dataurl_cache.cache.keys import digest_of
 
@@ -31,11 +32,15 @@ class BytesSource(Source):
         self._data = data
         self.given = self.name = f"<{len(data):,} bytes{f' of {label}' if label else ''}>"
 
+    @functools.cached_property
+    def identity(self) -> str:
+        return digest_of(self._data)
+
     def stamp(self) -> None:
         return None
 
     def read(self, *, patient: bool = False) -> Snapshot:
-        return Snapshot(self._data, digest_of(self._data), None)
+        return Snapshot(self._data, self.identity, None)
 
 
 class ImageSource(Source):

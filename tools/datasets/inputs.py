@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from dataurl_cache._shapes import Slot, row_slots
-from dataurl_cache._sources import Resolver, Source
+from dataurl_cache._sources import InlineSource, Resolver, Source, is_data_url
 from dataurl_cache.tools.datasets.folders import files_under
-from dataurl_cache.tools.datasets.formats import has_image_extension, is_image_file
+from dataurl_cache.tools.datasets.formats import has_image_extension, is_image_file, why_not_taken
 from dataurl_cache.tools.datasets.rows import BadRow, Row, read_rows
 from dataurl_cache.tools.datasets.skipped import Finder, Skipped
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
@@ -19,7 +19,6 @@ _NO_IMAGES_IN_ROWS = (
     "responses_create_params.input[].content[] (also under task_input), messages[].content[], "
     "prompt, body.messages and body.input"
 )
-_UNREAD_FORMAT = "an image, but not with an extension that is read from folders"
 _NO_IMAGES_IN_FOLDER = (
     "no image files; looked here and in every folder below, hidden ones aside, "
     "for .png, .jpg, .webp and other image extensions"
@@ -40,6 +39,8 @@ class Item:
     """Those of `sources` that no earlier item had."""
     slots: list[Slot] = field(default_factory=list)
     """Where each of `sources` stands in the row."""
+    inline: list[Source] = field(default_factory=list)
+    """The data URLs that the row holds already."""
     skipped: list[Skipped] = field(default_factory=list)
 
 
@@ -85,6 +86,8 @@ def _in_rows(rows: Iterable[Row | BadRow], name: str, resolver: Resolver) -> Ite
             if not isinstance(source := resolver(slot[2]), str):
                 item.sources.append(source)
                 item.slots.append(slot)
+            elif is_data_url(source):
+                item.inline.append(InlineSource(source))
         yield item
     if not found:
         yield Item(name, error=_NO_IMAGES_IN_ROWS)
@@ -96,11 +99,11 @@ def _in_folder(top: str, resolver: Resolver) -> Iterator[Item]:
         if isinstance(path, OSError):
             found = True
             yield _unreadable(path.filename, path)
-        elif has_image_extension(path):
+        elif (reason := why_not_taken(path)) is None:
             found = True
             yield Item(top, sources=[resolver.literal_file(path)])
         elif is_image_file(path):
-            yield Item(path, skipped=[Skipped(os.path.relpath(path, top), _UNREAD_FORMAT)])
+            yield Item(path, skipped=[Skipped(os.path.relpath(path, top), reason)])
     if not found:
         yield Item(top, error=_NO_IMAGES_IN_FOLDER)
 
@@ -115,5 +118,5 @@ def _is_image(name: str, head: str) -> bool:
     try:
         Image.open(name).close()
     except Exception:
-        return has_image_extension(name)
+        return is_image_file(name)
     return True

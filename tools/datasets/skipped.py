@@ -9,7 +9,6 @@ from dataurl_cache._shapes import COLUMNS, IMAGE_KEYS, IMAGE_PARTS, Slot, image_
 from dataurl_cache._sources import Resolver, is_url
 from dataurl_cache.tools.datasets.formats import (
     has_image_extension,
-    has_other_image_extension,
     is_image_file,
 )
 
@@ -78,11 +77,7 @@ def _may_be_a_path(text: str) -> bool:
     """Asking the filesystem about every question and answer would take too long."""
     if len(text) > _LONGEST_PATH or is_url(text):
         return False
-    return (
-        has_image_extension(text)
-        or has_other_image_extension(text)
-        or bool(_BARE_PATH.fullmatch(text))
-    )
+    return has_image_extension(text) or bool(_BARE_PATH.fullmatch(text))
 
 
 def _spelled(steps: Steps) -> str:

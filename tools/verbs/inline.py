@@ -26,15 +26,23 @@ def inline(items: Iterable[Item], output: str, settings: Settings, report: Repor
                 return
             if item.row and report.is_clean():
                 try:
-                    write(_with_urls(item.row, item.slots, urls), item.row.in_array)
+                    pairs = zip(item.slots, urls, strict=True)
+                    filled = [(slot, url) for slot, url in pairs if not _is_video_frame(slot)]
+                    report.video_frames += len(urls) - len(filled)
+                    write(_with_urls(item.row, filled), item.row.in_array)
                 except RecursionError:
                     report.fail(item, "JSON nested too deeply")
 
 
-def _with_urls(row: Row, slots: list[Slot], urls: list[str]) -> str:
-    if not slots and "\n" not in row.text:
+def _is_video_frame(slot: Slot) -> bool:
+    """NeMo RL's data processor refuses such a part unless it is a local path."""
+    return isinstance(slot[0], dict) and bool(slot[0].get("_is_video_frame"))
+
+
+def _with_urls(row: Row, filled: list[tuple[Slot, str]]) -> str:
+    if not filled and "\n" not in row.text:
         return row.text
     keep_shape = not is_gym_row(row.value)  # Gym accepts only a plain string
-    for slot, url in zip(slots, urls, strict=True):
+    for slot, url in filled:
         fill([slot], url, keep_shape=keep_shape)
     return to_json(row.value, ascii_only=row.text.isascii())

@@ -20,7 +20,7 @@ from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.tiers import Miss
 from dataurl_cache.cache.trouble import DamagedRecord
 from dataurl_cache.cache.upkeep import Damage, opened, read_entry, source_records
-from dataurl_cache.tools.verbs.report import explain
+from dataurl_cache.tools.verbs.report import explain, notes_of
 
 State = Literal["fresh", "changed", "missing", "uncached"]
 
@@ -117,7 +117,7 @@ def _listed(store: Store, record: SourceRecord, key: ContentKey) -> tuple[Listed
 
 
 def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | None, list[str]]:
-    return facts.get("bytes"), facts.get("width"), facts.get("height"), facts.get("notes", [])
+    return facts.get("bytes"), facts.get("width"), facts.get("height"), notes_of(facts)
 
 
 def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry | None]:
@@ -161,7 +161,7 @@ def _entries_of(store: Store, digest: str) -> Iterator[Entry]:
                 yield entry
 
 
-def compare_with_source(store: Store, record: SourceRecord) -> Iterator[Damage]:
+def compare_with_source(store: Store, record: SourceRecord) -> Iterator[Damage | None]:
     """Check that an unchanged source still has its digest, and its entries the right pixels."""
     path = record.path
     try:
@@ -174,5 +174,8 @@ def compare_with_source(store: Store, record: SourceRecord) -> Iterator[Damage]:
         yield Damage(source_name(path), f"{path} has changed, but its times and size have not")
         return
     for entry in _entries_of(store, record.digest):
-        if Engine.audit(path, snapshot, entry) is False and _is_unchanged(record):
+        is_right = Engine.audit(path, snapshot, entry)
+        if is_right is None:
+            yield None
+        elif not is_right and _is_unchanged(record):
             yield Damage(entry.key.name, f"its pixels are not those of {path}")

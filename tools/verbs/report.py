@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,10 @@ from dataurl_cache._sources import Resolver, Source
 from dataurl_cache.tools.datasets.inputs import Item
 from dataurl_cache.tools.datasets.skipped import Skipped
 
+_JSON_FIELDS = (
+    *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
+    *("video_frames", "largest_url", "longest_side", "failed", "notes"),
+)
 _EXAMPLES_OF_A_KIND = 100
 _MOST_EXAMPLES = 1000
 
@@ -23,9 +27,19 @@ class Outcome(NamedTuple):
     error: str | None = None
     url: str = ""
     encoded: bool = False
-    notes: tuple[str, ...] = ()
+    url_bytes: int = 0
+    long_side: int = 0
+    notes: Sequence[str] = ()
     unstored_bytes: int = 0
     write_trouble: str | None = None
+
+
+def notes_of(facts: Mapping[str, Any]) -> list[str]:
+    """An entry's notes, and those that follow from its size. Qwen-VL refuses such images."""
+    if not facts:
+        return []
+    short, long = sorted((facts["width"], facts["height"]))
+    return [*facts["notes"], *["tiny"] * (short < 28), *["thin"] * (long > 200 * short)]
 
 
 def explain(error: Exception | None) -> str:
@@ -83,6 +97,7 @@ class Report:
     strict: bool = False
     """Whether a skipped image counts as a failure."""
     sources: int = 0
+    inline: int = 0
     cached: int = 0
     encoded: int = 0
     not_stored: int = 0
@@ -90,6 +105,9 @@ class Report:
     write_trouble: str | None = None
     max_size_needed: int | None = None
     interrupted: bool = False
+    video_frames: int = 0
+    largest_url: dict[str, Any] | None = None
+    longest_side: dict[str, Any] | None = None
     failed: Spool = field(default_factory=Spool)
     notes: Spool = field(default_factory=Spool)
     skipped: Skips = field(default_factory=Skips)
@@ -98,8 +116,7 @@ class Report:
 
     def fields(self) -> dict[str, object]:
         """Those that `--json` prints."""
-        counts = ("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted")
-        fields = {name: getattr(self, name) for name in (*counts, "failed", "notes")}
+        fields = {name: getattr(self, name) for name in _JSON_FIELDS}
         return fields | {"skipped": self.skipped.listed, "skipped_total": self.skipped.total}
 
     def is_clean(self) -> bool:
@@ -115,11 +132,17 @@ class Report:
         for skipped in item.skipped:
             self.skipped.add(item, skipped)
         for source in item.new:
-            self._add_source(item, source, outcomes[source.name])
+            self._add_source(item, source, outcomes[source.identity])
         for source in item.sources:  # one that was fine in an earlier row may have gone bad since
-            if not self.failed and (error := outcomes.get(source.name, Outcome()).error):
+            if not self.failed and (error := outcomes.get(source.identity, Outcome()).error):
                 self.fail(item, error)
-        self.advance(len(item.new))
+        for source in item.inline:
+            self.inline += 1
+            if error := outcomes[source.identity].error:
+                self.fail(item, error, source.given)
+            else:
+                self._describe(f"{item.file}:{item.line}", outcomes[source.identity])
+        self.advance(len(item.new) + len(item.inline))
 
     def _add_source(self, item: Item, source: Source, outcome: Outcome) -> None:
         self.sources += 1
@@ -131,8 +154,15 @@ class Report:
         self.not_stored += bool(outcome.unstored_bytes)
         self.unstored_bytes += outcome.unstored_bytes
         self.write_trouble = outcome.write_trouble or self.write_trouble
+        self._describe(source.given, outcome)
+
+    def _describe(self, source: str, outcome: Outcome) -> None:
         for note in outcome.notes:
-            self.notes.append({"source": source.given, "note": note})
+            self.notes.append({"source": source, "note": note})
+        if not self.largest_url or outcome.url_bytes > self.largest_url["bytes"]:
+            self.largest_url = {"source": source, "bytes": outcome.url_bytes}
+        if not self.longest_side or outcome.long_side > self.longest_side["pixels"]:
+            self.longest_side = {"source": source, "pixels": outcome.long_side}
 
 
 def _root_hint(item: Item, source: Source) -> str:

@@ -42,9 +42,11 @@ def shard_items(inputs: Iterable[str], settings: Settings, shard: Shard) -> Iter
     for name in inputs:
         for item in read_items(name, settings.resolver()):
             if shard.of > 1:
-                item.sources = [each for each in item.sources if shard.has(path_hash(each.name))]
+                item.sources = [
+                    each for each in item.sources if shard.has(path_hash(each.identity))
+                ]
                 if not shard.has(item.line or path_hash(item.file)):
-                    item.skipped = []
+                    item.skipped, item.inline = [], []
                     item.error = None if item.line else item.error  # a bad file concerns all
             yield item
 
@@ -52,7 +54,8 @@ def shard_items(inputs: Iterable[str], settings: Settings, shard: Shard) -> Iter
 def count_sources(inputs: Sequence[str], settings: Settings, shard: Shard) -> int | None:
     """How many there are to do, unless an input is a pipe, which can be read only once."""
     if all(name != STDIN and (os.path.isfile(name) or os.path.isdir(name)) for name in inputs):
-        return sum(len(item.new) for item in mark_new(shard_items(inputs, settings, shard)))
+        items = mark_new(shard_items(inputs, settings, shard))
+        return sum(len(item.new + item.inline) for item in items)
     return None
 
 

@@ -9,7 +9,7 @@ from dataurl_cache._engine import Engine, Result
 from dataurl_cache._sources import Source
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.inputs import Item
-from dataurl_cache.tools.verbs.report import Outcome, Report, explain
+from dataurl_cache.tools.verbs.report import Outcome, Report, explain, notes_of
 
 _BATCH_SOURCES = 16
 _BATCH_TEXT = 4 << 20
@@ -34,7 +34,9 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
         return Outcome(
             url=url if with_urls else "",
             encoded=result.route == "encoded",
-            notes=tuple(facts["notes"]),
+            url_bytes=len(url),
+            long_side=max(facts["width"], facts["height"]),
+            notes=notes_of(facts),
             unstored_bytes=0 if stored else len(url) + len(result.source.name) + _RECORD_OVERHEAD,
             write_trouble=None if stored else engine.cache.access.write_trouble,
         )
@@ -61,7 +63,7 @@ def encode_items(
         in_flight.popleft()
         for item in batch:
             report.add(item, outcomes)
-            yield item, [outcomes[source.name].url for source in item.sources if with_urls]
+            yield item, [outcomes[source.identity].url for source in item.sources if with_urls]
 
     try:
         for batch, sources in _batches(items, with_urls):
@@ -91,7 +93,7 @@ def mark_new(items: Iterable[Item]) -> Iterator[Item]:
     seen: set[int] = set()
     for item in items:
         for source in item.sources:
-            if (key := path_hash(source.name)) not in seen:
+            if (key := path_hash(source.identity)) not in seen:
                 seen.add(key)
                 item.new.append(source)
         yield item
@@ -102,7 +104,8 @@ def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], d
     batch, sources, size = [], dict[str, Source](), 0
     for item in mark_new(items):
         batch.append(item)
-        sources.update((source.name, source) for source in (item.sources if again else item.new))
+        wanted = (item.sources if again else item.new) + item.inline
+        sources.update((source.identity, source) for source in wanted)
         size += 1000 + (len(item.row.text) if item.row else 0)
         if len(sources) >= _BATCH_SOURCES or size >= _BATCH_TEXT:
             yield batch, sources
