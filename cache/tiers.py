@@ -19,7 +19,7 @@ class Miss(Enum):
 
     NO_RECORD = "this path has no record"
     CHANGED = "its times, size or inode have changed since it was cached"
-    TOO_NEW = "it is under 2 seconds old, too new to be recorded"
+    TOO_NEW = "it cannot be recorded, being under 2 seconds old or without a trusted ETag"
     NO_ENTRY = "its bytes are not cached"
     REFUSED = "its entry was made by another version of its decoder"
     DAMAGED = "what is cached for it is damaged"

@@ -98,10 +98,15 @@ def verify(
 
 
 def prune(
-    directory: Directory, *, unused_for: float | None, max_size: int | None, dry_run: bool
+    directory: Directory,
+    is_deleted: Callable[[str], bool],
+    *,
+    unused_for: float | None,
+    max_size: int | None,
+    dry_run: bool,
 ) -> Removal:
     with opened(directory) as store:
-        plan = _plan_prune(store, unused_for, max_size)
+        plan = _plan_prune(store, is_deleted, unused_for, max_size)
     if not dry_run and directory.kind():
         with opened(directory, read_only=False) as store:
             for start in range(0, len(plan), 5000):  # short transactions leave writers their turn
@@ -111,14 +116,16 @@ def prune(
     return Removal(len(plan), sum(record.size for record in plan))
 
 
-def _plan_prune(store: Store, unused_for: float | None, max_size: int | None) -> list[Listing]:
+def _plan_prune(
+    store: Store, is_deleted: Callable[[str], bool], unused_for: float | None, max_size: int | None
+) -> list[Listing]:
     now = clock.now()
     expired_before = now - unused_for if unused_for is not None else -1
     plan = [file for file in store.orphans() if file.used < now - _ORPHAN_AFTER]
 
     naming: dict[str, list[Listing]] = {}  # by digest, the source records that stay
     for listing, record in source_records(store):
-        if listing.used < expired_before or _is_deleted(record.path):
+        if listing.used < expired_before or is_deleted(record.path):
             plan.append(listing)
         else:
             naming.setdefault(record.digest, []).append(listing)
@@ -148,17 +155,6 @@ def _over_limit(
             yield from group
     for group in naming.values():  # source records whose entry is gone
         yield from group
-
-
-def _is_deleted(path: str) -> bool:
-    """A source without its folder is not deleted: a login node may lack the job's mounts."""
-    try:
-        os.stat(path)
-    except FileNotFoundError:
-        return os.path.isdir(os.path.dirname(path))
-    except OSError:
-        return False
-    return False
 
 
 def clear(directory: Directory) -> Removal:

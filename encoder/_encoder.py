@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, overload
 
 from PIL import Image
 
@@ -23,7 +23,7 @@ from dataurl_cache._shapes import (
     message_parts,
     row_slots,
 )
-from dataurl_cache._sources import ACCEPTED, Given, InlineSource, as_given, is_data_url, is_url
+from dataurl_cache._sources import ACCEPTED, InlineSource, as_given, is_data_url, is_url
 from dataurl_cache.cache.trouble import log
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
@@ -50,6 +50,7 @@ class Encoder:
         cache_dir: Path | None = None,
         *,
         root: Path | None = None,
+        fetch: str | Iterable[str] | None = None,
         workers: int | None = None,
         max_size: int | str | None = None,
         memory_size: int | str | None = None,
@@ -68,6 +69,7 @@ class Encoder:
         settings = Settings.load(
             cache_dir=cache_dir,
             root=root,
+            fetch=fetch,
             workers=workers,
             max_size=max_size,
             memory_size=memory_size,
@@ -86,7 +88,7 @@ class Encoder:
         self.__setstate__(settings)
 
     def encode(self, source: ImageLike) -> str:
-        """The data URL of an image. An http(s) or data URL comes back as it is."""
+        """The data URL of an image. A data URL, or an http(s) URL not to be fetched, stays."""
         return self.encode_many([source])[0]
 
     def decode(self, source: ImageLike) -> Image.Image:
@@ -97,12 +99,36 @@ class Encoder:
         with self._entered() as engine, self._timed():
             return engine.decode(InlineSource(url))
 
-    def encode_many(self, sources: Iterable[ImageLike]) -> list[str]:
-        """`encode` for each source, in parallel and in order."""
+    @overload
+    def encode_many(
+        self, sources: Iterable[ImageLike], *, return_exceptions: Literal[False] = False
+    ) -> list[str]: ...
+
+    @overload
+    def encode_many(
+        self, sources: Iterable[ImageLike], *, return_exceptions: bool
+    ) -> list[str | Exception]: ...
+
+    def encode_many(
+        self, sources: Iterable[ImageLike], *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """`encode` for each source, in parallel and in order.
+
+        With `return_exceptions`, a bad source gives its error in place of a URL.
+        """
         if as_given(sources) is not None:
             raise TypeError("encode_many takes several sources; for one, use encode")
-        cells: list[Any] = [_checked(source) for source in sources]
-        self._encode(lambda: [(cells, n, given, False) for n, given in enumerate(cells)])
+        cells: list[Any] = []
+        slots: list[Slot] = []
+        for index, source in enumerate(sources):
+            if (given := as_given(source)) is not None:
+                slots.append((cells, index, given, False))
+                cells.append(given)
+            elif return_exceptions:
+                cells.append(_not_a_source(source))
+            else:
+                raise _not_a_source(source)
+        self._encode(lambda: slots, return_exceptions=return_exceptions)
         return cells
 
     def encode_examples(self, examples: Payload) -> Payload:
@@ -170,10 +196,17 @@ class Encoder:
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
 
-    def _encode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
+    def _encode(
+        self,
+        walk: Callable[[], list[Slot]],
+        *,
+        keep_shape: bool = True,
+        return_exceptions: bool = False,
+    ) -> None:
         with self._entered() as engine, self._timed():
             job = Job(walk(), engine.settings.resolver())
-            job.finish(engine.fetch_many(job.sources, fail_fast=True), keep_shape=keep_shape)
+            results = engine.fetch_many(job.sources, fail_fast=not return_exceptions)
+            job.finish(results, keep_shape=keep_shape, return_exceptions=return_exceptions)
 
     async def _aencode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
         with self._timed():
@@ -228,11 +261,8 @@ class Encoder:
             self._engine.add_seconds(time.perf_counter() - started)
 
 
-def _checked(source: object) -> Given:
-    given = as_given(source)
-    if given is None:
-        raise TypeError(f"cannot encode this {type(source).__name__}; a source is {ACCEPTED}")
-    return given
+def _not_a_source(thing: object) -> TypeError:
+    return TypeError(f"cannot encode this {type(thing).__name__}; a source is {ACCEPTED}")
 
 
 def _message_slots(messages: Iterable[object]) -> list[Slot]:

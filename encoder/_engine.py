@@ -23,7 +23,7 @@ from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
 from dataurl_cache._pool import Pool
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import InlineSource, Snapshot, Source
+from dataurl_cache._sources import FileSource, InlineSource, Snapshot, Source
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.tiers import Cache, Miss
@@ -154,10 +154,11 @@ class Engine:
     may_serve = staticmethod(is_ours_to_serve)
 
     @staticmethod
-    def audit(path: str, snapshot: Snapshot, entry: Entry) -> bool | None:
-        """Whether an entry has the right pixels for this file, or None if we cannot tell."""
+    def audit(source: Source, snapshot: Snapshot, entry: Entry) -> bool | None:
+        """Whether an entry has the right pixels for this source, or None if we cannot tell."""
         if not isinstance(snapshot.content, bytes) or not is_ours_to_serve(entry.facts):
             return None
+        path = source.name if isinstance(source, FileSource) else None
         return holds_pixels_of(path, snapshot.content, entry.key.recipe, entry.payload())
 
     @staticmethod

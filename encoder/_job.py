@@ -31,8 +31,10 @@ class Job:
             elif source is not given:
                 self._urls_in_bytes.append((source, group))
 
-    def finish(self, results: Sequence[Result], *, keep_shape: bool) -> None:
+    def finish(
+        self, results: Sequence[Result], *, keep_shape: bool, return_exceptions: bool = False
+    ) -> None:
         """Write the URLs. If any source failed, raise the first one's error and write none."""
-        urls = [result.url() for result in results]
+        urls = [(return_exceptions and result.error) or result.url() for result in results]
         for url, places in (*zip(urls, self._places, strict=True), *self._urls_in_bytes):
             fill(places, url, keep_shape=keep_shape)

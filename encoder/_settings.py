@@ -10,7 +10,15 @@ from typing import Any, Self
 import platformdirs
 
 from dataurl_cache._imaging.recipe import Recipe
-from dataurl_cache._sources import Resolver, absolute, working_directory
+from dataurl_cache._sources import (
+    SCHEMES,
+    Resolver,
+    absolute,
+    is_whole,
+    scheme_of,
+    without_secrets,
+    working_directory,
+)
 from dataurl_cache.cache.access import CacheSettings
 from dataurl_cache.cache.sizes import parse_size
 
@@ -35,8 +43,17 @@ def _directory(value: Any) -> str:
 
 
 def _root(value: Any) -> str:
+    if isinstance(value, str) and scheme_of(value):
+        if not is_whole(root := without_secrets(value)):
+            raise ValueError("a remote root can have neither a password nor a query")
+        return root
     _directory(value)
     return absolute(os.path.expanduser(os.fsdecode(value)), working_directory())
+
+
+def _schemes(value: Any) -> str:
+    words = value.replace(",", " ").split() if isinstance(value, str) else value
+    return ",".join(_one_of(*SCHEMES)(word.removesuffix("://")) for word in map(str, words))
 
 
 def _whole_number(least: int, most: float = math.inf) -> Callable[[object], int]:
@@ -95,6 +112,7 @@ class Settings:
 
     cache_dir: str = _setting(_default_directory, _directory, "DIR", "The cache's directory.")
     root: str | None = _setting(None, _root, "DIR", "Where relative paths start.")
+    fetch: str = _setting("", _schemes, "SCHEMES", "Download these, such as s3,gs,https.")
     workers: int = _setting(NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS, _whole_number(1), "N", "Threads.")
     max_size: int | None = _setting(None, parse_size, "SIZE", "Set or raise the cache's limit.")
     memory_size: int = _setting(256 << 20, parse_size, "SIZE", "How much to keep in memory.")
@@ -119,7 +137,7 @@ class Settings:
         return CacheSettings(*(getattr(self, name) for name in CacheSettings._fields))
 
     def resolver(self) -> Resolver:
-        return Resolver(self.root, self.check)
+        return Resolver(self.root, self.check, self.fetch)
 
     @classmethod
     def load(cls, **arguments: object) -> Self:
@@ -135,6 +153,8 @@ class Settings:
                 try:
                     values[name] = setting.metadata["parse"](value)
                 except (TypeError, ValueError) as error:
+                    if isinstance(value, str) and scheme_of(value):
+                        value = without_secrets(value)
                     raise ValueError(f"bad {origin} {value!r}: {error}") from None
         return cls(**values)
 

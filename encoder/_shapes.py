@@ -64,6 +64,21 @@ def row_slots(rows: Iterable[object]) -> list[Slot]:
     return slots
 
 
+def field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
+    """The images at these places, such as `views.front`. A list on the way is gone through."""
+    slots: list[Slot] = []
+    stack = [(row, field) for field in fields]
+    for value, field in stack:
+        if isinstance(value, list):
+            stack += [(item, field) for item in value]
+        elif isinstance(value, dict) and field in value:  # a key may have dots in it
+            add_cells(value, field, slots)
+        elif isinstance(value, dict):
+            dots = [index for index, character in enumerate(field) if character == "."]
+            stack += [(value.get(field[:dot]), field[dot + 1 :]) for dot in dots]
+    return slots
+
+
 def is_gym_row(row: object) -> bool:
     return _add_parts_at(GYM_MESSAGES, row, [])
 
@@ -106,7 +121,7 @@ def source_in(value: object) -> Given | None:
     return None if value is None else as_given(value)
 
 
-def fill(slots: Iterable[Slot], url: str, *, keep_shape: bool) -> None:
+def fill(slots: Iterable[Slot], url: object, *, keep_shape: bool) -> None:
     """Write one URL in these places. With `keep_shape`, a source in a dict stays in one."""
     for holder, key, _, keep_dict in slots:
         if keep_shape and keep_dict and isinstance(old := holder[key], dict):

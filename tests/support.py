@@ -1,6 +1,7 @@
 """Images, payloads and processes for the tests."""
 
 import base64
+import importlib
 import io
 import json
 import os
@@ -14,6 +15,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from dataurl_cache import Encoder
+
+zstd = importlib.import_module(
+    "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+)
 
 PROJECT = Path(__file__).parent.parent
 TESTS = PROJECT / "tests"

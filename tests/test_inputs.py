@@ -1,14 +1,16 @@
 """What `warm` makes of datasets, lists and folders, as people really save them."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support import jsonl, noise, part, row
+from support import jsonl, noise, part, row, zstd
 
 NAMES = ["a.png", "café 1.jpg", "[b].png"]
 ROWS = [
@@ -34,6 +36,9 @@ SAVES = {
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n  \n")).encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
     "gzip": lambda text: gzip.compress(text.encode("utf-8-sig")),
+    "zstd": lambda text: zstd.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode("utf-16")),
+    "bz2 in two streams": lambda text: b"".join(map(bz2.compress, text.encode().partition(b"a"))),
 }
 
 
@@ -110,7 +115,7 @@ def test_an_empty_folder_says_where_it_looked(cli):
 )
 @pytest.mark.parametrize("number", [1, 3])
 def test_a_bad_line_is_reported_and_the_rest_is_read(cli, monkeypatch, line, cause, number):
-    monkeypatch.setattr("dataurl_cache.tools.datasets.rows.MAX_LINE", 1 << 20)
+    monkeypatch.setattr("dataurl_cache.tools.datasets.rows.MAX_ROW", 1 << 20)
     lines = FORMS["json lines"].encode().split(b"\n")
     lines.insert(number - 1, line)
     Path("data.jsonl").write_bytes(b"\n".join(lines))

@@ -35,6 +35,7 @@ def test_defaults(monkeypatch):
     assert dataclasses.asdict(settings) | {"cache_dir": ""} == {
         "cache_dir": "",
         "root": None,
+        "fetch": "",
         "workers": 8,
         "max_size": None,
         "memory_size": 256 << 20,
@@ -62,6 +63,7 @@ def test_every_setting_is_an_argument():
     [
         ("cache_dir", "DIR", "/a/b/", "/a/b", "/c"),
         ("root", "ROOT", "/a/b/", "/a/b", "/c"),
+        ("fetch", "FETCH", "S3, https://", "s3,https", ""),
         ("workers", "WORKERS", "3", 3, 8),
         ("max_size", "MAX_SIZE", "10GB", 10**10, 0),
         ("memory_size", "MEMORY_SIZE", "1.5GiB", 3 << 29, 0),
@@ -91,6 +93,7 @@ def test_an_argument_wins_over_its_variable(monkeypatch, name, variable, text, p
         *(("max_size", value) for value in (-1, "10 apples", "nan")),
         ("cache_dir", 3),
         ("memory_size", "1,5GB"),
+        *(("fetch", value) for value in ("zip", "file", "simplecache::s3", 3)),
         ("store", "redis"),
         ("read_only", "maybe"),
         *(("timeout", value) for value in (-1, "nan", "inf", "2s", True)),

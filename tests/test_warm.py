@@ -50,6 +50,7 @@ def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
             "interrupted": False,
             "failed": [{"source": "bad.png", "file": "d.jsonl", "line": 2, "error": error}],
             "notes": [{"source": "turned.jpg", "note": "orientation"}],
+            "dropped": [],
             "inline": 0,
             "video_frames": 0,
             "largest_url": {"source": "good.png", "bytes": 6154},

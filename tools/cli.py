@@ -2,10 +2,10 @@
 
 import errno
 import os
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, fields
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,21 +13,22 @@ from typing import Annotated, Literal
 import typer
 
 from dataurl_cache._settings import RECIPE_SETTINGS, Settings
+from dataurl_cache._sources import Resolver
 from dataurl_cache.cache import upkeep
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools.command import Text, app, fail, flag, load_settings, switch, verb
-from dataurl_cache.tools.datasets.inputs import read_items
+from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.verbs import inline as inlining
 from dataurl_cache.tools.verbs import inspection
 from dataurl_cache.tools.verbs import run as running
 from dataurl_cache.tools.verbs import warm as warming
 from dataurl_cache.tools.verbs.report import Report
 from dataurl_cache.tools.verbs.sheet import MOST_TILES, contact_sheet
-from dataurl_cache.tools.verbs.work import Workforce, encode_items
+from dataurl_cache.tools.verbs.work import Workforce
 
 _ALL = tuple(setting.name for setting in fields(Settings))
-_LOOKING = ("cache_dir", *RECIPE_SETTINGS)
+_LOOKING = ("cache_dir", "fetch", *RECIPE_SETTINGS)
 _ENCODING = (*_LOOKING, "root", "check", "max_size", "store", "workers")
 
 
@@ -71,26 +72,35 @@ def run(
 def warm(
     settings: Settings,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT")],
+    field: options.Fields = None,
+    good_rows: Annotated[Text, flag("--good-rows", "OUT", "Write the rows without faults.")] = None,
+    strict: options.Strict = False,
     shard: Annotated[Text, flag("--shard", "I/N", "Do only share I of N, from 0.")] = None,
     ray: Annotated[bool, switch("--ray", "Spread the work over a Ray cluster.")] = False,
-    strict: options.Strict = False,
     json: options.Json = False,
 ) -> None:
     """Fill the cache, and check a dataset.
 
-    An INPUT is JSON lines, a JSON array or a list of paths (gzipped or not, or - for standard
-    input), an image, or a folder of images.
+    An INPUT is JSON lines, a JSON array or a list of paths (compressed or not, or - for standard
+    input), a Parquet or Arrow file, an image, or a folder of images or of such files.
     """
     options.check_inputs(*inputs)
     options.check_root(settings)
-    job = (inputs, settings, share := options.parse_shard(shard))
+    share = options.parse_shard(shard)
+    if good_rows is not None:
+        options.check_dataset_output(good_rows, "--good-rows", spared=inputs)
+        if share.of > 1:
+            raise typer.BadParameter("a shard checks too few images", param_hint="--good-rows")
+    job = (inputs, Reader(settings.resolver(), field or ()), share)
     hire = _ray_workforce() if ray else warming.local_workforce
+    report = Report(strict, drops_rows=good_rows is not None)
     with (
-        _reporting(settings, json, strict, shards=share.of) as report,
+        _reporting(report, settings, json, good_rows, share.of),
         hire(settings) as workforce,
         display.progress_bar(lambda: warming.count_sources(*job)) as report.advance,
     ):
-        deque(encode_items(warming.shard_items(*job), workforce, report), maxlen=0)
+        warming.warm(warming.shard_items(*job), workforce, report, good_rows)
+    raise typer.Exit(0 if report.is_clean() and not report.write_trouble else 1)
 
 
 @verb(*_ENCODING)
@@ -98,22 +108,25 @@ def inline(
     settings: Settings,
     dataset: Annotated[str, typer.Argument(metavar="IN")],
     output: Annotated[str, typer.Option("-o", "--output", metavar="OUT", help="The new dataset.")],
+    field: options.Fields = None,
+    skip_bad: Annotated[bool, switch("--skip-bad", "Leave out the rows with faults.")] = False,
     strict: options.Strict = False,
     json: options.Json = False,
 ) -> None:
-    """Write a dataset with data URLs in place of its paths.
+    """Write a dataset with data URLs in place of its images.
 
-    OUT is replaced in one step, and only if every row and every image is good.
+    OUT is replaced in one step, and only if every row is good or --skip-bad is given.
     """
     options.check_inputs(dataset)
-    options.check_output(output, "--output")
     options.check_root(settings)
-    job = ([dataset], settings, warming.Shard())
-    with (
-        _reporting(settings, json, strict, output=output) as report,
-        display.progress_bar(lambda: warming.count_sources(*job)) as report.advance,
-    ):
-        inlining.inline(read_items(dataset, settings.resolver()), output, settings, report)
+    spared = [dataset] if skip_bad or os.path.isdir(dataset) else []
+    options.check_dataset_output(output, "--output", spared=spared)
+    reader = Reader(settings.resolver(), field or ())
+    report = Report(strict, drops_rows=skip_bad)
+    count = partial(warming.count_sources, [dataset], reader, warming.Shard())
+    with _reporting(report, settings, json, output), display.progress_bar(count) as report.advance:
+        inlining.inline(reader.items(dataset), reader.fields, output, settings, report)
+    raise typer.Exit(0 if report.may_write() else 1)
 
 
 @verb("cache_dir")
@@ -143,7 +156,9 @@ def ls(
         options.check_output(sheet, "--sheet")
     with upkeep.opened(_directory(settings)) as store:
         order = "bytes" if sort == "size" else sort
-        listed = inspection.ls(store, settings, glob, order, limit)
+        listed = inspection.ls(
+            store, _resolver(settings), settings.recipe.names().own, glob, order, limit
+        )
         if sheet is not None:
             drawn = list(islice(listed, MOST_TILES))
             contact_sheet(store, drawn).save(sheet, "PNG")
@@ -162,7 +177,9 @@ def show(
 ) -> None:
     """Say whether an image would hit, and if not, why."""
     options.check_root(settings)
-    source = settings.resolver().file(path)
+    source = settings.resolver()(path)
+    if isinstance(source, str):
+        raise typer.BadParameter("such a URL is sent as it is, unless --fetch lists its scheme")
     if save is not None:
         options.check_output(save, "--save")
         if os.path.realpath(save) == os.path.realpath(source.name):
@@ -176,7 +193,7 @@ def show(
             Path(save).write_bytes(entry.payload())
 
 
-@verb("cache_dir")
+@verb("cache_dir", "fetch")
 def verify(
     settings: Settings,
     deep: Annotated[bool, switch("--deep", "Also compare pixels with the sources.")] = False,
@@ -185,7 +202,7 @@ def verify(
 ) -> None:
     """Check every record's checksum."""
     directory = _directory(settings, writing=repair)
-    look_deeper = inspection.compare_with_source if deep else None
+    look_deeper = partial(inspection.compare_with_source, _resolver(settings)) if deep else None
     result = upkeep.verify(directory, repair=repair, look_deeper=look_deeper)
     if json:
         problems = [damage._asdict() for damage in result.damage]
@@ -196,7 +213,7 @@ def verify(
     raise typer.Exit(1 if result.damage and not repair else 0)
 
 
-@verb("cache_dir")
+@verb("cache_dir", "fetch")
 def prune(
     settings: Settings,
     unused_for: Annotated[
@@ -215,6 +232,7 @@ def prune(
     """
     result = upkeep.prune(
         _directory(settings, writing=not dry_run),
+        partial(inspection.is_deleted, _resolver(settings)),
         unused_for=options.parse_duration(unused_for),
         # Only the flag may shrink the cache, never the variable.
         max_size=None if max_size is None else load_settings(max_size=max_size).max_size,
@@ -240,20 +258,24 @@ def _ray_workforce() -> Callable[[Settings], AbstractContextManager[Workforce]]:
 
 @contextmanager
 def _reporting(
-    settings: Settings, json: bool, strict: bool, *, shards: int = 1, output: str | None = None
-) -> Iterator[Report]:
+    report: Report, settings: Settings, json: bool, output: str | None, shards: int = 1
+) -> Iterator[None]:
     """Print the report once the block has filled it, or Ctrl-C has stopped it."""
-    report = Report(strict)
     try:
-        yield report
+        yield
     except KeyboardInterrupt:
         report.interrupted = True
     report.max_size_needed = warming.size_to_hold(report, settings, shards)
     display.print_json(report.fields()) if json else display.print_report(report)
-    if output and (report.interrupted or not report.is_clean()):
+    if output and (report.interrupted or not report.may_write()):
         display.say(f"{output} was not written.", stderr=True)
-    failed = not report.is_clean() or (report.write_trouble and not output)
-    raise typer.Exit(130 if report.interrupted else 1 if failed else 0)
+    if report.interrupted:
+        raise typer.Exit(130)
+
+
+def _resolver(settings: Settings) -> Resolver:
+    """For the names in records, which need no root."""
+    return Resolver(None, fetch=settings.fetch)
 
 
 def _directory(settings: Settings, *, writing: bool = False) -> Directory:

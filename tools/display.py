@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from dataurl_cache._sources import working_directory
@@ -89,6 +90,10 @@ def print_report(report: Report) -> None:
         f"{report.encoded:,} encoded; {_count(len(report.failed), 'failure')}"
         + (f", {report.skipped.total:,} skipped" if report.skipped.total else "")
     )
+    if report.dropped and report.may_write():
+        places = ", ".join("{file}:{line}".format(**each) for each in islice(report.dropped, 10))
+        more = " and more (--json lists all)" if len(report.dropped) > 10 else ""
+        say(f"Dropped {_count(len(report.dropped), 'row')}: {places}{more}")
     if report.inline:
         say(f"{_count(report.inline, 'data URL')} in the dataset itself: checked, and left alone")
     if report.video_frames:
@@ -151,7 +156,7 @@ def print_info(info: Info) -> None:
 
 def print_entries(entries: Iterable[Listed]) -> None:
     """The path comes last, so that it is never cut and the other columns stay aligned."""
-    columns = "{:<8} {:>10} {:>10}  {:<12}  {}".format
+    columns = "{:<9} {:>10} {:>10}  {:<12}  {}".format
     here = f"{working_directory() or '.'}/"
     say(columns("STATE", "SIZE", "PIXELS", "NOTES", "SOURCE"))
     for entry in entries:
@@ -176,8 +181,8 @@ def print_verified(verified: Verified, *, repaired: bool) -> None:
     say(f"{_count(verified.checked, 'record')} checked, {len(verified.damage):,} damaged")
     if verified.unchecked:
         say(
-            f"The pixels of {verified.unchecked:,} are unchecked: this process lacks "
-            "their decoder, or has another version of it."
+            f"{verified.unchecked:,} unchecked: this process cannot reach their sources, "
+            "or lacks the decoder that made them."
         )
     if verified.damage:
         say("The damage has been removed." if repaired else "Run with --repair to remove it.")

@@ -2,24 +2,35 @@
 
 import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dataurl_cache._settings import Settings
-from dataurl_cache.tools.command import switch
+from dataurl_cache._sources import scheme_of
+from dataurl_cache.tools.command import flag, switch
+from dataurl_cache.tools.datasets.formats import has_image_extension, is_shard
 from dataurl_cache.tools.datasets.streams import STDIN
+from dataurl_cache.tools.datasets.writer import refusal_of
 from dataurl_cache.tools.verbs.warm import Shard
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 Json = Annotated[bool, switch("--json", "Print the result as JSON.")]
+Fields = Annotated[list[str] | None, flag("--field", "NAME", "Another place that holds images.")]
 Strict = Annotated[bool, switch("--strict", "Fail if any image was skipped.")]
 
 
 def check_root(settings: Settings) -> None:
-    if settings.root is not None and not os.path.isdir(settings.root):
+    try:
+        settings.resolver()
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--root") from None
+    if settings.root and not scheme_of(settings.root) and not os.path.isdir(settings.root):
         raise typer.BadParameter(f"{settings.root} is not a folder", param_hint="--root")
 
 
@@ -44,7 +55,32 @@ def parse_duration(duration: str | None) -> float | None:
 def check_inputs(*names: str) -> None:
     for name in names:
         if name != STDIN and not os.path.exists(name):
+            if scheme_of(name):
+                raise typer.BadParameter("a dataset must be local; only its images can be remote")
             raise typer.BadParameter(f"{name}: no such file or folder")
+
+
+def check_dataset_output(name: str, option: str, *, spared: Sequence[str]) -> None:
+    """`spared` are inputs that the output must neither replace nor join."""
+    check_output(name, option)
+    if refusal := refusal_of(name):
+        raise typer.BadParameter(f"{name}: that form is not written; {refusal}", param_hint=option)
+    for each in spared:
+        if each == STDIN:
+            clashes = _is_standard_input(name)
+        elif os.path.isdir(each):
+            is_inside = Path(name).resolve().is_relative_to(Path(each).resolve())
+            clashes = is_inside and (is_shard(name) or has_image_extension(name))
+        else:
+            clashes = os.path.exists(name) and os.path.samefile(name, each)
+        if clashes:
+            raise typer.BadParameter(f"{name} would overwrite the input", param_hint=option)
+
+
+def _is_standard_input(name: str) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(os.stat(name), os.fstat(0))
+    return False
 
 
 def check_output(name: str, option: str) -> None:

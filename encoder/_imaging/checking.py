@@ -37,7 +37,7 @@ def corrected(url: str, facts: Mapping[str, Any]) -> str:
     return _PNG_PREFIX + pybase64.b64encode_as_string(png)
 
 
-def holds_pixels_of(path: str, data: bytes, recipe_name: str, payload: bytes) -> bool | None:
+def holds_pixels_of(path: str | None, data: bytes, recipe_name: str, payload: bytes) -> bool | None:
     """Whether `payload` has the pixels of the file, or None if this process cannot tell.
 
     `data` is the file's bytes. The trainer's pixels are had as a trainer gets them, with none of
@@ -67,10 +67,10 @@ def holds_pixels_of(path: str, data: bytes, recipe_name: str, payload: bytes) ->
 
 
 def _expected(
-    path: str, data: bytes, recipe: Recipe, images: ExitStack
+    path: str | None, data: bytes, recipe: Recipe, images: ExitStack
 ) -> tuple[Image.Image, Size]:
     image = open_bytes(data, images)  # which also refuses what is not safe to open
-    if recipe.pixels == "displayed" or image.format == "HEIF":
+    if path is None or recipe.pixels == "displayed" or image.format == "HEIF":
         return decode(image, data, recipe, images)[:2]
     image = images.enter_context(Image.open(path))
     size = load(image, recipe)

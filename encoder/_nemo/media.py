@@ -51,7 +51,7 @@ def normalize(examples: list[object], encoder: Encoder) -> None:
     for slot, url in zip(images, image_urls, strict=False):
         _canonicalize(slot, url, "image", IMAGE_KEYS)
     for slot, url in zip(outputs, image_urls[len(images) :], strict=True):
-        if not is_url(slot[2]):
+        if url is not slot[2]:
             fill([slot], url, keep_shape=False)
     for slot in videos:
         _canonicalize(slot, video_urls[str(slot[2])], "video", VIDEO_KEYS)
@@ -87,9 +87,9 @@ def _canonicalize(slot: Slot, url: str, medium: str, keys: tuple[str, ...]) -> N
 
 def _video_url(given: str, resolver: Resolver) -> str:
     """A local video is inlined as it is, and not cached."""
-    if is_url(given):
-        return given
-    source = resolver.file(given)
+    source = given if is_url(given) else resolver(given)
+    if isinstance(source, str):
+        return source
     extension = os.path.splitext(source.name)[1].lower()
     try:
         if extension not in _SUBTYPES:

@@ -1,8 +1,10 @@
 """The kinds of source, and the way to one from what a caller hands us."""
 
 import os
+import posixpath
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import quote
 
 from PIL import Image
 
@@ -11,12 +13,16 @@ from dataurl_cache._sources.file import FileSource
 from dataurl_cache._sources.held import BytesSource, ImageSource
 from dataurl_cache._sources.inline import InlineSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
+from dataurl_cache._sources.remote import SCHEMES, RemoteSource
+from dataurl_cache._sources.urls import is_whole, scheme_of, without_secrets
 
 __all__ = [
     "ACCEPTED",
+    "SCHEMES",
     "FileSource",
     "Given",
     "InlineSource",
+    "RemoteSource",
     "Resolver",
     "Snapshot",
     "Source",
@@ -24,6 +30,9 @@ __all__ = [
     "as_given",
     "is_data_url",
     "is_url",
+    "is_whole",
+    "scheme_of",
+    "without_secrets",
     "working_directory",
 ]
 
@@ -75,8 +84,14 @@ def is_data_url(url: str) -> bool:
 class Resolver:
     """Makes the sources of one call. Relative paths start at `root`, or the working directory."""
 
-    def __init__(self, root: str | None, check: str = "stat") -> None:
-        self._trust_stat = check == "stat"
+    def __init__(self, root: str | None, check: str = "stat", fetch: str = "") -> None:
+        self._trust_stamps = check == "stat"
+        self._schemes = tuple(filter(None, fetch.split(",")))
+        self._remote_root = None
+        if root and (scheme := scheme_of(root)):
+            if scheme not in self._schemes:
+                raise ValueError(f"the root is {root}, so `fetch` (--fetch) must list {scheme}")
+            self._remote_root, root = root, None
         # Without symlinks, as a working directory is, so that both give a file the same name.
         self.root = working_directory() if root is None else os.path.realpath(root)
 
@@ -84,16 +99,38 @@ class Resolver:
         """The source to encode, or the URL itself if there is nothing to do."""
         if isinstance(given, bytes):
             given = self._as_text(given) or Embedded(given)
-        if isinstance(given, str):
-            return given if is_url(given) else self.file(given)
-        return BytesSource(*given) if isinstance(given, Embedded) else ImageSource(given)
+        if not isinstance(given, str):
+            return BytesSource(*given) if isinstance(given, Embedded) else ImageSource(given)
+        if self._schemes and (url := self._url_to_fetch(given)):
+            return RemoteSource(url, self._schemes, trust_stamp=self._trust_stamps)
+        return given if is_url(given) else self.file(given)
 
     def file(self, given: str) -> FileSource:
-        return FileSource(locate(given, self.root), given, trust_stat=self._trust_stat)
+        return FileSource(locate(given, self.root), given, trust_stat=self._trust_stamps)
 
     def literal_file(self, path: str) -> FileSource:
         """For a path from the shell, which is no URL and starts at the working directory."""
-        return FileSource(absolute(path, working_directory()), path, trust_stat=self._trust_stat)
+        return FileSource(absolute(path, working_directory()), path, trust_stat=self._trust_stamps)
+
+    def recorded(self, name: str) -> Source | None:
+        """The source that a record is of, or None if this process may not or cannot reach it."""
+        if (scheme := scheme_of(name)) is None:
+            return FileSource(name)
+        return (
+            RemoteSource(name, self._schemes)
+            if scheme in self._schemes and is_whole(name)
+            else None
+        )
+
+    def _url_to_fetch(self, given: str) -> str | None:
+        if scheme := scheme_of(given):
+            return given if scheme in self._schemes else None
+        if self._remote_root is None or given[:5].lower().startswith(("/", "~/", "file:", "data:")):
+            return None
+        path = quote(given, errors="surrogatepass") if is_url(self._remote_root) else given
+        scheme, _, base = self._remote_root.partition("://")
+        host, _, folder = base.partition("/")
+        return f"{scheme}://{host}{posixpath.normpath(posixpath.join('/', folder, path))}"
 
     def _as_text(self, data: bytes) -> str | None:
         """Bytes that spell a URL, or name an existing file, are not themselves an image."""

@@ -1,14 +1,17 @@
 """What every kind of source can do."""
 
-import errno
-import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import NamedTuple
 
 from PIL import Image
 
-_SCHEME = re.compile(r"(?!file:)([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
+MAX_SOURCE_BYTES = 1 << 30
+
+
+def check_size(size: int) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise OSError(f"{size} bytes is over the limit of 1 GiB for a source")
 
 
 class Snapshot(NamedTuple):
@@ -42,13 +45,14 @@ class Source(ABC):
     def detach(self) -> None:  # noqa: B027
         """Stop depending on any object of the caller's, who is about to use it again."""
 
+    def is_deleted(self) -> bool:
+        """True only if it is certainly gone, and not merely out of reach."""
+        return False
+
     def named(self, error: Exception) -> Exception:
         """`error` with this source's name in it, in the same class where that pickles."""
         # A longer name is most likely an image's base64, without its `data:` prefix.
         name = self.name if len(self.name) <= 4096 else self.name[:200] + "..."
-        if isinstance(error, FileNotFoundError) and (scheme := _SCHEME.match(self.given)):
-            cause = f"unsupported scheme {scheme[0]} (use a path, or a file, http(s) or data URL)"
-            return FileNotFoundError(errno.ENOENT, cause, self.given)
         if isinstance(error, OSError) and error.errno:
             return OSError(error.errno, error.strerror, name)
         message = f"{name}: {str(error) or type(error).__name__}"

@@ -5,11 +5,11 @@ import os
 import stat
 import time
 
-from dataurl_cache._sources.base import Snapshot, Source
+from dataurl_cache._sources.base import Snapshot, Source, check_size
+from dataurl_cache._sources.urls import scheme_of, without_secrets
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.keys import digest_of
 
-MAX_SOURCE_BYTES = 1 << 30
 _SETTLED_AFTER = 2.0
 
 
@@ -17,6 +17,9 @@ class FileSource(Source):
     def __init__(self, path: str, given: str | None = None, *, trust_stat: bool = True) -> None:
         self.name = path
         self.given = given or path
+        self._scheme = scheme_of(self.given)  # then it is a path only if such a file exists
+        if self._scheme:
+            self.given = without_secrets(self.given)
         self._trust_stat = trust_stat
 
     def stamp(self) -> str | None:
@@ -48,6 +51,24 @@ class FileSource(Source):
                 return Snapshot(data, digest_of(data), stamp if settled else None)
         return Snapshot(data, digest_of(data), None)
 
+    def is_deleted(self) -> bool:
+        """A file without its folder is not deleted: a login node may lack the job's mounts."""
+        try:
+            os.stat(self.name)
+        except (OSError, ValueError) as error:
+            return isinstance(error, FileNotFoundError) and os.path.isdir(
+                os.path.dirname(self.name)
+            )
+        return False
+
+    def named(self, error: Exception) -> Exception:
+        if self._scheme and not os.path.lexists(self.name):
+            cause = (
+                f"unsupported scheme {self._scheme}:// (`fetch` can list s3, gs, http and https)"
+            )
+            return FileNotFoundError(errno.ENOENT, cause, self.given)
+        return super().named(error)
+
 
 def stamp_of(status: os.stat_result) -> str:
     # `cp -p` and `tar` change only ctime; a retargeted symlink changes only the inode.
@@ -62,8 +83,7 @@ def _check(status: os.stat_result) -> None:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
     if not stat.S_ISREG(status.st_mode):
         raise OSError("not a regular file")
-    if status.st_size > MAX_SOURCE_BYTES:
-        raise OSError(f"{status.st_size} bytes is over the limit of 1 GiB for a source")
+    check_size(status.st_size)
 
 
 def _open_without_blocking(path: str, flags: int) -> int:

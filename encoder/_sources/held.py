@@ -8,7 +8,7 @@ import xxhash
 from PIL import Image
 
 from dataurl_cache._imaging.notes import turn_upright
-from dataurl_cache._sources.base import Snapshot, Source
+from dataurl_cache._sources.base import Snapshot, Source, check_size
 from dataurl_cache.cache.keys import digest_of
 
 _PIXELS_SEED = 1  # so that no file has the digest of an image's pixels
@@ -40,6 +40,7 @@ class BytesSource(Source):
         return None
 
     def read(self, *, patient: bool = False) -> Snapshot:
+        check_size(len(self._data))
         return Snapshot(self._data, self.identity, None)
 
 

@@ -1,4 +1,4 @@
-"""Open an input as people really save it: piped, gzipped, with a BOM, in UTF-16."""
+"""Open an input as people really save it: piped, compressed, with a BOM, in UTF-16."""
 
 import codecs
 import io
@@ -6,8 +6,9 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from gzip import GzipFile
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
+
+from dataurl_cache.tools.datasets.compression import HEAD_BYTES, decompressing
 
 STDIN = "-"
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
@@ -21,18 +22,27 @@ _BYTE_ORDER_MARKS = {
 _BY_ZERO_BYTES = {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}
 
 
+class Opened(NamedTuple):
+    text: TextIO
+    """Bytes that are not UTF-8 come out as lone surrogates, as they do in file names."""
+    head: str
+    """The start of `text`, which has not been consumed."""
+    raw_head: bytes
+    """The start of the file itself."""
+
+
 @contextmanager
-def open_text(name: str) -> Iterator[tuple[TextIO, str]]:
-    """The text, and a preview of its start. Bytes that are not UTF-8 become lone surrogates."""
+def open_text(name: str) -> Iterator[Opened]:
     with ExitStack() as files:
         file: Any = sys.stdin.buffer if name == STDIN else files.enter_context(open(name, "rb"))
-        stream = _Peeked(file)
-        if stream.head.startswith(b"\x1f\x8b"):
-            stream = _Peeked(files.enter_context(GzipFile(fileobj=io.BufferedReader(stream))))
+        raw = stream = _Peeked(file)
+        if unpacked := decompressing(buffered := io.BufferedReader(raw), raw.head):
+            stream = _Peeked(files.enter_context(unpacked))
+            buffered = io.BufferedReader(stream)
         encoding = _encoding(stream.head)
-        head = stream.head.decode(encoding, "replace")
         errors = "surrogateescape" if encoding == "utf-8" else "strict"
-        yield io.TextIOWrapper(io.BufferedReader(stream), encoding, errors), head
+        text = io.TextIOWrapper(buffered, encoding, errors)
+        yield Opened(text, stream.head.decode(encoding, "replace"), raw.head)
 
 
 def _encoding(head: bytes) -> str:
@@ -48,7 +58,7 @@ class _Peeked(io.RawIOBase):
     def __init__(self, file: io.BufferedIOBase) -> None:
         self._file = file
         self.head = b""
-        while len(self.head) < 4 and (more := file.read1(4096)):
+        while len(self.head) < HEAD_BYTES and (more := file.read1(4096)):
             self.head += more
         self._unread = self.head
 

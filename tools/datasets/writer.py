@@ -1,21 +1,111 @@
-"""Write a dataset in the form that its name asks for."""
+"""Write rows again, in the form that the output's name asks for."""
 
-import gzip
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from io import BufferedIOBase
+from typing import Any
+
+from dataurl_cache.tools.datasets.compression import compressing, split_name
+from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS, tables
+from dataurl_cache.tools.datasets.rows import Row, to_json
+
+_LINES = (".jsonl", ".ndjson")
+_NOT_WRITTEN = (
+    *(".csv", ".tsv", ".xlsx", ".xls", ".orc", ".avro", ".pkl", ".pickle", ".pt", ".npy", ".npz"),
+    *(".h5", ".hdf5", ".lance", ".db", ".sqlite", ".tfrecord", ".yaml", ".yml", ".xml", ".msgpack"),
+    *(".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".br", ".lzma", ".sz", ".snappy", ".z"),
+)
+
+
+def refusal_of(name: str) -> str | None:
+    """Why no dataset can be written under this name, if it says a form that we do not write."""
+    stem, compression = split_name(name)
+    if stem.endswith(_NOT_WRITTEN) or (compression and stem.endswith(TABLE_ENDINGS)):
+        return "use .jsonl or .json (also with .gz, .zst, .xz or .bz2), .parquet or .arrow"
+    return None
+
+
+class Writer:
+    """`url_columns` says that URLs have been written into the rows, and names their places."""
+
+    def __init__(self, file: Any, name: str, url_columns: Collection[str] | None) -> None:
+        self._file, self._name = file, name
+        self._first: Row | None = None
+        self._opening = "["
+        self._table = None
+        if name.endswith(TABLE_ENDINGS):
+            self._table = tables().TableWriter(file, name, url_columns)
+
+    def note(self, row: Row) -> None:
+        """Every row is noted, written or not, since the first decides the form."""
+        self._first = self._first or row
+        if self._table and row.form != "table":
+            raise OSError("only Parquet or Arrow can be written as a table; name the output .jsonl")
+        if row.form == "table" and not self._table and not self._name.endswith((*_LINES, ".json")):
+            raise OSError("name the output .parquet, .arrow, .jsonl or .json, to choose its form")
+        if isinstance(row.value, str) != isinstance(self._first.value, str):
+            raise OSError("rows and bare paths cannot be written to one file")
+
+    def write(self, row: Row, added_bytes: int = 0) -> None:
+        """`added_bytes` is the length of the URLs that have been put into the row's value."""
+        if self._table:
+            self._table.write(row, added_bytes)
+            return
+        text = self._text(row, is_changed=added_bytes > 0)
+        if self._is_array():
+            text, self._opening = f"{self._opening}\n{text}", ","
+        else:
+            text += "\n"
+        # A lone surrogate stands for a file name's byte in a path, and has an escape in JSON.
+        errors = "surrogateescape" if row.form == "paths" else "backslashreplace"
+        self._file.write(text.encode(errors=errors))
+
+    def close(self) -> None:
+        if self._table:
+            self._table.close(self._first)
+        elif self._is_array():
+            self._file.write(b"[]\n" if self._opening == "[" else b"\n]\n")
+
+    def _is_array(self) -> bool:
+        """An array stays one, unless the name asks for lines."""
+        form = self._first.form if self._first else None
+        return form in ("array", "table") and not self._name.endswith(_LINES)
+
+    def _text(self, row: Row, *, is_changed: bool) -> str:
+        if isinstance(row.value, str):
+            if self._is_array():
+                return to_json(row.value)
+            return str(row.original) if row.form == "paths" else row.value
+        if row.form != "table" and not is_changed and "\n" not in row.original:
+            return str(row.original)
+        try:
+            return to_json(row.value, ascii_only=row.form != "table" and row.original.isascii())
+        except (TypeError, RecursionError) as error:
+            remedy = "; name the output .parquet" * (row.form == "table")
+            raise OSError(f"row {row.line} cannot be written as JSON ({error}){remedy}") from None
 
 
 @contextmanager
-def replacing(path: str, is_wanted: Callable[[], bool]) -> Iterator[BufferedIOBase]:
-    """A new file, which replaces `path` in one step if the block ends and `is_wanted` says so."""
+def open_writer(
+    path: str, is_wanted: Callable[[], bool], url_columns: Collection[str] | None = None
+) -> Iterator[Writer]:
+    """`path` is replaced in one step, if the block ends well and `is_wanted` then says so."""
+    name, compression = split_name(path)
     path = os.path.realpath(path)
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
         with open(temporary, "xb") as file:
-            yield file
+            with ExitStack() as stack:
+                sink = stack.enter_context(compressing(file, compression)) if compression else file
+                writer = Writer(sink, name, url_columns)
+                try:
+                    yield writer
+                except BaseException:
+                    with suppress(OSError):
+                        writer.close()
+                    raise
+                writer.close()
             file.flush()
             os.fsync(file.fileno())
         if is_wanted():
@@ -25,25 +115,3 @@ def replacing(path: str, is_wanted: Callable[[], bool]) -> Iterator[BufferedIOBa
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
-
-
-@contextmanager
-def json_writer(file: BufferedIOBase, name: str) -> Iterator[Callable[[str, bool], None]]:
-    """Yields `write(text, in_array)`. An array stays one, unless `name` asks for lines."""
-    as_lines = name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
-    opening = "["
-
-    def write(text: str, in_array: bool) -> None:
-        nonlocal opening
-        if in_array and not as_lines:
-            text, opening = f"{opening}\n{text}", ","
-        else:
-            text += "\n"
-        file.write(text.encode(errors="backslashreplace"))  # which is JSON's own escape
-
-    with ExitStack() as stack:
-        if name.lower().endswith(".gz"):
-            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
-        yield write
-        if opening == ",":
-            file.write(b"\n]\n")

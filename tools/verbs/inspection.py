@@ -1,6 +1,5 @@
 """`info`, `ls`, `show` and `verify --deep`: questions about a cache, answered without writing."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any, Literal
 
 from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import FileSource, Source, absolute, working_directory
+from dataurl_cache._sources import FileSource, Resolver, Source, absolute, working_directory
 from dataurl_cache.cache import records
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ENTRIES, SOURCES, ContentKey, source_name
@@ -22,7 +21,7 @@ from dataurl_cache.cache.trouble import DamagedRecord
 from dataurl_cache.cache.upkeep import Damage, opened, read_entry, source_records
 from dataurl_cache.tools.verbs.report import explain, notes_of
 
-State = Literal["fresh", "changed", "missing", "uncached"]
+State = Literal["fresh", "changed", "missing", "uncached", "unchecked"]
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def info(directory: Directory) -> Info:
 
 
 def ls(
-    store: Store, settings: Settings, glob: str | None, sort: str, limit: int | None
+    store: Store, resolver: Resolver, recipe: str, glob: str | None, sort: str, limit: int | None
 ) -> Iterator[tuple[Listed, ContentKey]]:
     """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
     pattern = absolute(glob or "*", working_directory())
@@ -95,25 +94,38 @@ def ls(
 
     found = [(record, at.used) for at, record in source_records(store) if matches(record.path)]
     found.sort(key=lambda pair: (-pair[1] if sort == "used" else 0, pair[0].path))
-    recipe = settings.recipe.names().own
-    listed = (_listed(store, record, ContentKey(record.digest, recipe)) for record, _ in found)
+    listed = (_listed(store, resolver, record, recipe) for record, _ in found)
     if measure := _MEASURES.get(sort):
         return islice(sorted(listed, key=lambda pair: -measure(pair[0])), limit)
     return islice(listed, limit)
 
 
-def _listed(store: Store, record: SourceRecord, key: ContentKey) -> tuple[Listed, ContentKey]:
+def _listed(
+    store: Store, resolver: Resolver, record: SourceRecord, recipe: str
+) -> tuple[Listed, ContentKey]:
     """Reads only the start of the entry, where the engine would read and check all of it."""
+    key = ContentKey(record.digest, recipe)
     facts: Mapping[str, Any] = {}
     with suppress(DamagedRecord):
         if head := store.get(key.name, records.HEAD_BYTES):
             facts = records.peek_facts(key.name, head.record)
     facts = facts if Engine.may_serve(facts) else {}
-    state: State = "missing"
-    with suppress(OSError):
-        unchanged = record.matches(FileSource(record.path).stamp())
-        state = "changed" if not unchanged else "fresh" if facts else "uncached"
+    state = _state_of(resolver.recorded(record.path), record)
+    if state == "fresh" and not facts:
+        state = "uncached"
     return Listed(record.path, state, *_described(facts)), key
+
+
+def _state_of(source: Source | None, record: SourceRecord) -> State:
+    if source is None:
+        return "unchecked"
+    try:
+        stamp = source.stamp()
+    except OSError:
+        stamp = None
+    if stamp is None:
+        return "missing" if isinstance(source, FileSource) or source.is_deleted() else "unchecked"
+    return "fresh" if record.matches(stamp) else "changed"
 
 
 def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | None, list[str]]:
@@ -131,7 +143,7 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
     reasons = [miss.value for miss in dict.fromkeys(misses)]
     state: State = "changed" if Miss.CHANGED in misses else "uncached"
     if result.entry is None:
-        if not os.path.exists(source.name):
+        if isinstance(result.error, FileNotFoundError | NotADirectoryError):
             state = "missing"
         reasons.append(f"it cannot be encoded: {explain(result.error)}")
         return Shown(source.name, state, *_described({}), "; ".join(reasons)), None
@@ -148,12 +160,6 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
     return Shown(source.name, state, *facts, "; ".join(reasons)), result.entry
 
 
-def _is_unchanged(record: SourceRecord) -> bool:
-    with suppress(OSError):
-        return record.matches(FileSource(record.path).stamp())
-    return False
-
-
 def _entries_of(store: Store, digest: str) -> Iterator[Entry]:
     for name, _, _ in store.scan(ENTRIES + digest):
         with suppress(DamagedRecord):
@@ -161,21 +167,31 @@ def _entries_of(store: Store, digest: str) -> Iterator[Entry]:
                 yield entry
 
 
-def compare_with_source(store: Store, record: SourceRecord) -> Iterator[Damage | None]:
+def compare_with_source(
+    resolver: Resolver, store: Store, record: SourceRecord
+) -> Iterator[Damage | None]:
     """Check that an unchanged source still has its digest, and its entries the right pixels."""
-    path = record.path
-    try:
-        snapshot = FileSource(path).read()
-    except OSError:
+    source, snapshot = resolver.recorded(record.path), None
+    with suppress(OSError):
+        snapshot = source and source.read()
+    if not (source and snapshot):
+        if _state_of(source, record) != "missing":
+            yield None
         return
     if not record.matches(snapshot.stamp):
         return
     if snapshot.digest != record.digest:
-        yield Damage(source_name(path), f"{path} has changed, but its times and size have not")
+        cause = f"{record.path} has changed, but its times and size have not"
+        yield Damage(source_name(record.path), cause)
         return
     for entry in _entries_of(store, record.digest):
-        is_right = Engine.audit(path, snapshot, entry)
+        is_right = Engine.audit(source, snapshot, entry)
         if is_right is None:
             yield None
-        elif not is_right and _is_unchanged(record):
-            yield Damage(entry.key.name, f"its pixels are not those of {path}")
+        elif not is_right and _state_of(source, record) == "fresh":
+            yield Damage(entry.key.name, f"its pixels are not those of {record.path}")
+
+
+def is_deleted(resolver: Resolver, name: str) -> bool:
+    source = resolver.recorded(name)
+    return source is not None and source.is_deleted()

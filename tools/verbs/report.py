@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dataurl_cache._sources import Resolver, Source
+from dataurl_cache._sources import FileSource, Resolver, Source
+from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.inputs import Item
 from dataurl_cache.tools.datasets.skipped import Skipped
 
 _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
-    *("video_frames", "largest_url", "longest_side", "failed", "notes"),
+    *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped"),
 )
 _EXAMPLES_OF_A_KIND = 100
 _MOST_EXAMPLES = 1000
@@ -96,6 +97,9 @@ class Skips:
 class Report:
     strict: bool = False
     """Whether a skipped image counts as a failure."""
+    drops_rows: bool = False
+    """Whether an output is written without the bad rows, rather than not at all."""
+    is_incomplete: bool = False
     sources: int = 0
     inline: int = 0
     cached: int = 0
@@ -110,6 +114,8 @@ class Report:
     longest_side: dict[str, Any] | None = None
     failed: Spool = field(default_factory=Spool)
     notes: Spool = field(default_factory=Spool)
+    dropped: Spool = field(default_factory=Spool)
+    bad_sources: set[int] = field(default_factory=set)
     skipped: Skips = field(default_factory=Skips)
     advance: Callable[[int], None] = lambda done: None
     """Is told how many more sources are done."""
@@ -120,34 +126,53 @@ class Report:
         return fields | {"skipped": self.skipped.listed, "skipped_total": self.skipped.total}
 
     def is_clean(self) -> bool:
-        return not self.failed and not (self.strict and self.skipped.total)
+        return not self.failed and self.may_write()
+
+    def may_write(self) -> bool:
+        """Whether the output may be written. Part of an input is never passed off as the whole."""
+        is_spoilt = self.is_incomplete if self.drops_rows else self.failed
+        return not is_spoilt and not (self.strict and self.skipped.total)
 
     def fail(self, item: Item, error: str, source: str | None = None) -> None:
         """Without a `source`, the fault is in the line or the file itself."""
+        self.is_incomplete |= item.is_fatal
         self.failed.append({"source": source, "file": item.file, "line": item.line, "error": error})
 
-    def add(self, item: Item, outcomes: Mapping[str, Outcome]) -> None:
+    def add(self, item: Item, outcomes: Mapping[str, Outcome]) -> bool:
+        """Returns whether the item is good. A bad source is listed only where it first comes."""
+        is_good = not item.error
         if item.error:
             self.fail(item, item.error)
         for skipped in item.skipped:
             self.skipped.add(item, skipped)
         for source in item.new:
-            self._add_source(item, source, outcomes[source.identity])
-        for source in item.sources:  # one that was fine in an earlier row may have gone bad since
-            if not self.failed and (error := outcomes.get(source.identity, Outcome()).error):
-                self.fail(item, error)
+            self._add_source(source, outcomes[source.identity])
+        for source in item.sources:
+            outcome = outcomes.get(source.identity)
+            if (
+                outcome
+                and outcome.error
+                and (key := path_hash(source.identity)) not in self.bad_sources
+            ):
+                self.bad_sources.add(key)
+                self.fail(item, outcome.error + _root_hint(item, source), source.given[:4096])
+            if self.bad_sources and path_hash(source.identity) in self.bad_sources:
+                is_good = False
         for source in item.inline:
             self.inline += 1
             if error := outcomes[source.identity].error:
                 self.fail(item, error, source.given)
+                is_good = False
             else:
                 self._describe(f"{item.file}:{item.line}", outcomes[source.identity])
+        if self.drops_rows and not is_good and not item.is_fatal:
+            self.dropped.append({"file": item.file, "line": item.line})
         self.advance(len(item.new) + len(item.inline))
+        return is_good
 
-    def _add_source(self, item: Item, source: Source, outcome: Outcome) -> None:
+    def _add_source(self, source: Source, outcome: Outcome) -> None:
         self.sources += 1
         if outcome.error:
-            self.fail(item, outcome.error + _root_hint(item, source), source.given[:4096])
             return
         self.encoded += outcome.encoded
         self.cached += not outcome.encoded
@@ -167,7 +192,7 @@ class Report:
 
 def _root_hint(item: Item, source: Source) -> str:
     folder = os.path.dirname(item.file) or "."
-    if item.line is None or os.path.exists(source.name):
+    if item.line is None or not isinstance(source, FileSource) or os.path.exists(source.name):
         return ""
     if not os.path.exists(Resolver(folder).file(source.given).name):
         return ""

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.upkeep import opened
-from dataurl_cache.tools.datasets.inputs import Item, read_items
+from dataurl_cache.tools.datasets.inputs import Item, Reader
 from dataurl_cache.tools.datasets.streams import STDIN
+from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.verbs.report import Report
-from dataurl_cache.tools.verbs.work import Workforce, mark_new, submit_to
+from dataurl_cache.tools.verbs.work import Workforce, encode_items, mark_new, submit_to
 
 
 class Shard(NamedTuple):
@@ -37,24 +38,35 @@ def local_workforce(settings: Settings) -> Iterator[Workforce]:
         yield Workforce(submit_to(engine), 4 + settings.workers // 2)
 
 
-def shard_items(inputs: Iterable[str], settings: Settings, shard: Shard) -> Iterator[Item]:
+def warm(
+    items: Iterable[Item], workforce: Workforce, report: Report, good_rows: str | None
+) -> None:
+    """With `good_rows`, also write there every row that has no fault."""
+    with open_writer(good_rows, report.may_write) if good_rows else nullcontext() as writer:
+        for item, urls in encode_items(items, workforce, report):
+            if writer and item.row:
+                writer.note(item.row)
+                if urls is not None:
+                    writer.write(item.row)
+
+
+def shard_items(inputs: Iterable[str], reader: Reader, shard: Shard) -> Iterator[Item]:
     """The items, with only this shard's share of their sources and their faults."""
     for name in inputs:
-        for item in read_items(name, settings.resolver()):
+        for number, item in enumerate(reader.items(name)):
             if shard.of > 1:
                 item.sources = [
                     each for each in item.sources if shard.has(path_hash(each.identity))
                 ]
-                if not shard.has(item.line or path_hash(item.file)):
-                    item.skipped, item.inline = [], []
-                    item.error = None if item.line else item.error  # a bad file concerns all
+                if not shard.has(number) and not item.is_fatal:  # a bad file concerns every shard
+                    item.error, item.skipped, item.inline = None, [], []
             yield item
 
 
-def count_sources(inputs: Sequence[str], settings: Settings, shard: Shard) -> int | None:
+def count_sources(inputs: Sequence[str], reader: Reader, shard: Shard) -> int | None:
     """How many there are to do, unless an input is a pipe, which can be read only once."""
     if all(name != STDIN and (os.path.isfile(name) or os.path.isdir(name)) for name in inputs):
-        items = mark_new(shard_items(inputs, settings, shard))
+        items = mark_new(shard_items(inputs, reader, shard))
         return sum(len(item.new + item.inline) for item in items)
     return None
 

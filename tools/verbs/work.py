@@ -46,14 +46,14 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
 
 def encode_items(
     items: Iterable[Item], workforce: Workforce, report: Report, *, with_urls: bool = False
-) -> Iterator[tuple[Item, list[str]]]:
-    """Each item, and if asked for, the URL of each of its sources.
+) -> Iterator[tuple[Item, list[str] | None]]:
+    """Each item, with None if it is bad, and otherwise its sources' URLs if they are asked for.
 
     `report` is filled in the order of `items`, so that it is the same whoever does the work.
     """
     in_flight: deque[tuple[list[Item], dict[str, Source], Future[list[Outcome]]]] = deque()
 
-    def finish_oldest() -> Iterator[tuple[Item, list[str]]]:
+    def finish_oldest() -> Iterator[tuple[Item, list[str] | None]]:
         batch, sources, future = in_flight[0]
         try:
             results = future.result()
@@ -62,8 +62,9 @@ def encode_items(
         outcomes = dict(zip(sources, results, strict=True))
         in_flight.popleft()
         for item in batch:
-            report.add(item, outcomes)
-            yield item, [outcomes[source.identity].url for source in item.sources if with_urls]
+            is_good = report.add(item, outcomes)
+            urls = [outcomes[source.identity].url for source in item.sources if with_urls]
+            yield item, urls if is_good else None
 
     try:
         for batch, sources in _batches(items, with_urls):
@@ -106,7 +107,7 @@ def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], d
         batch.append(item)
         wanted = (item.sources if again else item.new) + item.inline
         sources.update((source.identity, source) for source in wanted)
-        size += 1000 + (len(item.row.text) if item.row else 0)
+        size += 1000 + (item.row.size if item.row else 0)
         if len(sources) >= _BATCH_SOURCES or size >= _BATCH_TEXT:
             yield batch, sources
             batch, sources, size = [], {}, 0

@@ -1,7 +1,7 @@
 """Runs at the start of every Python process under `dataurl-cache run`.
 
 That command puts this folder on PYTHONPATH, which Ray's actors inherit. The process may be of any
-Python version and have none of our packages. So this file uses old syntax and the standard library
+Python 3 and have none of our packages. So this file uses old syntax and the standard library
 alone, and imports nothing else of ours until NeMo RL is imported.
 """
 

@@ -1,0 +1,274 @@
+"""Ask each kind of remote store for an object, on fsspec's event loop.
+
+Each client is made for its one scheme, and fsspec is never left to interpret a URL. So nothing in a
+dataset, such as a `::` chain, can lead to another scheme. A failure that may pass is raised as a
+`ConnectionError` or a `TimeoutError`. No error repeats the URL, which may hold secrets.
+"""
+
+import asyncio
+import errno
+import os
+import re
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, Protocol, TypeVar
+
+import aiohttp
+import fsspec
+import fsspec.asyn
+import fsspec.config
+from yarl import URL
+
+from dataurl_cache._sources.base import check_size
+from dataurl_cache._sources.urls import is_signed, without_secrets
+from dataurl_cache.cache import clock
+
+T = TypeVar("T")
+Download = tuple[bytes, str | None]
+"""An object's bytes, and the validator of those very bytes."""
+
+SILENCE = 15.0  # seconds without a byte, after which a request is given up
+_LONGEST_REQUEST = 600
+_PAUSES: tuple[float, ...] = (0.2, 1.0)
+_MOST_REDIRECTS = 10
+_CONTENT_HASH = re.compile(r'"?[0-9a-f]{32,}(-\d+)?"?', re.IGNORECASE)
+
+_clients: dict[object, "Client"] = {}
+_making: dict[int, threading.Lock] = {}  # by process, since a forked child needs one of its own
+
+
+class Client(Protocol):
+    pauses: tuple[float, ...]
+    """The seconds to wait before each further try."""
+
+    async def validator(self, url: str) -> str | None: ...
+
+    async def download(self, url: str) -> Download: ...
+
+    async def is_deleted(self, url: str) -> bool: ...
+
+
+def client_for(scheme: str, allowed: tuple[str, ...]) -> Client:
+    """One for each process and set of credentials, so that connections are used again."""
+    credentials = [item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_"))]
+    key = scheme, allowed, os.getpid(), repr((credentials, fsspec.config.conf))
+    with _making.setdefault(os.getpid(), threading.Lock()):
+        if key not in _clients:
+            _clients[key] = _KINDS[scheme](allowed)
+        return _clients[key]
+
+
+def wait_for(request: Awaitable[T]) -> T:
+    async def limited() -> T | OSError:
+        try:
+            with _plain_errors():
+                return await asyncio.wait_for(request, _LONGEST_REQUEST)
+        except OSError as error:  # without its frames, which hold what was downloaded
+            return type(error)(*error.args)
+
+    result = asyncio.run_coroutine_threadsafe(limited(), fsspec.asyn.get_loop()).result()
+    if isinstance(result, OSError):
+        raise type(result)(*result.args)
+    return result
+
+
+class _Web:
+    pauses = _PAUSES
+
+    def __init__(self, allowed: tuple[str, ...]) -> None:
+        self._allowed = allowed
+        self._files = _filesystem("https", client_kwargs={"trust_env": True})
+
+    async def validator(self, url: str) -> str | None:
+        # A signature covers the method, so a signed URL is asked for its first byte instead.
+        method, headers = ("GET", {"Range": "bytes=0-0"}) if is_signed(url) else ("HEAD", {})
+        async with self._request(method, url, headers) as response:
+            if response.status >= 500 and response.status != 501:
+                raise _error_for(response.status)
+            return _trusted_etag(response) if response.ok else None  # then the download decides
+
+    async def download(self, url: str) -> Download:
+        async with self._request("GET", url, {}) as response:
+            if response.status != 200:
+                raise _error_for(response.status)
+            data = await _read_all(response.content.readany, response.content_length)
+            return data, _trusted_etag(response)
+
+    async def is_deleted(self, url: str) -> bool:
+        async with self._request("GET", url, {"Range": "bytes=0-0"}) as response:
+            return response.status in (404, 410)
+
+    @asynccontextmanager
+    async def _request(self, method: str, url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
+        """Redirects are followed here, since aiohttp would follow one to any scheme."""
+        session = await self._files.set_session()
+        target = URL(url, encoded=url.isascii() and " " not in url)  # a signature needs it exact
+        options = {
+            "headers": {"Accept-Encoding": "identity", **headers},
+            "timeout": _timeout(),
+            "allow_redirects": False,
+        }
+        for _ in range(_MOST_REDIRECTS):
+            async with session.request(method, target, **options) as response:
+                if not (300 <= response.status < 400 and "Location" in response.headers):
+                    yield response
+                    return
+                target = target.join(URL(response.headers["Location"], encoded=True))
+            if target.scheme not in self._allowed or not target.scheme.startswith("http"):
+                cause = f"it redirects to {target.scheme}://, which is not fetched"
+                raise PermissionError(errno.EACCES, cause)
+        raise OSError(errno.ELOOP, "it redirects too many times")
+
+
+class _S3:
+    pauses = _PAUSES
+
+    def __init__(self, allowed: tuple[str, ...]) -> None:
+        once = {"retries": {"total_max_attempts": 1}, "read_timeout": SILENCE}
+        self._files = _filesystem("s3", config_kwargs=once)
+        self._files.retries = 1  # ours are the only ones
+
+    async def validator(self, url: str) -> str | None:
+        return self._validator_in(await self._call("head_object", url))
+
+    async def download(self, url: str) -> Download:
+        reply = await self._call("get_object", url)
+        try:
+            data = await _read_all(lambda: reply["Body"].read(1 << 20), reply.get("ContentLength"))
+        finally:
+            reply["Body"].close()
+        return data, self._validator_in(reply)
+
+    async def is_deleted(self, url: str) -> bool:
+        """Only if its bucket is there, since a wrong endpoint lacks every object."""
+        with suppress(FileNotFoundError):
+            await self.validator(url)
+            return False
+        await self._files._call_s3("head_bucket", Bucket=url.split("/")[2])
+        return True
+
+    async def _call(self, method: str, url: str) -> Any:
+        bucket, key = _bucket_and_key(url)
+        return await self._files._call_s3(method, Bucket=bucket, Key=key, **self._files.req_kw)
+
+    @staticmethod
+    def _validator_in(reply: dict[str, Any]) -> str | None:
+        return reply.get("ETag") and f"{reply['ETag']} {reply.get('ContentLength')}"
+
+
+class _Google:
+    pauses: tuple[float, ...] = ()  # gcsfs tries again by itself
+
+    def __init__(self, allowed: tuple[str, ...]) -> None:
+        self._files = _filesystem("gs", requests_timeout=_timeout())
+
+    async def validator(self, url: str) -> str | None:
+        return (await self._about(url))[0]
+
+    async def download(self, url: str) -> Download:
+        """A generation never changes, so neither do its bytes nor the size that was checked."""
+        generation, size = await self._about(url)
+        check_size(size)
+        _, data = await self._call(url, alt="media", generation=generation)
+        return data, generation
+
+    async def is_deleted(self, url: str) -> bool:
+        with suppress(FileNotFoundError):
+            await self._about(url)
+            return False
+        await self._files._call("GET", "b/{}/o", url.split("/")[2], maxResults=1)
+        return True
+
+    async def _about(self, url: str) -> tuple[str, int]:
+        about = await self._call(url, json_out=True)
+        return str(about["generation"]), int(about["size"])
+
+    async def _call(self, url: str, **options: Any) -> Any:
+        return await self._files._call("GET", "b/{}/o/{}", *_bucket_and_key(url), **options)
+
+
+_KINDS: dict[str, Callable[[tuple[str, ...]], Client]] = {
+    "http": _Web,
+    "https": _Web,
+    "s3": _S3,
+    "gs": _Google,
+}
+
+
+def _timeout() -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE)
+
+
+def _bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    if not re.fullmatch(r"[\w.-]+", bucket) or not key:
+        raise FileNotFoundError(errno.ENOENT, "expected a bucket, a slash and a key")
+    return bucket, key
+
+
+def _filesystem(scheme: str, **options: Any) -> Any:
+    """What the user has set in fsspec's own configuration wins over `options`."""
+    for name, theirs in fsspec.config.conf.get(scheme, {}).items():
+        options[name] = options.get(name, {}) | theirs if isinstance(theirs, dict) else theirs
+    return fsspec.filesystem(scheme, skip_instance_cache=True, **options)
+
+
+async def _read_all(read: Callable[[], Awaitable[bytes]], promised: int | None) -> bytes:
+    check_size(promised or 0)
+    pieces, size = [], 0
+    while piece := await read():
+        check_size(size := size + len(piece))
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _trusted_etag(response: Any) -> str | None:
+    """A weak ETag allows other bytes. So does one made from the time, while the file is new."""
+    etag = response.headers.get("ETag")
+    if not etag or etag.upper().startswith("W/"):
+        return None
+    if not _CONTENT_HASH.fullmatch(etag):
+        with suppress(KeyError, ValueError):
+            modified = parsedate_to_datetime(response.headers["Last-Modified"]).timestamp()
+            if clock.now() - modified < 3:
+                return None
+    return f"{without_secrets(str(response.url))} {etag}"  # an ETag holds only for its own URL
+
+
+def _error_for(status: int) -> OSError:
+    if status in (408, 429) or status >= 500:
+        return ConnectionResetError(errno.ECONNRESET, f"the server answered {status}")
+    code = {404: errno.ENOENT, 410: errno.ENOENT, 401: errno.EACCES, 403: errno.EACCES}
+    return OSError(code.get(status, errno.EIO), f"the server answered {status}")
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Turn the many errors of aiohttp, botocore, s3fs and gcsfs into the usual few."""
+    try:
+        yield
+    except Exception as error:
+        cause: Any = error.__cause__ or error
+        status = (
+            getattr(error, "code", None) if not isinstance(error, aiohttp.ClientError) else None
+        )
+        if isinstance(reply := getattr(cause, "response", None), dict):
+            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        kind = type(cause).__name__
+        if isinstance(status, int) and status >= 300:
+            raise _error_for(status) from None
+        if isinstance(error, TimeoutError) or "Timeout" in kind:
+            raise TimeoutError(errno.ETIMEDOUT, "the server did not answer in time") from None
+        if "Credentials" in kind or (type(error) is OSError and str(error).startswith("Forbidden")):
+            raise PermissionError(errno.EACCES, f"access was refused ({kind})") from None
+        if isinstance(error, aiohttp.ClientError) or re.search("Connect|Stream|Incomplete", kind):
+            passing = not isinstance(error, aiohttp.InvalidURL | aiohttp.ClientSSLError)
+            code = errno.ECONNRESET if passing else errno.EIO
+            raise OSError(code, f"the request failed ({type(error).__name__})") from None
+        if isinstance(error, FileNotFoundError) and not error.errno:
+            raise FileNotFoundError(errno.ENOENT, "there is no such object") from None
+        if isinstance(error, OSError):
+            raise
+        raise OSError(errno.EIO, f"the request failed ({kind})") from None

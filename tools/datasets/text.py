@@ -1,0 +1,182 @@
+"""Split text into rows: JSON lines, a JSON document, or a list of paths."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple, TextIO
+
+from dataurl_cache.tools.datasets import rows
+from dataurl_cache.tools.datasets.compression import split_name
+from dataurl_cache.tools.datasets.formats import has_image_extension
+from dataurl_cache.tools.datasets.rows import DECODER, BadRow, Form, Row
+
+PIECE = 1 << 18
+_DOCUMENT = re.compile(r'\[\s*([{"\]]|$)|\{$')
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_BLANK = " \t\n\x0c\x1a\ufeff"  # with DOS's end-of-file mark, and the BOMs that `cat` strands
+_SPACE = re.compile(f"[{_BLANK}]*")
+_UNREAD = "; the rest of the file was not read"
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+
+def read_rows(text: TextIO, name: str) -> Iterator[Row | BadRow]:
+    """Tell the form from the first lines. No more than one row is in memory at a time."""
+    number = 1
+    while (start := text.readline(1 << 16)) and not start.lstrip(_BLANK):
+        number += start.endswith("\n")
+    if _DOCUMENT.match(start.lstrip(_BLANK)):
+        return _Document(text, start, number).rows()
+    lines = _lines(text, start, number)
+    sample = list(itertools.islice(lines, 1 if _looks_like_json(start) else 9))
+    texts = [line.text for line in sample if isinstance(line, _Line)]
+    is_json = any(map(_looks_like_json, [start, *texts])) or (
+        split_name(name)[0].endswith((".jsonl", ".ndjson", ".json"))
+        and not any(map(has_image_extension, texts))
+    )
+    return _line_rows(itertools.chain(sample, lines), is_json)
+
+
+def _lines(text: TextIO, start: str, first: int) -> Iterator[_Line | BadRow]:
+    """Those that are not blank. `start` has been read already."""
+    if start and not start.endswith("\n"):
+        start += text.readline(rows.MAX_ROW + 1 - len(start))
+    others = iter(lambda: text.readline(rows.MAX_ROW + 1), "")
+    for number, line in enumerate(itertools.chain([start], others), first):
+        if len(line) - line.endswith("\n") <= rows.MAX_ROW:
+            if line.lstrip(_BLANK):
+                yield _Line(number, line.strip(_BLANK))
+            continue
+        # A small compressed file can hold a line of terabytes, whose end is not worth waiting for.
+        for _ in range(3 * rows.MAX_ROW // PIECE):
+            if not (line := text.readline(PIECE)) or line.endswith("\n"):
+                yield BadRow(number, _too_long())
+                break
+        else:
+            yield BadRow(number, _too_long() + _UNREAD, is_last=True)
+            return
+
+
+def _looks_like_json(line: str) -> bool:
+    return line.lstrip(_BLANK).startswith(("{", "[[")) and not has_image_extension(line)
+
+
+def _line_rows(lines: Iterator[_Line | BadRow], is_json: bool) -> Iterator[Row | BadRow]:
+    for line in lines:
+        if isinstance(line, BadRow):
+            yield line
+            continue
+        number, text = line
+        if is_json:
+            try:
+                yield _checked(Row(number, DECODER.decode(text), "lines", len(text), text))
+            except json.JSONDecodeError as error:
+                yield BadRow(number, _invalid(error, error.colno))
+            except RecursionError:
+                yield BadRow(number, "JSON nested too deeply")
+        elif not text.startswith("# "):
+            path = text[1:-1] if text[0] == text[-1] == '"' else text
+            yield Row(number, path, "paths", len(text), text)
+
+
+class _Document:
+    """The items of an array, or a run of indented objects, read through a moving window."""
+
+    def __init__(self, text: TextIO, start: str, line: int) -> None:
+        self._text = text
+        self._window = start
+        self._at = 0
+        self._line, self._column = line, 1  # of the character at `_at`
+
+    def rows(self) -> Iterator[Row | BadRow]:
+        try:
+            while self._peek():
+                yield from self._array() if self._take("[") else [self._row("lines")]
+        except json.JSONDecodeError as error:
+            self._move_to(error.pos)
+            yield BadRow(self._line, _invalid(error, self._column) + _UNREAD, is_last=True)
+        except RecursionError:
+            yield BadRow(self._line, "JSON nested too deeply" + _UNREAD, is_last=True)
+        except OverflowError:
+            yield BadRow(self._line, _too_long() + _UNREAD, is_last=True)
+
+    def _array(self) -> Iterator[Row | BadRow]:
+        if self._take("]"):
+            return
+        yield self._row("array")
+        while self._take(","):
+            yield self._row("array")
+        if not self._take("]"):
+            raise json.JSONDecodeError("Expecting ',' or ']'", self._window, self._at)
+
+    def _row(self, form: Form) -> Row | BadRow:
+        self._peek()
+        value, end = self._decode()
+        if end - self._at > rows.MAX_ROW:
+            raise OverflowError
+        row = Row(self._line, value, form, end - self._at, self._window[self._at : end])
+        self._move_to(end)
+        return row if isinstance(value, str) else _checked(row)
+
+    def _decode(self) -> tuple[object, int]:
+        """What happens near the window's end may be only because the window ends there."""
+        while True:
+            near_end = len(self._window) - len("-Infinity \\ud800")
+            try:
+                value, end = DECODER.raw_decode(self._window, self._at)
+                if end < near_end or not self._read_more():
+                    return value, end
+            except json.JSONDecodeError as error:
+                may_be_cut = error.pos >= near_end or error.msg.startswith("Unterminated")
+                if not (may_be_cut and self._read_more()):
+                    raise
+
+    def _peek(self) -> str:
+        """The next character that is not blank, or nothing at the end of the text."""
+        while True:
+            blanks = _SPACE.match(self._window, self._at)
+            self._move_to(blanks.end() if blanks else self._at)
+            if self._at < len(self._window) or not self._read_more():
+                return self._window[self._at : self._at + 1]
+
+    def _take(self, character: str) -> bool:
+        if found := self._peek() == character:
+            self._move_to(self._at + 1)
+        return found
+
+    def _move_to(self, position: int) -> None:
+        if breaks := self._window.count("\n", self._at, position):
+            self._line += breaks
+            self._column = position - self._window.rindex("\n", self._at, position)
+        else:
+            self._column += position - self._at
+        self._at = position
+
+    def _read_more(self) -> bool:
+        """The window doubles, so that a long row is not parsed many times over."""
+        held = len(self._window) - self._at
+        if held > rows.MAX_ROW + PIECE:
+            raise OverflowError
+        if more := self._text.read(max(PIECE, min(held, rows.MAX_ROW - held))):
+            self._window, self._at = self._window[self._at :] + more, 0
+        return bool(more)
+
+
+def _checked(row: Row) -> Row | BadRow:
+    if not row.original.isascii() and _NOT_UTF8.search(row.original):
+        return BadRow(row.line, "not UTF-8 text; save the file as UTF-8")
+    if not isinstance(row.value, dict):
+        return BadRow(row.line, "the row is not a JSON object")
+    return row
+
+
+def _too_long() -> str:
+    return f"the row is over the limit of {rows.MAX_ROW >> 20} MiB"
+
+
+def _invalid(error: json.JSONDecodeError, column: int) -> str:
+    return f"not valid JSON at column {column}: {error.msg.removesuffix(' at')}"
