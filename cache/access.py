@@ -38,7 +38,7 @@ class Access:
     """A `patient` one has no deadline, and its writes wait for room to be made."""
 
     def __init__(self, settings: CacheSettings, troubles: Troubles, *, patient: bool) -> None:
-        self.guard = Guard(settings.cache_dir, 0 if patient else settings.timeout)
+        self.guard = Guard(settings.cache_dir, 0 if patient else settings.timeout, troubles.report)
         self.write_trouble: str | None = None
         """Why the last dropped write was dropped, unless the cache was merely full."""
         self._settings = settings

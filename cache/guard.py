@@ -1,30 +1,33 @@
 """The deadline: keeps a cache directory that has stopped answering from stopping its callers.
 
-A system call on a hung mount cannot be interrupted. So the guard's own threads do all the touching,
-while the caller only waits, and can give up. From then on calls fail at once. The store is used
-again when the threads that were given up on have come back, and a trial call is quick.
+A system call on a hung mount cannot be interrupted, and handing each one to another thread would
+slow every hit. So a thread touches the directory itself, and is given up if it does not come back:
+
+1. Before it starts, the thread says how to go on without it (`this_thread.rescue`).
+2. A watcher sees that the store has been silent for too long, and calls that function.
+3. From then on, every call fails at once with `Unanswered`.
+4. If the thread does come back, `Abandoned` unwinds it, since its work has been done elsewhere.
+5. Once all such threads are back and a trial call is quick, the store is used again.
 """
 
 import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 from dataurl_cache.cache.trouble import CacheError
 
 T = TypeVar("T")
 
-_LINGER = 2.0  # seconds that an idle thread waits for work before it ends
-# The wait is counted in naps rather than read off a clock. Time in which this whole process stood
+# Silence is counted in naps rather than read off a clock. Time in which this whole process stood
 # still (Ctrl-Z, or a long call that held the GIL) then does not count against the store.
 _NAPS = 20
 _MOST_TIMEOUTS = 10  # for which one call may be silent while the store is busy with others
 _SLOWEST_FLUSH = 4 << 20  # bytes a second
-
-_current = threading.local()
 
 
 class Unanswered(CacheError):
@@ -35,15 +38,24 @@ class Unanswered(CacheError):
         )
 
 
-class _Task:
-    def __init__(self, work: Callable[[], Any]) -> None:
-        self.work = work
-        self.result: Any = None
-        self.error: BaseException | None = None
-        self.steps = 0
-        self.extra_seconds = 0.0
-        self.done = threading.Lock()  # released when the work has ended
-        self.done.acquire()
+class Abandoned(BaseException):
+    """This thread was given up, and must end without touching the work that it had."""
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    guard: "Guard"
+    rescue: Callable[[], None]
+    silent_naps: int = 0
+    extra_seconds: float = 0
+
+
+class _ThisThread(threading.local):
+    rescue: Callable[[], None] | None = None
+    call: _Call | None = None
+
+
+this_thread = _ThisThread()
 
 
 def progress(unflushed_bytes: int = 0) -> None:
@@ -52,113 +64,123 @@ def progress(unflushed_bytes: int = 0) -> None:
     NFS sends a file's bytes only when the file is closed, and shows no progress meanwhile. So
     before closing one, a store says how many bytes that may be.
     """
-    if task := getattr(_current, "task", None):
-        task.steps += 1
-        task.extra_seconds = unflushed_bytes / _SLOWEST_FLUSH
-        _current.guard.answered()
+    if call := this_thread.call:
+        call.silent_naps, call.extra_seconds = 0, unflushed_bytes / _SLOWEST_FLUSH
+        call.guard.answered()
 
 
 class Guard:
-    """With a `timeout` of 0 it waits for ever, and work runs on the caller's own thread."""
+    """With a `timeout` of 0 it waits for ever. `on_hang` is told each time that it gives up."""
 
-    def __init__(self, directory: str = "", timeout: float = 0) -> None:
+    def __init__(
+        self,
+        directory: str = "",
+        timeout: float = 0,
+        on_hang: Callable[[Unanswered], None] = lambda error: None,
+    ) -> None:
         self.timeout = timeout
         self._directory = directory
+        self._on_hang = on_hang
         self._lock = threading.Lock()
-        self._tasks = SimpleQueue[_Task]()
-        self._idle_threads = 0
-        self._answers = 0
-        self._hung = False
-        self._given_up: set[_Task] = set()
-        self._trial: _Task | None = None
+        self._calls: set[_Call] = set()
+        self._silent_naps = 0
+        self._is_watching = self._is_hung = False
+        self._threads_away = 0  # those given up, and the one that makes a trial
 
     def call(self, work: Callable[[], T]) -> T:
         """The result of `work`, its error, or `Unanswered`."""
         if not self.timeout:
             return work()
-        task = _Task(work)
+        if self._is_hung:
+            self._start_trial()
+            raise Unanswered(self.timeout)
+        if this_thread.rescue is None:
+            return self._call_on_another_thread(work)
+        call = _Call(self, this_thread.rescue)
         with self._lock:
-            if self._hung:
-                if not self._given_up:
-                    self._start_trial()
-                raise Unanswered(self.timeout)
-            self._start(task)
-        self._wait_for(task)
+            if not self._is_watching:
+                _start_thread(self._watch)
+                self._is_watching = True
+            self._calls.add(call)
+        this_thread.call = call
         try:
-            if task.error is not None:
-                raise task.error
-            return task.result  # type: ignore[no-any-return]
+            return work()
         finally:
-            task.error = None  # or the error and this frame would keep each other alive
+            this_thread.call = None
+            self._end(call)
 
     def answered(self) -> None:
-        self._answers += 1
+        self._silent_naps = 0
 
     def probe(self) -> None:
         """Ask for a name that no client can have cached, so that the server itself must answer."""
         with suppress(OSError):
             os.stat(f"{self._directory}/{os.urandom(8).hex()}")
 
-    def _wait_for(self, task: _Task) -> None:
-        nap = self.timeout / _NAPS
-        answers, steps = self._answers, 0
-        store_silent = task_silent = 0
-        while not task.done.acquire(timeout=nap):
-            store_silent = store_silent + 1 if answers == self._answers else 0
-            task_silent = task_silent + 1 if steps == task.steps else 0
-            answers, steps = self._answers, task.steps
-            if (
-                self._hung
-                or store_silent >= _NAPS + task.extra_seconds / nap
-                or task_silent >= _NAPS * _MOST_TIMEOUTS
-            ):
-                with self._lock:
-                    if task.done.locked():
-                        self._hung = True
-                        self._given_up.add(task)
-                        raise Unanswered(self.timeout)
+    def _end(self, call: _Call) -> None:
+        self.answered()
+        with self._lock:
+            if call in self._calls:
+                return self._calls.remove(call)
+            self._threads_away -= 1
+        self._start_trial()
+        raise Abandoned
 
-    def _start(self, task: _Task) -> None:
-        if self._idle_threads:
-            self._idle_threads -= 1
-        else:
-            threading.Thread(target=self._serve, name="dataurl-cache store", daemon=True).start()
-        self._tasks.put(task)
+    def _call_on_another_thread(self, work: Callable[[], T]) -> T:
+        """For a thread that cannot be given up, such as the one that closes, forks or exits."""
+        outcome = Future[T]()
+
+        def run() -> None:
+            this_thread.rescue = lambda: outcome.set_exception(Unanswered(self.timeout))
+            try:
+                outcome.set_result(self.call(work))
+            except Abandoned:
+                pass
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        _start_thread(run)
+        return outcome.result()
+
+    def _watch(self) -> None:
+        nap = self.timeout / _NAPS
+        self._silent_naps = 0
+        while True:
+            time.sleep(nap)
+            self._silent_naps += 1
+            with self._lock:
+                if not self._calls:
+                    self._is_watching = False
+                    return
+                if not (self._is_hung or self._is_overdue(nap)):
+                    continue
+                self._is_hung = True
+                stuck, self._calls = self._calls, set()
+                self._threads_away += len(stuck)
+            self._on_hang(Unanswered(self.timeout))
+            for call in stuck:
+                call.rescue()
+
+    def _is_overdue(self, nap: float) -> bool:
+        for call in self._calls:
+            call.silent_naps += 1
+        allowed = _NAPS + max(call.extra_seconds for call in self._calls) / nap
+        longest = max(call.silent_naps for call in self._calls)
+        return min(self._silent_naps, longest) >= allowed or longest >= _NAPS * _MOST_TIMEOUTS
 
     def _start_trial(self) -> None:
         def trial() -> None:
             started = time.monotonic()
             self.probe()
-            self._hung = time.monotonic() - started > self.timeout / 4
+            with self._lock:
+                self._is_hung = time.monotonic() - started > self.timeout / 4
+                self._threads_away -= 1
 
-        self._start(task := _Task(trial))
-        self._given_up.add(task)
-        self._trial = task
-
-    def _serve(self) -> None:
-        _current.guard = self
-        while True:
-            try:
-                self._run(self._tasks.get(timeout=_LINGER))
-            except Empty:
-                with self._lock:
-                    if self._idle_threads:  # or a task has just been promised to this thread
-                        self._idle_threads -= 1
-                        return
-
-    def _run(self, task: _Task) -> None:
-        _current.task = task
-        try:
-            task.result = task.work()
-        except BaseException as error:
-            task.error = error
-        _current.task = None
         with self._lock:
-            self._answers += 1
-            self._idle_threads += 1
-            task.done.release()
-            if task in self._given_up:
-                self._given_up.remove(task)
-                task.error = None
-                if not self._given_up and task is not self._trial:
-                    self._start_trial()
+            if self._is_hung and not self._threads_away:
+                _start_thread(trial)
+                self._threads_away += 1
+
+
+def _start_thread(target: Callable[[], None]) -> None:
+    threading.Thread(target=target, name="dataurl-cache guard", daemon=True).start()

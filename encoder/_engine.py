@@ -102,7 +102,7 @@ class Engine:
         """
         names = self._recipe.names()
         results: list[Any] = [Result(source) for source in sources]
-        rest, failed, slow = [], threading.Event(), 0
+        rest, failed, slow = [], list[int](), 0
         for index, result in enumerate(results):
             started = time.perf_counter()
             if slow < 2 and self._attempt(self._recall, result, names):
@@ -113,25 +113,25 @@ class Engine:
 
         def fetch(index: int) -> None:
             result = results[index]
-            if not (fail_fast and failed.is_set()):
+            if not (failed and index > min(failed)):
                 self._attempt(self._fetch, result, self._recipe.names())
-            if result.error:
-                failed.set()
+            if result.error and fail_fast:
+                failed.append(index)
             results[index] = then(result)
 
         return self._pool.submit(fetch, rest, lambda: results)
 
     def prefetch(self, sources: Sequence[Source]) -> Future[None]:
         """Cache the sources behind all other work. The future fails with the first error."""
-        errors: dict[int, Exception] = {}
         for source in sources:
             source.detach()
+        results = dict(enumerate(map(Result, sources)))
+        errors: dict[int, Exception] = {}
 
         def fetch(index: int) -> None:
-            result = Result(sources[index])
-            self._attempt(self._fetch, result, self._recipe.names())
-            if result.error:
-                errors[index] = result.error
+            self._attempt(self._fetch, results[index], self._recipe.names())
+            if error := results.pop(index).error:  # only the memory tier may hold on to a URL
+                errors[index] = error
 
         def first_error() -> Exception | None:
             return errors[min(errors)] if errors else None
@@ -197,7 +197,7 @@ class Engine:
 
     def _fetch(self, result: Result, names: RecipeNames) -> Entry:
         """An image's whole way, from the cheapest route to the dearest."""
-        if entry := self._recall(result, names):
+        if entry := result.entry or self._recall(result, names):
             return entry
         source = result.source
         if isinstance(source, InlineSource):  # there is nothing to make or keep, only to check
@@ -211,7 +211,8 @@ class Engine:
         snapshot = source.read(patient=self._patient)
         if snapshot.stamp is None:
             result.misses += (Miss.TOO_NEW,)
-        entry = self._by_content(result, snapshot, names)
+        # Should the store hang in `keep`, the thread that takes over starts from this entry.
+        entry = result.entry = self._by_content(result, snapshot, names)
         record = snapshot.stamp and SourceRecord(source.name, snapshot.stamp, snapshot.digest)
         return self.cache.keep(entry, record or None, is_first=Miss.NO_RECORD in result.misses)
 
@@ -222,23 +223,26 @@ class Engine:
         """The entry for this content: the cache's, another thread's, or a new one.
 
         Threads join on the content, not the name. An encode that began before the file last
-        changed must not answer a call made since.
+        changed must not answer a call made since. No thread touches the store while others may be
+        waiting for it, since a hung store would then hold them all.
         """
         result.route = "content_hits"
+        found = self.cache.by_content(snapshot.digest, names.accepted)
+        if isinstance(found, Entry):
+            return found
         job, mine = ContentKey(snapshot.digest, names.own), Future[Entry | None]()
         while (first := self._under_way.setdefault(job, mine)) is not mine:
             if shared := first.result():
                 return shared
-        found: Entry | Miss | None = None
+        entry = self.cache.in_memory(snapshot.digest, names.accepted)  # it may have just been made
         try:
-            found = self.cache.by_content(snapshot.digest, names.accepted)
-            if isinstance(found, Miss):
+            if entry is None:
                 result.route, result.misses = "encoded", (*result.misses, found)
-                found = self._encode(snapshot, names)
-            return found
+                entry = self._encode(snapshot, names)
+            return entry
         finally:
             del self._under_way[job]
-            mine.set_result(found if isinstance(found, Entry) else None)
+            mine.set_result(entry)
 
     def _encode(self, snapshot: Snapshot, names: RecipeNames) -> Entry:
         url, facts = render(snapshot.content, self._recipe)
@@ -255,7 +259,7 @@ class Engine:
             if result.route != "encoded":
                 check_pixel_limit(entry.facts["source_pixels"])
         except Exception as error:
-            result.error = result.source.named(error)
+            result.entry, result.error = None, result.source.named(error)
             return True
         result.entry = entry
         for note in entry.facts["notes"]:

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from dataurl_cache.cache.guard import Abandoned, this_thread
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -55,7 +57,8 @@ class Pool:
     ) -> Future[R]:
         """Run `work` on each item. `finish` then returns the future's result, or its error.
 
-        Cancelling the future drops the items that have not started.
+        Cancelling the future drops the items that have not started. An item is run again if the
+        store hangs while it is under way.
         """
         batch = _Batch(work, deque(items), finish, background)
         if not items:
@@ -96,10 +99,15 @@ class Pool:
             item = batch.waiting.popleft()
             batch.running += 1
         try:
+            this_thread.rescue = lambda: self._go_on_without_a_thread(batch, item)
             if not batch.future.cancelled():
                 batch.work(item)
+        except Abandoned:
+            return False
         except BaseException as error:
             batch.error = error
+        finally:
+            this_thread.rescue = None
         with self._lock:
             batch.running -= 1
             if batch.future.cancelled() or batch.error is not None:
@@ -117,6 +125,16 @@ class Pool:
                 self._has_work.notify_all()
         batch.settle()
         return not batch.background
+
+    def _go_on_without_a_thread(self, batch: _Batch, item: object) -> None:
+        """One is stuck in a hung store. Its item goes to the front of the queue again."""
+        with self._lock:
+            self._threads -= 1
+            batch.running -= 1
+            batch.waiting.appendleft(item)
+            with suppress(RuntimeError):
+                self._hire_for(self._batches)
+            self._has_work.notify_all()
 
     def _next_batch(self) -> _Batch | None:
         # One thread is kept from background work, so that a call always starts at once.

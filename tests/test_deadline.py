@@ -64,11 +64,9 @@ def serve(tmp_path, monkeypatch):
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The calls that have waited for a store."""
-    waits, wait_for = [], guard.Guard._wait_for
-    monkeypatch.setattr(
-        guard.Guard, "_wait_for", lambda self, task: waits.append(1) or wait_for(self, task)
-    )
+    """The calls that have touched a store under a deadline."""
+    waits, call = [], guard._Call
+    monkeypatch.setattr(guard, "_Call", lambda *given: waits.append(1) or call(*given))
     return waits
 
 
@@ -97,7 +95,7 @@ def test_a_hung_store_costs_one_wait_and_comes_back_by_itself(serve, when, warni
                 assert_right([encoder.encode(path)], [path])
             assert not waits
             assert not [
-                each for each in set(threading.enumerate()) - threads if "store" in each.name
+                each for each in set(threading.enumerate()) - threads if "guard" in each.name
             ]
 
             server.resume()
@@ -106,6 +104,18 @@ def test_a_hung_store_costs_one_wait_and_comes_back_by_itself(serve, when, warni
         assert fresh_run(after) == {"disk_hits": 20}
     [warning] = warnings()
     assert "has not answered for 1 seconds" in warning
+
+
+def test_a_store_that_hangs_in_a_write_loses_no_image_and_encodes_none_twice(serve, gate):
+    server, paths = serve(), make_images("images", 8)
+    with Encoder(memory_size=0) as encoder:
+        prefetch = encoder.prefetch([{"images": paths[:7]}])
+        gate.wait_for(7)
+        server.hang()
+        gate.open.set()
+        prefetch.result()
+        assert counts(encoder) == {"encoded": 7}
+        assert len(gate.arrived) == 7
 
 
 def test_memory_still_serves_while_the_store_is_hung(serve, image):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dataurl_cache import Encoder
-from dataurl_cache.cache import housekeeper
+from dataurl_cache.cache import guard, housekeeper
 from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.stores.file_store import FileStore
 from dataurl_cache.cache.stores.shards import SHARDS
@@ -158,7 +158,7 @@ def test_the_file_operations_of_a_miss_and_of_a_hit(cache_dir, monkeypatch, cloc
 
     def counted(real):
         def call(*arguments, **options):
-            calls.extend([real] * ("store" in threading.current_thread().name))
+            calls.extend([real] * (guard.this_thread.call is not None))
             return real(*arguments, **options)
 
         return call
