@@ -2,9 +2,9 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from dataurl_cache.cache import clock
@@ -49,6 +49,7 @@ class Access:
         self._opening = threading.Lock()
         self._opened: _Opened | None = None
         self._touch_at = -math.inf
+        self._batch: list[Records] | None = None
         # Imported here rather than on a pool thread, whose import lock a fork would leave held.
         if settings.store != "files" and diskcache_is_importable():
             import dataurl_cache.cache.stores.disk_store  # noqa: F401
@@ -83,7 +84,26 @@ class Access:
 
     def write(self, new: Records) -> bool:
         """Returns whether the records are stored by now. Never raises."""
+        if self._batch is not None and self._gains_from_batch(new):
+            self._batch.append(new)
+            return True
         return self._reporting(lambda: self._outcome(self.guard.call(lambda: self._write(new))))
+
+    @contextmanager
+    def batched(self) -> Iterator[set[str]]:
+        """Small writes in the block count as stored, and share one transaction at its end.
+
+        The set that it yields then holds the names of those that could not be stored after all.
+        """
+        refused: set[str] = set()
+        batch: list[Records] = []
+        self._batch = batch
+        try:
+            yield refused
+        finally:
+            self._batch = None
+        if batch and not self.write({name: data for new in batch for name, data in new.items()}):
+            refused.update(name for new in batch if not self.write(new) for name in new)
 
     def close(self) -> None:
         def close() -> None:
@@ -97,6 +117,10 @@ class Access:
                 pass
             except Exception as error:
                 self._troubles.report(error)
+
+    def _gains_from_batch(self, new: Records) -> bool:
+        opened = self._opened
+        return opened is not None and sum(map(len, new.values())) <= opened.store.batches_up_to
 
     def _write(self, new: Records) -> bool | Future[bool]:
         opened = self._open()

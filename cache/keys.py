@@ -37,4 +37,4 @@ def digest_of(data: bytes) -> str:
 
 
 def digest_in(entry_name: str) -> str:
-    return entry_name[len(ENTRIES) :].partition("-")[0]
+    return entry_name[1:33]

@@ -1,6 +1,7 @@
 """The bytes of a record: a checksum, one line of JSON, and a body."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,9 +13,13 @@ from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
+_PLAIN_PATH = re.compile(rb'{"path": "([^"\\]*)"')
 _MOST_STAMPS = 32
 HEAD_BYTES = 1024
 """Enough of an entry to hold its line of JSON."""
+
+
+_parse = json.JSONDecoder().raw_decode
 
 
 class SourceRecord(NamedTuple):
@@ -71,6 +76,18 @@ def unpack_entry(name: str, record: bytes) -> Entry:
     return Entry(key, _text(body), header["facts"], stored=True)
 
 
+def check(name: str, record: bytes) -> None:
+    if record[:_CHECKSUM_BYTES] != _checksum(name, memoryview(record)[_CHECKSUM_BYTES:]):
+        raise DamagedRecord(name, "wrong checksum")
+
+
+def peek_path(name: str, record: bytes) -> str:
+    """A source record's path, several times more quickly than `unpack_source`, but unchecked."""
+    if plain := _PLAIN_PATH.match(record, _CHECKSUM_BYTES):
+        return plain[1].decode("latin-1")
+    return unpack_source(name, record).path
+
+
 def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
     """An entry's facts from its first `HEAD_BYTES`. Unchecked, so only for listings."""
     try:
@@ -84,7 +101,8 @@ def _text(body: memoryview) -> str:
 
     numpy takes them without it, on memory that the allocator then hands to the string.
     """
-    np.empty(len(body) + 4096, np.uint8)[::1024] = 0
+    if len(body) > 1 << 18:
+        np.empty(len(body) + 4096, np.uint8)[::1024] = 0
     return str(body, "ascii")
 
 
@@ -94,14 +112,13 @@ def _pack(name: str, header: dict[str, Any], body: bytes) -> bytes:
 
 
 def _unpack(name: str, record: bytes) -> tuple[Any, memoryview]:
-    if record[:_CHECKSUM_BYTES] != _checksum(name, memoryview(record)[_CHECKSUM_BYTES:]):
-        raise DamagedRecord(name, "wrong checksum")
+    check(name, record)
     return _split(record)
 
 
 def _split(record: bytes) -> tuple[Any, memoryview]:
     end = record.index(b"\n", _CHECKSUM_BYTES)
-    return json.loads(record[_CHECKSUM_BYTES:end].decode()), memoryview(record)[end + 1 :]
+    return _parse(record[_CHECKSUM_BYTES:end].decode())[0], memoryview(record)[end + 1 :]
 
 
 def _checksum(name: str, *pieces: bytes | memoryview) -> bytes:

@@ -72,7 +72,8 @@ class Troubles:
         self.errors = 0
         self.last: CacheError | None = None
         self.quiet = False
-        self._warned: dict[str, str] = {}
+        self.warned: dict[str, str] = {}
+        """The first message of each kind, by its remedy."""
         self._directory = directory
         self._lock = threading.Lock()
 
@@ -83,6 +84,8 @@ class Troubles:
         self.warn(error)
 
     def warn(self, error: Exception) -> None:
-        message = describe(error, self._directory)
-        if self._warned.setdefault(remedy_for(error), message) is message and not self.quiet:
+        self.say_once(remedy_for(error), describe(error, self._directory))
+
+    def say_once(self, remedy: str, message: str) -> None:
+        if self.warned.setdefault(remedy, message) is message and not self.quiet:
             log.warning("%s", message)

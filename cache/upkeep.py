@@ -4,19 +4,24 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import NamedTuple
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import KINDS, Directory
 from dataurl_cache.cache.keys import ENTRIES, SOURCES, digest_in
 from dataurl_cache.cache.records import Entry, SourceRecord
-from dataurl_cache.cache.stores import Listing, Store
+from dataurl_cache.cache.stores import Bulk, Listing, Store
 from dataurl_cache.cache.stores.database import remove_database
 from dataurl_cache.cache.stores.file_store import USAGE_FILE
 from dataurl_cache.cache.stores.shards import Shards
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is under way
+
+
+Advance = Callable[[int], None]
+"""Is told how many more records have been read."""
 
 
 class Damage(NamedTuple):
@@ -45,26 +50,24 @@ def opened(directory: Directory, *, read_only: bool = True) -> Iterator[Store]:
         yield store
 
 
-def read_source_record(store: Store, name: str) -> SourceRecord | None:
-    stored = store.get(name)
-    return records.unpack_source(name, stored.record) if stored else None
-
-
 def read_entry(store: Store, name: str) -> Entry | None:
     stored = store.get(name)
     return records.unpack_entry(name, stored.record) if stored else None
 
 
-def source_records(store: Store) -> Iterator[tuple[Listing, SourceRecord]]:
-    """Every sound source record."""
-    for listing in store.scan(SOURCES):
-        with suppress(DamagedRecord):
-            if record := read_source_record(store, listing.name):
-                yield listing, record
+def all_records(
+    store: Store, kind: str, advance: Advance, *, with_use: bool = False
+) -> Iterator[Bulk]:
+    """`Store.read_all`, with its progress told to `advance`."""
+    everything = store.read_all(kind, with_use=with_use)
+    while some := list(islice(everything, 500)):
+        yield from some
+        advance(len(some))
 
 
 def verify(
     directory: Directory,
+    advance: Advance,
     *,
     repair: bool,
     look_deeper: Callable[[Store, SourceRecord], Iterator[Damage | None]] | None = None,
@@ -78,19 +81,21 @@ def verify(
     with opened(directory) as store:
         if fault := store.check(repair=repair):
             return Verified(checked, [Damage("cache.db", fault)])
-        for name, _, _ in store.scan():
+        for name, record, _ in chain(*(all_records(store, k, advance) for k in (SOURCES, ENTRIES))):
             checked += 1
             try:
-                if name.startswith(ENTRIES):
-                    read_entry(store, name)
-                elif (record := read_source_record(store, name)) and look_deeper:
-                    for found in look_deeper(store, record):
-                        if found:
-                            damage[found.record] = found
-                        else:
-                            unchecked += 1
+                if record is None:
+                    if (stored := store.get(name)) is None:
+                        continue
+                    record = stored.record
+                records.check(name, record)
             except DamagedRecord as error:
                 damage[name] = Damage(name, error.fault)
+                continue
+            if look_deeper and name.startswith(SOURCES):
+                findings = list(look_deeper(store, records.unpack_source(name, record)))
+                damage.update((found.record, found) for found in findings if found)
+                unchecked += findings.count(None)
     if repair and damage:
         with opened(directory, read_only=False) as store:
             store.delete(damage)
@@ -100,13 +105,14 @@ def verify(
 def prune(
     directory: Directory,
     is_deleted: Callable[[str], bool],
+    advance: Advance,
     *,
     unused_for: float | None,
     max_size: int | None,
     dry_run: bool,
 ) -> Removal:
     with opened(directory) as store:
-        plan = _plan_prune(store, is_deleted, unused_for, max_size)
+        plan = _plan_prune(store, is_deleted, advance, unused_for, max_size)
     if not dry_run and directory.kind():
         with opened(directory, read_only=False) as store:
             for start in range(0, len(plan), 5000):  # short transactions leave writers their turn
@@ -117,30 +123,41 @@ def prune(
 
 
 def _plan_prune(
-    store: Store, is_deleted: Callable[[str], bool], unused_for: float | None, max_size: int | None
+    store: Store,
+    is_deleted: Callable[[str], bool],
+    advance: Advance,
+    unused_for: float | None,
+    max_size: int | None,
 ) -> list[Listing]:
     now = clock.now()
-    expired_before = now - unused_for if unused_for is not None else -1
+    expired_before = -1 if unused_for is None else now - unused_for
     plan = [file for file in store.orphans() if file.used < now - _ORPHAN_AFTER]
 
-    naming: dict[str, list[Listing]] = {}  # by digest, the source records that stay
-    for listing, record in source_records(store):
-        if listing.used < expired_before or is_deleted(record.path):
-            plan.append(listing)
+    named: set[str] = set()  # the digests of the source records that stay
+    naming: dict[str, list[Listing]] = {}  # and those records, if a limit may take them after all
+    for name, data, used in all_records(store, SOURCES, advance, with_use=unused_for is not None):
+        try:
+            record = records.unpack_source(name, data := data or b"")
+        except DamagedRecord:
+            continue
+        if used < expired_before or is_deleted(record.path):
+            plan.append(Listing(name, len(data), used))
         else:
-            naming.setdefault(record.digest, []).append(listing)
+            named.add(record.digest)
+            if max_size is not None:
+                naming.setdefault(record.digest, []).append(Listing(name, len(data), used))
+
+    def may_go(name: str) -> bool:
+        return unused_for is not None or max_size is not None or digest_in(name) not in named
 
     entries = []
-    for entry in store.scan(ENTRIES):
-        unnamed = digest_in(entry.name) not in naming
-        if entry.used < expired_before or (unnamed and entry.used < now - clock.IDLE):
+    for entry in store.scan(ENTRIES, may_go):
+        is_unwanted = digest_in(entry.name) not in named and entry.used < now - clock.IDLE
+        if entry.used < expired_before or is_unwanted:
             plan.append(entry)
-        else:
+        elif max_size is not None:
             entries.append(entry)
-
-    if max_size is not None:
-        plan += _over_limit(entries, naming, max_size)
-    return plan
+    return plan if max_size is None else [*plan, *_over_limit(entries, naming, max_size)]
 
 
 def _over_limit(

@@ -15,6 +15,7 @@ from typing import Any, Literal, Self
 
 from PIL import Image
 
+from dataurl_cache._cpus import usable_cpus
 from dataurl_cache._imaging.checking import corrected, holds_pixels_of, is_ours_to_serve
 from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
@@ -74,11 +75,17 @@ class Engine:
     """A `patient` engine is a tool's: it waits for what a trainer cannot, to get all stored."""
 
     def __init__(
-        self, settings: Settings, *, patient: bool = False, log_notes: bool = True
+        self,
+        settings: Settings,
+        *,
+        patient: bool = False,
+        log_notes: bool = True,
+        cpus: int | None = None,
     ) -> None:
         self.settings = settings
         self._recipe = settings.recipe
         self._patient = patient
+        self.cpus = cpus or usable_cpus()
         self._unlogged_notes = dict(NOTES) if log_notes else {}
         load_plugins()
         self._start_afresh()
@@ -275,7 +282,7 @@ class Engine:
 
     def _start_afresh(self) -> None:
         """Make all that holds a lock or a thread. A forked child can use none of its parent's."""
-        self._pool = Pool(self.settings.workers)
+        self._pool = Pool(self.settings.workers, self.cpus)
         self.cache = Cache(self.settings.cache, self.vet, patient=self._patient)
         self._lock = threading.RLock()  # a signal handler may ask for the stats
         self._under_way: dict[ContentKey, Future[Entry | None]] = {}

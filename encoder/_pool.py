@@ -4,6 +4,7 @@
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -17,6 +18,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LINGER = 2.0  # seconds that an idle thread waits for work before it ends
+_STALL = 0.025  # seconds in which no item has ended, after which all threads go to work
+_WIDE_AT, _HIGHEST_SCORE = 3, 8
 
 
 @dataclass(eq=False)
@@ -39,7 +42,12 @@ class _Batch:
 
 
 class Pool:
-    def __init__(self, workers: int) -> None:
+    """More threads than `cpus` slow each other, so the rest work only if items wait for I/O."""
+
+    def __init__(self, workers: int, cpus: int) -> None:
+        self._cpus = cpus
+        self._waiting_score = 0  # rises with each item that waited, and falls with each other one
+        self._last_progress = 0.0
         self._workers = workers
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
@@ -92,12 +100,14 @@ class Pool:
 
     def _serve_one(self) -> bool:
         with self._lock:
-            batch = self._has_work.wait_for(self._next_batch, _LINGER)
+            batch = self._wait_for_batch()
             if batch is None:
                 self._threads -= 1
                 return False
             item = batch.waiting.popleft()
             batch.running += 1
+            started = self._last_progress = time.monotonic()
+        cpu_before = time.thread_time()
         try:
             this_thread.rescue = lambda: self._go_on_without_a_thread(batch, item)
             if not batch.future.cancelled():
@@ -109,6 +119,7 @@ class Pool:
         finally:
             this_thread.rescue = None
         with self._lock:
+            self._score(time.monotonic() - started, time.thread_time() - cpu_before)
             batch.running -= 1
             if batch.future.cancelled() or batch.error is not None:
                 batch.waiting.clear()
@@ -136,11 +147,31 @@ class Pool:
                 self._hire_for(self._batches)
             self._has_work.notify_all()
 
+    def _wait_for_batch(self) -> _Batch | None:
+        while (batch := self._next_batch()) is None:
+            if not any(batch.waiting for batch in self._batches):
+                if not self._has_work.wait(_LINGER):
+                    return self._next_batch()
+            elif (
+                not self._has_work.wait(_STALL) and time.monotonic() > self._last_progress + _STALL
+            ):
+                self._waiting_score = _HIGHEST_SCORE
+                self._has_work.notify_all()
+        return batch
+
     def _next_batch(self) -> _Batch | None:
-        # One thread is kept from background work, so that a call always starts at once.
-        in_background = sum(batch.running for batch in self._batches if batch.background)
-        background_may_run = in_background < max(1, self._workers - 1)
+        width = self._workers if self._waiting_score >= _WIDE_AT else self._cpus
         for batch in self._batches:
-            if batch.waiting and (background_may_run or not batch.background):
-                return batch
+            if batch.waiting:
+                alike = sum(b.running for b in self._batches if b.background == batch.background)
+                # One thread is kept from background work, so that a call always starts at once.
+                if alike < min(width, max(1, self._workers - batch.background)):
+                    return batch
         return None
+
+    def _score(self, seconds: float, cpu_seconds: float) -> None:
+        """Waiting for the GIL alone takes less than this, as long as few threads are at work."""
+        has_waited = seconds - cpu_seconds > max(0.0007, seconds / 4)
+        self._waiting_score = min(max(self._waiting_score + 2 * has_waited - 1, 0), _HIGHEST_SCORE)
+        if has_waited and self._waiting_score == _WIDE_AT:
+            self._has_work.notify_all()

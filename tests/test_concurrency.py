@@ -159,7 +159,7 @@ def test_close_cancels_prefetches_and_a_later_call_reopens(encoder, gate):
 
 
 def test_the_pool_serves_a_call_before_background_work_that_came_earlier():
-    pool, done, started, release = Pool(1), [], threading.Event(), threading.Event()
+    pool, done, started, release = Pool(1, 1), [], threading.Event(), threading.Event()
     pool.submit(lambda _: started.set() or release.wait(), [None], list, background=True)
     started.wait()
     later = pool.submit(done.append, ["later"], list, background=True)

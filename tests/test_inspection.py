@@ -193,3 +193,9 @@ def test_deep_finds_a_source_that_changed_without_stat_showing_it(cli, rewrite_u
     [problem] = cli.json("verify", "--deep", "--repair")["problems"]
     assert "has changed, but its times and size have not" in problem["error"]
     assert fresh_run(["a.bmp"]) == {"encoded": 1}
+
+
+@pytest.mark.parametrize("sort", ["source", "bytes", "used"])
+def test_a_limit_gives_the_start_of_the_whole_list(cli, sort):
+    fresh_run(make_images("imagés", 150, 3) + make_images("images", 150, 4))
+    assert cli.json("ls", "--sort", sort, "--limit", 3) == cli.json("ls", "--sort", sort)[:3]

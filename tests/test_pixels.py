@@ -212,3 +212,26 @@ def test_what_was_made_while_pillow_was_being_loosened_counts_as_lenient(
     gate.holds = lambda data: False
     with pytest.raises(OSError, match="truncated"):
         encoder.encode("cut.png")
+
+
+@settings(max_examples=300)
+@given(
+    sides, sides, seeds, st.sampled_from([(0, 1), (0, 4), (0, 8), (3, 2), (3, 8), (4, 8), (6, 8)])
+)
+def test_auto_keeps_the_data_of_a_png_that_every_decoder_reads_alike(width, height, seed, kind):
+    (colour, depth), random = kind, np.random.default_rng(seed)
+    step = pngs.CHANNELS[colour]
+    rows = random.integers(0, 4, (height, -(-width * step * depth // 8)), np.uint8) * 85
+    is_opaque = step == 1 or seed % 3 > 0
+    if step > 1:
+        rows[:, step - 1 :: step] = 255
+        rows[random.integers(height), step * random.integers(width) + step - 1] -= not is_opaque
+    short_palette = [(b"PLTE", random.bytes(9))] * (colour == 3)
+    data = (b"IDAT", zlib.compress(pngs.filtered(rows, random.integers(0, 5, 3), step)))
+    png = pngs.join(
+        [pngs.header(width, height, colour, depth), *short_palette, data, (b"IEND", b"")]
+    )
+    sent = payload_of(render(png, Recipe("auto", "stored", 0))[0])
+    assert pixels(sent) == displayed(sent) == pixels(png)
+    assert (data in pngs.split(sent)) == is_opaque
+    assert all(len(body) == 3 << depth for name, body in pngs.split(sent) if name == b"PLTE")

@@ -23,6 +23,7 @@ from dataurl_cache.tools.verbs import inline as inlining
 from dataurl_cache.tools.verbs import inspection
 from dataurl_cache.tools.verbs import run as running
 from dataurl_cache.tools.verbs import warm as warming
+from dataurl_cache.tools.verbs.jobs import local_workforce
 from dataurl_cache.tools.verbs.report import Report
 from dataurl_cache.tools.verbs.sheet import MOST_TILES, contact_sheet
 from dataurl_cache.tools.verbs.work import Workforce
@@ -76,6 +77,9 @@ def warm(
     good_rows: Annotated[Text, flag("--good-rows", "OUT", "Write the rows without faults.")] = None,
     strict: options.Strict = False,
     shard: Annotated[Text, flag("--shard", "I/N", "Do only share I of N, from 0.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each CPU.")
+    ] = None,
     ray: Annotated[bool, switch("--ray", "Spread the work over a Ray cluster.")] = False,
     json: options.Json = False,
 ) -> None:
@@ -92,12 +96,14 @@ def warm(
         if share.of > 1:
             raise typer.BadParameter("a shard checks too few images", param_hint="--good-rows")
     job = (inputs, Reader(settings.resolver(), field or ()), share)
-    hire = _ray_workforce() if ray else warming.local_workforce
+    hire = _ray_workforce() if ray else partial(local_workforce, jobs=jobs)
     report = Report(strict, drops_rows=good_rows is not None)
     with (
         _reporting(report, settings, json, good_rows, share.of),
         hire(settings) as workforce,
-        display.progress_bar(lambda: warming.count_sources(*job)) as report.advance,
+        display.progress_bar(
+            lambda: warming.count_sources(*job), "encoding", "images"
+        ) as report.advance,
     ):
         warming.warm(warming.shard_items(*job), workforce, report, good_rows)
     raise typer.Exit(0 if report.is_clean() and not report.write_trouble else 1)
@@ -124,7 +130,10 @@ def inline(
     reader = Reader(settings.resolver(), field or ())
     report = Report(strict, drops_rows=skip_bad)
     count = partial(warming.count_sources, [dataset], reader, warming.Shard())
-    with _reporting(report, settings, json, output), display.progress_bar(count) as report.advance:
+    with (
+        _reporting(report, settings, json, output),
+        display.progress_bar(count, "encoding", "images") as report.advance,
+    ):
         inlining.inline(reader.items(dataset), reader.fields, output, settings, report)
     raise typer.Exit(0 if report.may_write() else 1)
 
@@ -132,7 +141,8 @@ def inline(
 @verb("cache_dir")
 def info(settings: Settings, json: options.Json = False) -> None:
     """Say where the cache is, and how full."""
-    result = inspection.info(_directory(settings))
+    with display.progress_bar() as advance:
+        result = inspection.info(_directory(settings), advance)
     display.print_json(asdict(result)) if json else display.print_info(result)
 
 
@@ -156,9 +166,11 @@ def ls(
         options.check_output(sheet, "--sheet")
     with upkeep.opened(_directory(settings)) as store:
         order = "bytes" if sort == "size" else sort
-        listed = inspection.ls(
-            store, _resolver(settings), settings.recipe.names().own, glob, order, limit
-        )
+        resolver, recipe = _resolver(settings), settings.recipe.names().own
+        with display.progress_bar() as advance:
+            listed = inspection.ls(
+                store, resolver, recipe, advance, glob=glob, sort=order, limit=limit
+            )
         if sheet is not None:
             drawn = list(islice(listed, MOST_TILES))
             contact_sheet(store, drawn).save(sheet, "PNG")
@@ -203,7 +215,8 @@ def verify(
     """Check every record's checksum."""
     directory = _directory(settings, writing=repair)
     look_deeper = partial(inspection.compare_with_source, _resolver(settings)) if deep else None
-    result = upkeep.verify(directory, repair=repair, look_deeper=look_deeper)
+    with display.progress_bar() as advance:
+        result = upkeep.verify(directory, advance, repair=repair, look_deeper=look_deeper)
     if json:
         problems = [damage._asdict() for damage in result.damage]
         counts = {"checked": result.checked, "damaged": len(problems)}
@@ -230,14 +243,17 @@ def prune(
     That is: the records of deleted sources, entries unused for 7 days that no source names, and
     the leftovers of interrupted writes.
     """
-    result = upkeep.prune(
-        _directory(settings, writing=not dry_run),
-        partial(inspection.is_deleted, _resolver(settings)),
-        unused_for=options.parse_duration(unused_for),
-        # Only the flag may shrink the cache, never the variable.
-        max_size=None if max_size is None else load_settings(max_size=max_size).max_size,
-        dry_run=dry_run,
-    )
+    # Only the flag may shrink the cache, never the variable.
+    limit = None if max_size is None else load_settings(max_size=max_size).max_size
+    with display.progress_bar() as advance:
+        result = upkeep.prune(
+            _directory(settings, writing=not dry_run),
+            partial(inspection.is_deleted, _resolver(settings)),
+            advance,
+            unused_for=options.parse_duration(unused_for),
+            max_size=limit,
+            dry_run=dry_run,
+        )
     display.print_json(asdict(result)) if json else display.print_removal(result, dry_run)
 
 

@@ -15,6 +15,10 @@ class Listing(NamedTuple):
     used: float
 
 
+Bulk = tuple[str, bytes | None, float]
+"""A name, its record (or None if that takes a `get`), and its last use if that was asked for."""
+
+
 class Usage(NamedTuple):
     """The bytes in all records."""
 
@@ -36,6 +40,9 @@ class Store(Protocol):
     write means that the store's directory is gone.
     """
 
+    batches_up_to: int
+    """The size up to which records are much cheaper to `put` together than one at a time."""
+
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         """The record, or with `at_most` its first bytes."""
 
@@ -51,11 +58,14 @@ class Store(Protocol):
     def delete(self, names: Collection[str]) -> None:
         """Remove those of the records that exist. Works on a full disk."""
 
-    def scan(self, prefix: str = "") -> Iterator[Listing]:
-        """The records whose names start with `prefix`, which may be deleted along the way."""
+    def scan(self, prefix: str = "", wanted: Callable[[str], bool] = bool) -> Iterator[Listing]:
+        """The `wanted` records whose names start with `prefix`. They may be deleted meanwhile."""
 
-    def sizes(self, kind: str) -> list[int]:
-        """Of all `SOURCES` or all `ENTRIES`: those that `scan` would list, quickly."""
+    def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:
+        """All `SOURCES` or all `ENTRIES`, far more quickly than by `scan` and `get`."""
+
+    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
+        """Sizes of the records of one kind, each with how many have it. A size may come again."""
 
     def usage(self) -> Usage:
         """What is known without measuring."""

@@ -16,7 +16,7 @@ from diskcache.core import MODE_BINARY, MODE_RAW
 
 from dataurl_cache.cache.guard import Guard
 from dataurl_cache.cache.keys import ENTRIES
-from dataurl_cache.cache.stores import Listing, Stored, Usage
+from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage
 from dataurl_cache.cache.stores.database import CorruptDatabase, Database, NoSpace
 from dataurl_cache.cache.stores.shards import Shards, is_temporary
 from dataurl_cache.cache.trouble import DamagedRecord
@@ -28,10 +28,14 @@ _SET_ROW = """
     ON CONFLICT (key, raw) DO UPDATE SET tag = excluded.tag, size = excluded.size,
         mode = excluded.mode, value = excluded.value, filename = NULL, expire_time = NULL
 """
-_GET_ROW = f"""
-    SELECT CASE WHEN mode = {MODE_BINARY} THEN NULL ELSE ifnull(CAST(value AS BLOB), x'') END,
-        ifnull(CAST(tag AS REAL), 0)
-    FROM Cache WHERE key = ? AND raw = 1
+_RECORD_AND_USE = f"""
+    CASE WHEN mode = {MODE_BINARY} THEN NULL ELSE ifnull(CAST(value AS BLOB), x'') END,
+    ifnull(CAST(tag AS REAL), 0)
+"""
+_GET_ROW = f"SELECT {_RECORD_AND_USE} FROM Cache WHERE key = ? AND raw = 1"
+_PAGE_OF_ROWS = f"""
+    SELECT rowid, key, {_RECORD_AND_USE} FROM Cache NOT INDEXED
+    WHERE rowid > ? AND substr(key, 1, 1) = ? AND raw = 1 ORDER BY rowid LIMIT 500
 """
 
 
@@ -61,6 +65,8 @@ class _Tables(diskcache.Cache):  # type: ignore[misc]
 
 class DiskStore:
     """A `Store` with exact accounting, for one host."""
+
+    batches_up_to = _LARGEST_INLINE
 
     def __init__(self, root: str, *, read_only: bool, on_network: bool, guard: Guard) -> None:
         self._files = Shards(root)
@@ -121,20 +127,30 @@ class DiskStore:
         if not deleted and not self._write_if_room(delete_rows):
             self._database.rewrite(delete_rows)
 
-    def scan(self, prefix: str = "") -> Iterator[Listing]:
-        # In pages, so that no read stays open while the caller writes.
-        page = (
-            "SELECT key, CAST(total(size) AS INTEGER), total(tag) FROM Cache"
-            " WHERE key > ? AND key < ? GROUP BY key ORDER BY key LIMIT 1000"
-        )
+    def scan(self, prefix: str = "", wanted: Callable[[str], bool] = bool) -> Iterator[Listing]:
+        # In pages, so that no read stays open while the caller writes. Names alone come from the
+        # index, while a row's other fields cost a look into the table.
+        names = "SELECT key FROM Cache WHERE key > ? AND key < ? ORDER BY key LIMIT 500"
+        fields = "SELECT key, CAST(total(size) AS INTEGER), total(tag) FROM Cache WHERE key IN"
         after = prefix
-        while rows := self._query(page, after, prefix + "~"):
-            yield from map(Listing._make, rows)
+        while page := self._query(names, after, prefix + "~"):
+            if chosen := [name for (name,) in page if wanted(name)]:
+                query = f"{fields} ({','.join('?' * len(chosen))}) GROUP BY key"
+                yield from map(Listing._make, self._query(query, *chosen))
+            after = page[-1][0]
+
+    def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:
+        after = 0
+        while rows := self._query(_PAGE_OF_ROWS, after, kind):
+            yield from (row[1:] for row in rows)
             after = rows[-1][0]
 
-    def sizes(self, kind: str) -> list[int]:
-        query = "SELECT CAST(ifnull(size, 0) AS INTEGER) FROM Cache WHERE substr(key, 1, 1) = ?"
-        return [size for (size,) in self._query(query, kind)]
+    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
+        query = (
+            "SELECT CAST(ifnull(size, 0) AS INTEGER), count(*) FROM Cache"
+            " WHERE substr(key, 1, 1) = ? GROUP BY size"
+        )
+        return iter(self._query(query, kind))
 
     def usage(self) -> Usage:
         rows = self._query("SELECT total(value) FROM Settings WHERE key = 'size'")
@@ -162,7 +178,7 @@ class DiskStore:
     def close(self) -> None:
         self._database.close()
 
-    def _query(self, sql: str, *parameters: str) -> list[Any]:
+    def _query(self, sql: str, *parameters: str | int) -> list[Any]:
         return self._database.read(lambda db: db.execute(sql, parameters).fetchall()) or []
 
     def _write_if_room(self, work: Callable[[sqlite3.Connection], None]) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dataurl_cache.cache.keys import ENTRIES, SOURCES
-from dataurl_cache.cache.stores import Listing, Stored, Usage
+from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage, team
 from dataurl_cache.cache.stores.shards import Shards, is_temporary
 
 USAGE_FILE = "usage"
@@ -22,12 +22,15 @@ class FileStore:
     the bytes added since, and a new process starts from there.
     """
 
+    batches_up_to = 0
+
     def __init__(self, root: str) -> None:
         self._files = Shards(root)
         self._usage_file = Path(root, USAGE_FILE)
         self._lock = threading.Lock()
         self._saved: Usage | None = None
         self._unsaved = 0
+        self._teams_when_measured = 0
         self._writing: list[str] = []
         self._written: dict[str, int] | None = None  # sizes by name, while a measure is under way
 
@@ -44,7 +47,7 @@ class FileStore:
             try:
                 self._files.write(name, record, used)
                 with self._lock:
-                    self._unsaved += len(record)
+                    self._count(len(record))
                     if self._written is not None:
                         self._written[name] = len(record)
             finally:
@@ -56,35 +59,40 @@ class FileStore:
     def delete(self, names: Collection[str]) -> None:
         freed = sum(map(self._files.remove, names))
         with self._lock:
-            self._unsaved -= freed
+            self._count(-freed)
 
-    def scan(self, prefix: str = "") -> Iterator[Listing]:
-        return (file for file in self._files.scan(prefix) if not is_temporary(file.name))
+    def scan(self, prefix: str = "", wanted: Callable[[str], bool] = bool) -> Iterator[Listing]:
+        return self._files.scan(prefix, lambda name: not is_temporary(name) and wanted(name))
 
-    def sizes(self, kind: str) -> list[int]:
-        return [file.size for file in self.scan(kind)]
+    def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:
+        return self._files.read_all(kind, with_use)
+
+    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
+        return self._files.sizes(kind)
 
     def usage(self) -> Usage:
         with self._lock:
             self._saved = self._saved or self._load_usage()
-            return Usage(self._saved.measured, self._saved.added + self._unsaved)
+            teams = team.added_by_others() - self._teams_when_measured
+            return Usage(self._saved.measured, self._saved.added + self._unsaved + teams)
 
     def measure(self, keep_going: Callable[[], bool]) -> None:
         """What this process writes meanwhile is left out of the sample, and added exactly."""
         written = self._written = {}
+        teams = team.added_by_others()
         try:
             measured = self._estimate(written, keep_going)
             if measured is None:
                 return
             with self._lock:
                 usage = self._saved = Usage(measured + sum(written.values()), 0)
-                self._unsaved = 0
+                self._unsaved, self._teams_when_measured = 0, teams
         finally:
             self._written = None
         self.save_usage(usage)
 
     def orphans(self) -> Iterator[Listing]:
-        return (file for file in self._files.scan() if is_temporary(file.name))
+        return self._files.scan(wanted=is_temporary)
 
     def check(self, *, repair: bool) -> None:
         """There is no index."""
@@ -99,6 +107,10 @@ class FileStore:
     def save_usage(self, usage: Usage) -> None:
         with suppress(OSError):  # without it, the next process only has to measure sooner
             self._files.writer.write(str(self._usage_file), json.dumps(usage).encode())
+
+    def _count(self, size: int) -> None:
+        self._unsaved += size
+        team.add(size)
 
     def _estimate(self, written: Mapping[str, int], keep_going: Callable[[], bool]) -> int | None:
         """Names are hashes, so shards are random samples: add them until the estimate is good."""

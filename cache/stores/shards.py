@@ -5,24 +5,37 @@ import math
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from dataurl_cache.cache.guard import progress
 from dataurl_cache.cache.keys import ENTRIES, NAME_PATTERN, SOURCES
-from dataurl_cache.cache.stores import Listing, Stored
+from dataurl_cache.cache.stores import Bulk, Listing, Stored
 from dataurl_cache.cache.stores.writing import FileWriter
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord
 
 SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in (ENTRIES, SOURCES)]
-_OURS = re.compile(rf"({NAME_PATTERN})(\.[0-9a-f]{{16}}\.tmp)?")
+_OURS = re.compile(rf"(?:{NAME_PATTERN})(?:\.[0-9a-f]{{16}}\.tmp)?")
 _PIECE = 8 << 20
 _LARGEST_SMALL = 32 << 10  # a source record with the longest path, all of it escaped
+_TO_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _GONE = (errno.ENOENT, errno.ESTALE)
 
 
 def is_temporary(name: str) -> bool:
     return name.endswith(".tmp")
+
+
+def _status(name: str, folder: int) -> os.stat_result | None:
+    """None if it has gone, or is a folder."""
+    try:
+        status = os.lstat(name, dir_fd=folder)
+    except OSError as error:
+        if error.errno in _GONE:
+            return None
+        raise
+    return None if stat.S_ISDIR(status.st_mode) else status
 
 
 def _read(descriptor: int, name: str, at_most: int | None) -> Stored:
@@ -55,7 +68,7 @@ class Shards:
             return None
         for _ in range(2):  # on NFS a replaced file's handle goes stale; opening again renews it
             try:
-                descriptor = os.open(self._path(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                descriptor = os.open(self._path(name), _TO_READ)
                 try:
                     return _read_small(descriptor) if small else _read(descriptor, name, at_most)
                 finally:
@@ -106,24 +119,54 @@ class Shards:
             return [shard for shard in SHARDS if shard in names]
         return []
 
-    def scan(self, prefix: str = "") -> Iterator[Listing]:
+    def scan(self, prefix: str = "", wanted: Callable[[str], bool] = bool) -> Iterator[Listing]:
         """Records and temporary files alike."""
-        for shard in self.existing() if len(prefix) < 3 else [prefix[:3]]:
-            if not (shard.startswith(prefix[:3]) and self._is_folder(shard)):
-                continue
-            names = []
-            with suppress(FileNotFoundError):
-                names = os.listdir(f"{self._root}/{shard}")
+        for folder, names in self._folders(prefix):
+            for name in filter(wanted, names):
+                if status := _status(name, folder):
+                    yield Listing(name, status.st_size, status.st_mtime)
+
+    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
+        for folder, names in self._folders(kind):
+            statuses = (_status(name, folder) for name in names if not name.endswith(".tmp"))
+            yield from Counter(status.st_size for status in statuses if status).items()
+
+    def read_all(self, kind: str, with_use: bool) -> Iterator[Bulk]:
+        for folder, names in self._folders(kind):
             for name in names:
-                if name.startswith(shard) and name.startswith(prefix) and _OURS.fullmatch(name):
+                if name.endswith(".tmp"):
+                    continue
+                try:
+                    descriptor = os.open(name, _TO_READ, dir_fd=folder)
                     try:
-                        status = os.lstat(self._path(name))
-                    except OSError as error:
-                        if error.errno not in _GONE:
-                            raise
-                    else:
-                        if not stat.S_ISDIR(status.st_mode):
-                            yield Listing(name, status.st_size, status.st_mtime)
+                        record = os.read(descriptor, _LARGEST_SMALL)
+                        used = os.fstat(descriptor).st_mtime if with_use else math.nan
+                    finally:
+                        os.close(descriptor)
+                except (FileNotFoundError, IsADirectoryError):
+                    continue
+                except OSError:  # which `read` deals with
+                    yield name, None, 0
+                else:
+                    yield name, record if len(record) < _LARGEST_SMALL else None, used
+
+    def _folders(self, prefix: str) -> Iterator[tuple[int, list[str]]]:
+        """Each shard, open so that no path need be walked, and those of its names that are ours."""
+        for shard in self.existing() if len(prefix) < 3 else [prefix[:3]]:
+            if not shard.startswith(prefix[:3]):
+                continue
+            try:
+                folder = os.open(f"{self._root}/{shard}", _TO_READ | os.O_DIRECTORY)
+            except OSError as error:
+                if error.errno in (*_GONE, errno.ELOOP, errno.ENOTDIR):
+                    continue
+                raise
+            try:
+                start = max(prefix, shard, key=len)
+                names = filter(_OURS.fullmatch, os.listdir(folder))
+                yield folder, [name for name in names if name.startswith(start)]
+            finally:
+                os.close(folder)
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name[:3]}/{name}"

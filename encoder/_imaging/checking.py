@@ -16,7 +16,7 @@ from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.scaling import Size, resized, with_long_side
 
 _PNG_PREFIX = "data:image/png;base64,"
-_STREAM_START, _STREAM_END = 41, -16  # in a PNG of ours, which has three chunks
+_STREAM_START, _STREAM_END = 41, -16  # in a PNG of three chunks, as those always were
 
 
 def is_ours_to_serve(facts: Mapping[str, Any]) -> bool:
@@ -29,8 +29,9 @@ def corrected(url: str, facts: Mapping[str, Any]) -> str:
     """Release 0.1 passed on the zlib header of a PNG, even one that libpng would refuse."""
     if facts.get("source_format") != "PNG" or not url.startswith(_PNG_PREFIX):
         return url
-    start = pybase64.b64decode(url[len(_PNG_PREFIX) : len(_PNG_PREFIX) + 60])[_STREAM_START:]
-    if with_true_header(start) is start:
+    start = pybase64.b64decode(url[len(_PNG_PREFIX) : len(_PNG_PREFIX) + 60])
+    header = start[_STREAM_START:]
+    if not start[:_STREAM_START].endswith(b"IDAT") or with_true_header(header) is header:
         return url
     stream = pybase64.b64decode(url[len(_PNG_PREFIX) :])[_STREAM_START:_STREAM_END]
     png = assemble((facts["width"], facts["height"]), [with_true_header(stream)])

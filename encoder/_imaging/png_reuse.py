@@ -1,18 +1,21 @@
-"""Turn a plain RGB or RGBA PNG into ours without decoding it.
+"""Turn a plain PNG into ours without decoding it.
 
 Nothing here refuses a file. Whatever is unusual or damaged gets None, and is left to Pillow.
 """
 
 import struct
+from typing import Any
 
 import numpy as np
 from isal import isal_zlib
+from numpy.typing import NDArray
 from PIL import PngImagePlugin
 from zlib_ng import zlib_ng
 
 from dataurl_cache._imaging.png_writer import SIGNATURE, Rows, Style, assemble, deflate
 
-_CHANNELS = {b"\x08\x02\0\0\0": 3, b"\x08\x06\0\0\0": 4}  # by the last five bytes of IHDR
+_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6  # PNG's colour types
+_CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
 _CHANGE_DECODING = (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"tRNS")
 _ORIENTING_TEXT = (b"exif", b"xmp", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _SHORT_TEXT = 4096
@@ -30,26 +33,45 @@ Reused = tuple[bytes, bool]
 """Our PNG, and whether the source had transparent pixels."""
 
 
-def reuse_png(data: bytes, image: PngImagePlugin.PngImageFile, style: Style) -> Reused | None:
-    """`image` is `data`, opened: Pillow has thereby checked everything before the first IDAT."""
-    channels = _CHANNELS.get(data[24:29])
-    if not channels or data[8:16] != b"\0\0\0\x0dIHDR":
+def reuse_png(
+    data: bytes, image: PngImagePlugin.PngImageFile, style: Style, *, must_be_rgb: bool
+) -> Reused | None:
+    """`image` is `data`, opened: Pillow has thereby checked everything before the first IDAT.
+
+    Unless the result `must_be_rgb`, a PNG that is grey, has a palette or is opaque everywhere keeps
+    its type and its compressed data. Every decoder turns those into the same RGB.
+    """
+    depth, colour = data[24:26]
+    if data[8:16] != b"\0\0\0\x0dIHDR" or data[26:29] != b"\0\0\0" or depth > 8:
+        return None
+    if colour not in ((_RGB, _RGBA) if must_be_rgb else _CHANNELS):
         return None
     if "interlace" in image.info or "bbox" in image.info:  # Pillow obeys text with these keywords
         return None
+    if "transparency" in image.info:
+        return None
     assert image.png is not None
     stream = _image_data(data, PngImagePlugin.MAX_TEXT_MEMORY - image.png.text_memory)
-    if stream is None:
+    stride = 1 + -(-image.width * _CHANNELS[colour] * depth // 8)
+    rows = None if stream is None else _inflate(stream, image.height, stride)
+    if stream is None or rows is None:
         return None
-    rows = _inflate(stream, image.height, 1 + channels * image.width)
-    if rows is None:
+    transparent = colour in (_GREY_ALPHA, _RGBA) and not _is_opaque(rows, _CHANNELS[colour])
+    worth_compressing = stream.startswith(_UNCOMPRESSED) and len(stream) > rows.size
+    if colour == _RGBA and (must_be_rgb or transparent or worth_compressing):
+        return assemble(image.size, deflate([_without_alpha(rows)], style)), transparent
+    palette = _full_palette(image, depth) if colour == _PALETTE else b""
+    if transparent or worth_compressing or palette is None:
         return None
-    if channels == 4:
-        png = assemble(image.size, deflate([_without_alpha(rows)], style))
-        return png, not _is_opaque(rows)
-    if stream.startswith(_UNCOMPRESSED) and len(stream) > rows.size:
-        return None  # worth compressing
-    return assemble(image.size, [with_true_header(stream)]), False
+    return assemble(image.size, [with_true_header(stream)], depth, colour, palette), False
+
+
+def _full_palette(image: PngImagePlugin.PngImageFile, depth: int) -> bytes | None:
+    """Decoders disagree about an index beyond the palette. Pillow takes it for black."""
+    colours = bytes(image.palette.palette) if image.palette else b""
+    if not colours or len(colours) % 3 or len(colours) > 3 << depth:
+        return None
+    return colours.ljust(3 << depth, b"\0")
 
 
 def with_true_header(stream: bytes) -> bytes:
@@ -111,13 +133,29 @@ def _without_alpha(rows: Rows) -> Rows:
     """Filters work on each channel alone, so the other three stay valid as they are."""
     rgb = np.empty((len(rows), 1 + rows.shape[1] // 4 * 3), np.uint8)
     rgb[:, 0] = rows[:, 0]
-    for channel in (1, 2, 3):
-        rgb[:, channel::3] = rows[:, channel::4]
+    count = rows.shape[1] // 4
+    # Red and green move as one number, which spares a pass.
+    _column(rgb, count, "u2", 1, 3)[:] = _column(rows, count, "u2", 1, 4)
+    rgb[:, 3::3] = rows[:, 3::4]
     return rgb
 
 
-def _is_opaque(rows: Rows) -> bool:
+def _is_opaque(rows: Rows, channels: int) -> bool:
     expected = _OPAQUE_BELOW[rows[:, 0]]
     expected[0] = _OPAQUE_TOP[rows[0, 0]]
-    alpha = rows[:, 4::4]
-    return bool((alpha[:, 0] == expected[:, 0]).all() and (alpha[:, 1:] == expected[:, 1:]).all())
+    if (rows[:, channels] != expected[:, 0]).any():
+        return False
+    # Read as one little-endian number, a pixel has its alpha in the highest byte. So a row's least
+    # and greatest pixel, which numpy finds very quickly, have its least and greatest alpha.
+    pixels = _column(rows, rows.shape[1] // channels, f"<u{channels}", 1, channels)[:, 1:]
+    if not pixels.size:
+        return True
+    shift, others = 8 * (channels - 1), expected[:, 1]
+    if (pixels.max(axis=1) >> shift != others).any():
+        return False
+    return bool((pixels[others > 0].min(axis=1) >> shift == others[others > 0]).all())
+
+
+def _column(rows: Rows, count: int, kind: str, offset: int, step: int) -> NDArray[Any]:
+    """A view of `count` numbers in each row, the first at `offset` and one every `step` bytes."""
+    return np.ndarray((len(rows), count), kind, rows.data, offset, (rows.shape[1], step))

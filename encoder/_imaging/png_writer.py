@@ -1,4 +1,4 @@
-"""Write 8-bit RGB PNGs with no metadata."""
+"""Write PNGs with no metadata."""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -44,11 +44,17 @@ def deflate(strips: Iterable[Rows], style: Style) -> list[bytes]:
     return [*(compressor.compress(strip.data) for strip in strips), compressor.flush()]
 
 
-def assemble(size: tuple[int, int], stream: Sequence[Bytes]) -> bytes:
-    """A PNG around the pieces of a zlib stream of scanlines."""
-    header = struct.pack(">IIBBBBB", *size, 8, 2, 0, 0, 0)
-    chunks = (*_chunk(b"IHDR", [header]), *_chunk(b"IDAT", stream), *_chunk(b"IEND", []))
-    return b"".join((SIGNATURE, *chunks))
+def assemble(
+    size: tuple[int, int],
+    stream: Sequence[Bytes],
+    depth: int = 8,
+    colour: int = 2,
+    palette: bytes = b"",
+) -> bytes:
+    """A PNG around the pieces of a zlib stream of scanlines. By default it is 8-bit RGB."""
+    header = _chunk(b"IHDR", [struct.pack(">IIBBBBB", *size, depth, colour, 0, 0, 0)])
+    header += _chunk(b"PLTE", [palette]) if palette else []
+    return b"".join((SIGNATURE, *header, *_chunk(b"IDAT", stream), *_chunk(b"IEND", [])))
 
 
 def _chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:

@@ -78,7 +78,8 @@ def _reuse(data: bytes, image: Image.Image, recipe: Recipe, style: Style) -> _Ou
     if isinstance(image, PngImagePlugin.PngImageFile):
         if recipe.format == "jpeg" or style == "decode":
             return None
-        png, transparent = reuse_png(data, image, style) or (None, False)
+        kept = reuse_png(data, image, style, must_be_rgb=recipe.format == "png")
+        png, transparent = kept or (None, False)
         subtype, reused, notes = "png", png, ["transparency"] * transparent
     elif recipe.format != "png" and image.format in ("JPEG", "MPO"):
         subtype, reused, notes = "jpeg", reuse_jpeg(data, image), []

@@ -1,20 +1,24 @@
-"""Race dataurl-cache against its peers, and hold it to its targets. Linux only."""
+"""Measure over a whole step, against its peers, and in harder places. Linux only."""
 
 import argparse
 import logging
 import os
 import platform
 import re
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import PIL
 
-import datasets
+sys.path.append(str(Path(__file__).parent.parent))  # for the tests' web server
+
+import images
 import scenarios
 from race import STORES, race, settle
-from results import draw_chart, print_races, print_table, race_targets, target
+from results import draw_chart, print_races, print_speeds, print_table
+from step import step_rows
 
 
 @contextmanager
@@ -23,23 +27,30 @@ def scratch():
         yield Path(folder)
 
 
-def scenario_targets(sets, races, repeats):
+def scenario_rows(sets, races, repeats):
     photos, times = sets["PNG photos"], races["PNG photos"]
     with scratch() as work:
         step = 2 * times["cold, diskcache"].seconds * len(photos) / 8
         share = scenarios.prefetch_wait(photos, work, step) / times["baseline"].seconds
-        yield target("Wait with `prefetch`, first epoch", 100 * share, "%", most=2)
+        yield "Wait with `prefetch` in a first epoch, of the baseline's", f"{share:.1%}"
+        yield "Scaling to JPEG, over Pillow", f"{scenarios.scaling_speedup(work):.1f}x"
+        yield "`warm` on tiny images", f"{scenarios.warm_pace(work, 20_000):,.0f} a second"
         baseline, ours = (peak >> 20 for peak in scenarios.peak_memory(work))
-        yield target("Peak memory, 12-megapixel JPEGs", ours, " MiB", most=baseline + 256)
+        yield "Peak memory, 12-megapixel JPEGs", f"{ours:,} MiB (baseline: {baseline:,})"
+    remote = scenarios.remote_speedup(sets["Small JPEGs"][:64])
+    yield "Remote batch, over one at a time", f"{remote:.1f}x"
     for entries in (1000, 100_000):
         with scratch() as work:
-            slow = scenarios.on_slow_mount(photos, work, entries, repeats)
-        print(f"FUSE, {entries:,} entries: {slow}")
-        yield target(f"Cold on FUSE over local, {entries:,} entries", slow[0], "x", most=2)
+            ratio, miss, hit = scenarios.on_slow_mount(photos, work, entries, repeats)
+        operations = f"{miss:.0f} operations a miss, {hit:.0f} a hit"
+        yield f"Cold on FUSE over local, {entries:,} entries", f"{ratio:.2f}x; {operations}"
+
+
+def scale_rows(repeats):
     for store in STORES:
         with scratch() as work:
             few, many = scenarios.hits_at_scale(work, store, repeats)
-        yield target(f"A hit among 1,000,000 over 10,000, `{store}`", many / few, "x", most=1.5)
+        yield f"A hit among 1,000,000 over 10,000, `{store}`", f"{many / few:.2f}x"
 
 
 def gil_shares(paths):
@@ -52,14 +63,18 @@ def main():
     parser.add_argument("folders", nargs="*", help="folders of your own images to race too")
     parser.add_argument("--images", type=int, default=64, help="photos in a batch, 8 or more")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--races-only", action="store_true", help="skip the slow scenarios")
+    parser.add_argument("--quick", action="store_true", help="few images, and no scenarios")
+    parser.add_argument("--races-only", action="store_true", help="skip the scenarios")
+    parser.add_argument("--scale", action="store_true", help="also fill stores with a million")
     parser.add_argument("--chart", metavar="PNG", help="where to save a chart")
     options = parser.parse_args()
+    if options.quick:
+        options.images, options.repeats, options.races_only = 16, 1, True
     for name in [name for name in os.environ if name.startswith("DATAURL_CACHE_")]:
         del os.environ[name]
     logging.getLogger("dataurl_cache").setLevel(logging.ERROR)
 
-    sets = {folder: datasets.in_folder(folder, options.images) for folder in options.folders}
+    sets = {folder: images.in_folder(folder, options.images) for folder in options.folders}
     if not all(sets.values()):
         parser.error("a folder holds no images")
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -67,22 +82,26 @@ def main():
         f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}; "
         f"Python {platform.python_version()}, Pillow {PIL.__version__}"
     )
-    with scratch() as images:
-        sets = {n: make(images / n, options.images) for n, make in datasets.SETS.items()} | sets
+    with scratch() as folder:
+        sets = {n: make(folder / n, options.images) for n, make in images.SETS.items()} | sets
         settle()
+        header = "A step, in CPU time", "Over the baseline", "A server's decode", "URL size"
+        with scratch() as work:
+            print_table(header, step_rows(sets, work, options.repeats))
         races = {}
         for name, paths in sets.items():
             with scratch() as work:
                 races[name] = race(paths, work, options.repeats)
+        print_speeds(races)
         print_races(races)
         if options.chart:
             draw_chart(races, options.chart)
         shares = zip(("cold", "disk hits"), *map(gil_shares, sets.values()), strict=True)
         print_table(("Time holding the GIL", *sets), shares)
-        targets = list(race_targets(races))
         if not options.races_only:
-            targets += scenario_targets(sets, races, options.repeats)
-        print_table(("Case", "Measured", "Target", "Met"), targets)
+            print_table(("Case", "Measured"), scenario_rows(sets, races, options.repeats))
+    if options.scale:
+        print_table(("Case", "Measured"), scale_rows(options.repeats))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from datasets import image_parts
+from images import image_parts
 
 
 def grouped(encode, rows, threads=8):
@@ -44,11 +44,6 @@ def _opencv(path):
 def _decode(path):
     with Image.open(path) as image:
         image.load()
-
-
-def serial(rows):
-    for part in image_parts(rows):
-        part["image_url"] = _pillow(part["image_url"])
 
 
 baseline = partial(grouped, _pillow)

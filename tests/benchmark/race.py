@@ -16,8 +16,8 @@ import xxhash
 from PIL import Image
 
 import peers
-from datasets import batch, image_parts
 from dataurl_cache import Encoder
+from images import batch, image_parts
 
 STORES = ("diskcache", "files")
 _url_pixels = {}
@@ -100,7 +100,6 @@ def race(paths, work, repeats):
         files[path].write_text(url)
 
     contenders = {
-        "serial": lambda: timed(peers.serial, paths[:1]),  # one prompt: the batch takes minutes
         "baseline": lambda: timed(peers.baseline, paths),
         "Pillow level 1": lambda: timed(peers.pillow_level_1, paths),
         "OpenCV": lambda: timed(peers.opencv, paths),
@@ -114,7 +113,7 @@ def race(paths, work, repeats):
         "disk hits, files": lambda: disk_hits("files"),
         "memory hits": lambda: timed_on("memory_hits", in_memory, paths),
     }
-    slow = ("serial", "baseline", "Pillow level 1", "OpenCV", "decode alone")
+    slow = ("baseline", "Pillow level 1", "OpenCV", "decode alone")
     turns = [name for name in contenders for _ in range(1 if name in slow else 3)]
     samples = defaultdict(list)
     for repeat in range(repeats):

@@ -1,10 +1,9 @@
 """The benchmark's results as Markdown tables, and as a chart."""
 
+import itertools
+
 import matplotlib.figure
 
-from race import STORES
-
-_PEERS = ("serial", "baseline", "Pillow level 1", "OpenCV")
 _BARS = {
     "Pillow level 1": "#c8c8c8",
     "OpenCV": "#8c8c8c",
@@ -17,16 +16,8 @@ _BARS = {
 
 def print_table(header, rows):
     print()
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(row)} |", flush=True)
-
-
-def target(case, value, unit, *, least=None, most=None):
-    """A row of the table of targets."""
-    met = value >= least if most is None else value <= most
-    bound = f"≥ {least:,}" if most is None else f"≤ {most:,}"
-    shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    return case, f"{shown}{unit}", f"{bound}{unit}", "yes" if met else "**no**"
 
 
 def speedup(race, name, over="baseline"):
@@ -49,30 +40,14 @@ def print_races(races):
     print_table(("URL size, baseline = 1", *races), sizes)
 
 
-def race_targets(races):
-    cold = {"PNG photos": 30, "PNG photos with profiles": 30, "JPEG photos": 14, "RGBA charts": 6}
-    for name, least in cold.items():
-        yield target(f"Cold, {name}", speedup(races[name], "cold, diskcache"), "x", least=least)
-    for name in ("JPEG photos", "Small JPEGs"):
-        yield target(f"Cold, {name}, `auto`", speedup(races[name], "cold, auto"), "x", least=50)
-    lead = min(
-        speedup(race, f"cold, {store}", over=peer)
-        for race in races.values()
-        for store in STORES
-        for peer in _PEERS
-    )
-    yield target("Cold, smallest lead over any contender", lead, "x", least=1)
+def print_speeds(races):
+    def over_plain_files(race):
+        floor = min(race[f"plain files, {way}"].seconds for way in ("8 threads", "serial"))
+        return f"{race['disk hits, diskcache'].seconds / floor:.2f}x"
 
-    sizes = {name: race["cold, files"].size / race["baseline"].size for name, race in races.items()}
-    yield target("URL size, charts", sizes.pop("RGBA charts"), "x", most=1.2)
-    yield target("URL size, the worst other set", max(sizes.values()), "x", most=1.15)
-
-    photos = races["PNG photos"]
-    floor = min(photos[f"plain files, {way}"].seconds for way in ("8 threads", "serial"))
-    for store in STORES:
-        seconds = photos[f"disk hits, {store}"].seconds
-        yield target(f"Disk hits, `{store}`, over plain files", seconds / floor, "x", most=1.3)
-    yield target("Memory hits, PNG photos", speedup(photos, "memory hits"), "x", least=3000)
+    rows = [(name, *(f"{speedup(race, name):,.1f}x" for race in races.values())) for name in _BARS]
+    rows.append(("a disk hit's time over a plain file's", *map(over_plain_files, races.values())))
+    print_table(("Times the baseline's speed", *races), rows)
 
 
 def draw_chart(races, path):

@@ -1,8 +1,11 @@
 """Measurements that are no race: prefetch, scale, memory, a slow filesystem, and the GIL."""
 
+import io
 import multiprocessing
 import statistics
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -13,12 +16,13 @@ from typing import NamedTuple
 from PIL import Image
 
 import peers
-from datasets import batch, photos, save_all
 from dataurl_cache import Encoder
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ContentKey, digest_of, source_name
+from images import batch, photos, save_all
 from race import check, settle, timed_on
 from slow_mount import slow_mount
+from web_server import web_server
 
 
 def prefetch_wait(paths, work, step):
@@ -80,6 +84,46 @@ def _peak(paths, cache_dir):
     status = Path("/proc/self/status").read_text()
     check(rows, paths)
     return int(status.partition("VmHWM:")[2].split()[0]) << 10
+
+
+def remote_speedup(paths):
+    """A cold batch over one at a time, from a web server that takes 20 ms a request."""
+    with web_server(delay=0.02) as server, tempfile.TemporaryDirectory() as work:
+        server.files = {f"/{number}": Path(path).read_bytes() for number, path in enumerate(paths)}
+        urls = [server.url + name for name in server.files]
+        seconds = []
+        for run, workers in enumerate((8, 1, 8)):  # the first only imports and connects
+            with Encoder(f"{work}/{run}", fetch="http", format="auto", workers=workers) as encoder:
+                started = time.perf_counter()
+                encoder.encode_many(urls)
+                seconds.append(time.perf_counter() - started)
+    return seconds[1] / seconds[2]
+
+
+def scaling_speedup(work):
+    """On 12-megapixel JPEGs scaled to 2,000 pixels, over Pillow's `open`, `resize` and `save`."""
+    paths = save_all(work / "phone", 8, photos((4032, 3024)), "jpg", quality=90)
+    started = time.perf_counter()
+    for path in paths:
+        with Image.open(path) as image:
+            scaled = image.resize((2000, 1500), Image.Resampling.LANCZOS)
+            scaled.save(io.BytesIO(), "JPEG", quality=90)
+    middle = time.perf_counter()
+    with Encoder(work / "scaled", format="jpeg", max_side=2000) as encoder:
+        for path in paths:
+            encoder.encode(path)
+    return (middle - started) / (time.perf_counter() - middle)
+
+
+def warm_pace(work, count):
+    """Tiny images a second, start-up included."""
+    dots = (Image.new("RGB", (32, 32), number) for number in range(count))
+    save_all(work / "tiny", count, dots, "png")
+    settle()
+    command = [sys.executable, "-m", "dataurl_cache", "warm", "tiny", "--cache-dir", "warmed"]
+    started = time.perf_counter()
+    subprocess.run(command, cwd=work, check=True, capture_output=True)
+    return count / (time.perf_counter() - started)
 
 
 class OnSlowMount(NamedTuple):

@@ -20,8 +20,7 @@ from dataurl_cache._sources import Source
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.trouble import CLEAR, CacheError
 from dataurl_cache.tools.verbs.report import Outcome
-from dataurl_cache.tools.verbs.warm import warming_engine
-from dataurl_cache.tools.verbs.work import Workforce, submit_to
+from dataurl_cache.tools.verbs.work import Workforce, warm_batch, warming_engine
 
 _PROBE_TIMEOUT = 120
 
@@ -29,7 +28,7 @@ _worker_engine = functools.cache(warming_engine)
 
 
 def _warm_on_worker(settings: Settings, batch: list[Source]) -> list[Outcome]:
-    return submit_to(_worker_engine(settings))(batch).result()
+    return warm_batch(_worker_engine(settings), batch)
 
 
 def _can_write_beside(token: str) -> bool:

@@ -1,11 +1,12 @@
 """`info`, `ls`, `show` and `verify --deep`: questions about a cache, answered without writing."""
 
+import fnmatch
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from itertools import islice
 from typing import Any, Literal
 
 from dataurl_cache._engine import Engine
@@ -18,7 +19,7 @@ from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.tiers import Miss
 from dataurl_cache.cache.trouble import DamagedRecord
-from dataurl_cache.cache.upkeep import Damage, opened, read_entry, source_records
+from dataurl_cache.cache.upkeep import Advance, Damage, all_records, opened, read_entry
 from dataurl_cache.tools.verbs.report import explain, notes_of
 
 State = Literal["fresh", "changed", "missing", "uncached", "unchecked"]
@@ -56,22 +57,22 @@ class Shown(Listed):
     reason: str
 
 
-_MEASURES: dict[str, Callable[[Listed], int]] = {
-    "bytes": lambda entry: entry.bytes or 0,
-    "pixels": lambda entry: (entry.width or 0) * (entry.height or 0),
-}
-
-
-def info(directory: Directory) -> Info:
+def info(directory: Directory, advance: Advance) -> Info:
+    bits, counts, total = Counter[int](), Counter[str](), 0
     with opened(directory) as store:
-        sources, entries = store.sizes(SOURCES), store.sizes(ENTRIES)
-    bits = Counter(map(int.bit_length, entries))
+        for kind in (SOURCES, ENTRIES):
+            for size, count in store.sizes(kind):
+                total += size * count
+                counts[kind] += count
+                if kind == ENTRIES:
+                    bits[size.bit_length()] += count
+                advance(count)
     return Info(
         directory=directory.path,
         store=directory.kind(),
-        sources=len(sources),
-        entries=len(entries),
-        bytes=sum(sources) + sum(entries),
+        sources=counts[SOURCES],
+        entries=counts[ENTRIES],
+        bytes=total,
         max_bytes=directory.limit(),
         histogram=[
             Bucket(1 << n, bits[n]) for n in range(min(bits, default=1), max(bits, default=0) + 1)
@@ -80,36 +81,61 @@ def info(directory: Directory) -> Info:
 
 
 def ls(
-    store: Store, resolver: Resolver, recipe: str, glob: str | None, sort: str, limit: int | None
+    store: Store,
+    resolver: Resolver,
+    recipe: str,
+    advance: Advance,
+    *,
+    glob: str | None,
+    sort: str,
+    limit: int | None,
 ) -> Iterator[tuple[Listed, ContentKey]]:
     """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
-    pattern = absolute(glob or "*", working_directory())
+    matches = _matcher(glob)
+    first: list[tuple[tuple[float, str], SourceRecord]] = []
+    cutoff = (math.inf, "")  # once `limit` sources come before this, no later one is unpacked
+    for name, data, used in all_records(store, SOURCES, advance, with_use=sort == "used"):
+        try:
+            path = records.peek_path(name, data := data or b"")
+            if matches and not matches(path):
+                continue
+            rank = -used if sort == "used" else 0
+            if sort in ("bytes", "pixels"):
+                facts = _facts(store, ContentKey(records.unpack_source(name, data).digest, recipe))
+                pixels = facts.get("width", 0) * facts.get("height", 0)
+                rank = -(facts.get("bytes", 0) if sort == "bytes" else pixels)
+            if (rank, path) < cutoff:
+                first.append(((rank, path), records.unpack_source(name, data)))
+        except DamagedRecord:
+            continue
+        if limit is not None and len(first) > 2 * limit + 100:
+            first.sort()
+            cutoff, first = first[limit][0], first[:limit]
+    return (_listed(store, resolver, record, recipe) for _, record in sorted(first)[:limit])
 
-    def matches(path: str) -> bool:
-        return (
-            glob is None
-            or path == pattern
-            or any(fnmatchcase(path, each) for each in (glob, f"*/{glob}", pattern, f"{pattern}/*"))
-        )
 
-    found = [(record, at.used) for at, record in source_records(store) if matches(record.path)]
-    found.sort(key=lambda pair: (-pair[1] if sort == "used" else 0, pair[0].path))
-    listed = (_listed(store, resolver, record, recipe) for record, _ in found)
-    if measure := _MEASURES.get(sort):
-        return islice(sorted(listed, key=lambda pair: -measure(pair[0])), limit)
-    return islice(listed, limit)
+def _matcher(glob: str | None) -> Callable[[str], object] | None:
+    """A glob selects by name, by path or by folder."""
+    if glob is None:
+        return None
+    whole = absolute(glob or "*", working_directory())
+    globs = map(fnmatch.translate, (glob, f"*/{glob}", whole, f"{whole}/*"))
+    return re.compile("|".join([re.escape(whole), *globs])).fullmatch
+
+
+def _facts(store: Store, key: ContentKey) -> Mapping[str, Any]:
+    """Reads only the start of the entry, where the engine would read and check all of it."""
+    with suppress(DamagedRecord):
+        if head := store.get(key.name, records.HEAD_BYTES):
+            facts = records.peek_facts(key.name, head.record)
+            return facts if Engine.may_serve(facts) else {}
+    return {}
 
 
 def _listed(
     store: Store, resolver: Resolver, record: SourceRecord, recipe: str
 ) -> tuple[Listed, ContentKey]:
-    """Reads only the start of the entry, where the engine would read and check all of it."""
-    key = ContentKey(record.digest, recipe)
-    facts: Mapping[str, Any] = {}
-    with suppress(DamagedRecord):
-        if head := store.get(key.name, records.HEAD_BYTES):
-            facts = records.peek_facts(key.name, head.record)
-    facts = facts if Engine.may_serve(facts) else {}
+    facts = _facts(store, key := ContentKey(record.digest, recipe))
     state = _state_of(resolver.recorded(record.path), record)
     if state == "fresh" and not facts:
         state = "uncached"

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from cachetools import FIFOCache
+
 from dataurl_cache._sources import FileSource, Resolver, Source
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.inputs import Item
@@ -18,20 +20,22 @@ _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
     *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped"),
 )
+_RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
 _EXAMPLES_OF_A_KIND = 100
 _MOST_EXAMPLES = 1000
 
 
 class Outcome(NamedTuple):
-    """What became of one source. Without the URL it is small, for Ray's workers to send."""
+    """What became of one source. Without the URL it is small, for a worker to send."""
 
     error: str | None = None
     url: str = ""
+    entry_name: str = ""
     encoded: bool = False
+    stored: bool = True
     url_bytes: int = 0
     long_side: int = 0
     notes: Sequence[str] = ()
-    unstored_bytes: int = 0
     write_trouble: str | None = None
 
 
@@ -116,6 +120,7 @@ class Report:
     notes: Spool = field(default_factory=Spool)
     dropped: Spool = field(default_factory=Spool)
     bad_sources: set[int] = field(default_factory=set)
+    lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
     skipped: Skips = field(default_factory=Skips)
     advance: Callable[[int], None] = lambda done: None
     """Is told how many more sources are done."""
@@ -174,10 +179,15 @@ class Report:
         self.sources += 1
         if outcome.error:
             return
-        self.encoded += outcome.encoded
-        self.cached += not outcome.encoded
-        self.not_stored += bool(outcome.unstored_bytes)
-        self.unstored_bytes += outcome.unstored_bytes
+        # Two workers may encode equal files at the same moment. That counts as it would in turn.
+        encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
+        if encoded and outcome.stored:
+            self.lately_encoded[outcome.entry_name] = None
+        self.encoded += encoded
+        self.cached += not encoded
+        if not outcome.stored:
+            self.not_stored += 1
+            self.unstored_bytes += outcome.url_bytes + len(source.name) + _RECORD_OVERHEAD
         self.write_trouble = outcome.write_trouble or self.write_trouble
         self._describe(source.given, outcome)
 

@@ -3,11 +3,9 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import nullcontext
 from typing import NamedTuple
 
-from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import path_hash
@@ -16,7 +14,7 @@ from dataurl_cache.tools.datasets.inputs import Item, Reader
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.verbs.report import Report
-from dataurl_cache.tools.verbs.work import Workforce, encode_items, mark_new, submit_to
+from dataurl_cache.tools.verbs.work import Workforce, encode_items, mark_new
 
 
 class Shard(NamedTuple):
@@ -25,17 +23,6 @@ class Shard(NamedTuple):
 
     def has(self, key: int) -> bool:
         return key % self.of == self.number
-
-
-def warming_engine(settings: Settings) -> Engine:
-    """No memory tier, since no source comes twice."""
-    return Engine(replace(settings, memory_size=0), patient=True, log_notes=False)
-
-
-@contextmanager
-def local_workforce(settings: Settings) -> Iterator[Workforce]:
-    with warming_engine(settings) as engine:
-        yield Workforce(submit_to(engine), 4 + settings.workers // 2)
 
 
 def warm(

@@ -3,45 +3,66 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import NamedTuple
 
 from dataurl_cache._engine import Engine, Result
+from dataurl_cache._settings import Settings
 from dataurl_cache._sources import Source
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.inputs import Item
 from dataurl_cache.tools.verbs.report import Outcome, Report, explain, notes_of
 
-_BATCH_SOURCES = 16
-_BATCH_TEXT = 4 << 20
+BATCH_SOURCES = 16
+_BATCH_TEXT = 2 << 20
 _TRIES_ALONE = 3
-_RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
+_MOST_DEATHS = 15
 
 Submit = Callable[[list[Source]], Future[list[Outcome]]]
 
 
 class Workforce(NamedTuple):
-    """Whoever does the work: this process's pool, or a Ray cluster."""
+    """Whoever does the work: this process's pool, worker processes, or a Ray cluster."""
 
     submit: Submit
     batches_in_flight: int
+    batch_size: Callable[[], int] = lambda: BATCH_SOURCES
+
+
+def warming_engine(settings: Settings, cpus: int | None = None) -> Engine:
+    """No memory tier, since no source comes twice."""
+    return Engine(replace(settings, memory_size=0), patient=True, log_notes=False, cpus=cpus)
 
 
 def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
     def outcome_of(result: Result) -> Outcome:
-        if result.entry is None:
+        if (entry := result.entry) is None:
             return Outcome(error=explain(result.error))
-        url, facts, stored = result.entry.url, result.entry.facts, result.entry.stored
         return Outcome(
-            url=url if with_urls else "",
+            url=entry.url if with_urls else "",
+            entry_name=entry.key.name,
             encoded=result.route == "encoded",
-            url_bytes=len(url),
-            long_side=max(facts["width"], facts["height"]),
-            notes=notes_of(facts),
-            unstored_bytes=0 if stored else len(url) + len(result.source.name) + _RECORD_OVERHEAD,
-            write_trouble=None if stored else engine.cache.access.write_trouble,
+            stored=entry.stored,
+            url_bytes=len(entry.url),
+            long_side=max(entry.facts["width"], entry.facts["height"]),
+            notes=notes_of(entry.facts),
+            write_trouble=None if entry.stored else engine.cache.access.write_trouble,
         )
 
     return lambda sources: engine.submit(sources, outcome_of)
+
+
+def warm_batch(engine: Engine, sources: list[Source]) -> list[Outcome]:
+    """For a worker, of ours or of Ray's, which has one batch at a time."""
+    access = engine.cache.access
+    with access.batched() as refused:
+        outcomes = submit_to(engine)(sources).result()
+    return [
+        each._replace(stored=False, write_trouble=access.write_trouble)
+        if each.entry_name in refused
+        else each
+        for each in outcomes
+    ]
 
 
 def encode_items(
@@ -58,7 +79,7 @@ def encode_items(
         try:
             results = future.result()
         except Exception:  # its worker died, most likely because of just one of these sources
-            results = [_alone(source, workforce) for source in sources.values()]
+            results = _one_at_a_time(sources.values(), workforce)
         outcomes = dict(zip(sources, results, strict=True))
         in_flight.popleft()
         for item in batch:
@@ -67,7 +88,7 @@ def encode_items(
             yield item, urls if is_good else None
 
     try:
-        for batch, sources in _batches(items, with_urls):
+        for batch, sources in _batches(items, workforce.batch_size, with_urls):
             in_flight.append((batch, sources, workforce.submit(list(sources.values()))))
             while in_flight and (
                 len(in_flight) >= workforce.batches_in_flight or in_flight[0][2].done()
@@ -80,13 +101,23 @@ def encode_items(
             future.cancel()
 
 
-def _alone(source: Source, workforce: Workforce) -> Outcome:
-    for _ in range(_TRIES_ALONE):
-        try:
-            return workforce.submit([source]).result()[0]
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    return Outcome(error=f"{source.name}: its worker failed {_TRIES_ALONE} times: {cause}")
+def _one_at_a_time(sources: Iterable[Source], workforce: Workforce) -> list[Outcome]:
+    outcomes, deaths_in_a_row = list[Outcome](), 0
+    for source in sources:
+        for _ in range(_TRIES_ALONE):
+            try:
+                outcomes += workforce.submit([source]).result()
+                deaths_in_a_row = 0
+                break
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0] or type(error).__name__
+                deaths_in_a_row += 1
+        else:
+            if deaths_in_a_row >= _MOST_DEATHS:
+                raise OSError(f"workers fail whatever image they are given: {cause}")
+            failure = f"{source.name}: its worker failed {_TRIES_ALONE} times: {cause}"
+            outcomes.append(Outcome(error=failure))
+    return outcomes
 
 
 def mark_new(items: Iterable[Item]) -> Iterator[Item]:
@@ -100,7 +131,9 @@ def mark_new(items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], dict[str, Source]]]:
+def _batches(
+    items: Iterable[Item], most: Callable[[], int], again: bool
+) -> Iterator[tuple[list[Item], dict[str, Source]]]:
     """Items, and the sources to fetch for them. One that has come before is fetched if `again`."""
     batch, sources, size = [], dict[str, Source](), 0
     for item in mark_new(items):
@@ -108,7 +141,7 @@ def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], d
         wanted = (item.sources if again else item.new) + item.inline
         sources.update((source.identity, source) for source in wanted)
         size += 1000 + (item.row.size if item.row else 0)
-        if len(sources) >= _BATCH_SOURCES or size >= _BATCH_TEXT:
+        if len(sources) >= most() or size >= _BATCH_TEXT:
             yield batch, sources
             batch, sources, size = [], {}, 0
     yield batch, sources
