@@ -23,7 +23,7 @@ from dataurl_cache._shapes import (
     message_parts,
     row_slots,
 )
-from dataurl_cache._sources import ACCEPTED, InlineSource, as_given, is_data_url, is_url
+from dataurl_cache._sources import ACCEPTED, InlineSource, as_given, is_data_url, scheme_of
 from dataurl_cache.cache.trouble import log
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
@@ -236,9 +236,9 @@ class Encoder:
                 self.close()
 
     def _passes_on(self, source: object) -> bool:
-        """Whether this is a remote URL that is left for the server to fetch."""
-        is_remote = isinstance(source, str) and is_url(source) and not is_data_url(source)
-        return is_remote and isinstance(self._engine.settings.resolver()(str(source)), str)
+        """Whether this is a remote URL that we do not fetch."""
+        scheme = scheme_of(source) if isinstance(source, str) else None
+        return scheme is not None and scheme not in self._engine.settings.fetch.split(",")
 
     def _gym_parts(self, examples: Iterable[object], under: Keys = PARTS) -> list[Any]:
         others: list[Any] = []

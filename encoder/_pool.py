@@ -170,8 +170,9 @@ class Pool:
         return None
 
     def _score(self, seconds: float, cpu_seconds: float) -> None:
-        """Waiting for the GIL alone takes less than this, as long as few threads are at work."""
-        has_waited = seconds - cpu_seconds > max(0.0007, seconds / 4)
+        """Small items hold the GIL for most of their time. Waiting for each other is not I/O."""
+        sharing = sum(batch.running for batch in self._batches) if cpu_seconds < 0.003 else 1
+        has_waited = seconds - sharing * cpu_seconds > max(0.0007, seconds / 4)
         self._waiting_score = min(max(self._waiting_score + 2 * has_waited - 1, 0), _HIGHEST_SCORE)
         if has_waited and self._waiting_score == _WIDE_AT:
             self._has_work.notify_all()
