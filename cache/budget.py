@@ -45,6 +45,9 @@ class Budget:
         self._hand: Iterator[Listing] = iter(())
         self._refresh_at = self._measure_at = self._evict_at = -math.inf
         self._has_evicted = self._is_tending = False
+        # A process that is killed takes its count with it. If each waited for the same number of
+        # bytes, then among many short lives none would ever measure.
+        self._luck = random.Random().random()
 
     def reserve(self, size: int) -> bool:
         """Take `size` bytes if they are free now. Call `release` once the write has ended."""
@@ -124,7 +127,8 @@ class Budget:
 
     def _should_measure(self) -> bool:
         """Other processes write too, and only a measure finds what they have added."""
-        is_stale = self._usage.measured is None or self._usage.added > _MEASURE_AFTER * self._room()
+        enough = self._luck * _MEASURE_AFTER * self._room()
+        is_stale = self._usage.measured is None or self._usage.added > enough
         return is_stale and clock.now() >= self._measure_at
 
     def _measure(self, keep_going: Callable[[], bool]) -> None:

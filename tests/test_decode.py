@@ -116,6 +116,12 @@ def test_optimizing_for_decoding_rewrites_a_photo_but_not_a_chart_or_a_jpeg():
     assert set(rows.reshape(photo().height, -1)[:, 0]) == {2}  # the filter that is quickest to undo
 
 
+def test_optimizing_for_decoding_drops_a_charts_opaque_alpha():
+    with Encoder(format="auto", optimize="decode") as encoder:
+        png = payload_of(encoder.encode(saved(Image.new("RGBA", (300, 200), "white"))))
+    assert pngs.split(png)[0] == pngs.header(300, 200)
+
+
 def test_optimizing_for_decoding_does_not_blow_up_an_image_that_repeats_itself():
     tiled = saved(Image.fromarray(np.tile(np.asarray(noise(size=(40, 200))), (1, 8, 1))))
     with Encoder(optimize="decode") as encoder:

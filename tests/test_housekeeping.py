@@ -90,6 +90,17 @@ def test_short_lived_writers_keep_within_a_tenth_of_a_store_that_none_has_measur
     assert limit < cli.json("info")["bytes"] <= 1.1 * limit
 
 
+def test_among_many_writers_that_never_close_some_measure(cache_dir, monkeypatch):
+    fresh_run(make_images("first", 1), store="files", max_size="2MB")
+    measures = []
+    monkeypatch.setattr(FileStore, "close", lambda self: None)
+    monkeypatch.setattr(FileStore, "measure", lambda *given: measures.append(given))
+    monkeypatch.setattr(housekeeper.Housekeeper, "finish", lambda self: None)
+    for path in make_images("images", 60, first=1):  # each is a third of what calls for a measure
+        fresh_run([path])
+    assert 0 < len(measures) < 60
+
+
 @pytest.mark.parametrize(
     "text", ["", "junk", "[1]", '["a", null]', "[1e999, 0]", "[9999999999999, 0]"]
 )

@@ -191,7 +191,7 @@ def show(
     options.check_root(settings)
     source = settings.resolver()(path)
     if isinstance(source, str):
-        raise typer.BadParameter("such a URL is sent as it is, unless --fetch lists its scheme")
+        source = settings.resolver().file(path)  # whose error says that it is not fetched
     if save is not None:
         options.check_output(save, "--save")
         if os.path.realpath(save) == os.path.realpath(source.name):

@@ -271,7 +271,7 @@ class Database:
         return None
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        # Nothing is synced, as no value file is: what a power cut tears fails a check, and heals.
+        # Nothing is synced. What a power cut tears fails a check, and is then made again.
         connection.execute("PRAGMA synchronous = OFF")
         new = not _has_tables(connection)
         if new:

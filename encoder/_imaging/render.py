@@ -78,7 +78,9 @@ def _reuse(data: bytes, image: Image.Image, recipe: Recipe, style: Style) -> _Ou
     if isinstance(image, PngImagePlugin.PngImageFile):
         if recipe.format == "jpeg" or style == "decode":
             return None
-        kept = reuse_png(data, image, style, must_be_rgb=recipe.format == "png")
+        # An alpha channel that is kept saves the encoder time, and costs every decoder some.
+        must_be_rgb = recipe.format == "png" or (recipe.optimize == "decode" and "A" in image.mode)
+        kept = reuse_png(data, image, style, must_be_rgb=must_be_rgb)
         png, transparent = kept or (None, False)
         subtype, reused, notes = "png", png, ["transparency"] * transparent
     elif recipe.format != "png" and image.format in ("JPEG", "MPO"):

@@ -22,7 +22,7 @@ from dataurl_cache.cache.keys import ContentKey, digest_of, source_name
 from images import batch, photos, save_all
 from race import check, settle, timed_on
 from slow_mount import slow_mount
-from web_server import web_server
+from web_server import WebServer
 
 
 def prefetch_wait(paths, work, step):
@@ -86,17 +86,27 @@ def _peak(paths, cache_dir):
     return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
 
+def _serve(paths, urls):
+    with WebServer(delay=0.02) as server:
+        server.files = {f"/{number}": Path(path).read_bytes() for number, path in enumerate(paths)}
+        urls.put([server.url + name for name in server.files])
+        server.serve_forever()
+
+
 def remote_speedup(paths):
     """A cold batch over one at a time, from a web server that takes 20 ms a request."""
-    with web_server(delay=0.02) as server, tempfile.TemporaryDirectory() as work:
-        server.files = {f"/{number}": Path(path).read_bytes() for number, path in enumerate(paths)}
-        urls = [server.url + name for name in server.files]
+    spawn = multiprocessing.get_context("spawn")
+    server = spawn.Process(target=_serve, args=(paths, ready := spawn.Queue()), daemon=True)
+    server.start()
+    with tempfile.TemporaryDirectory() as work:
+        urls = ready.get()
         seconds = []
         for run, workers in enumerate((8, 1, 8)):  # the first only imports and connects
             with Encoder(f"{work}/{run}", fetch="http", format="auto", workers=workers) as encoder:
                 started = time.perf_counter()
                 encoder.encode_many(urls)
                 seconds.append(time.perf_counter() - started)
+    server.terminate()
     return seconds[1] / seconds[2]
 
 

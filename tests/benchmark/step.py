@@ -2,11 +2,11 @@
 
 import base64
 import io
-import json
 import shutil
 import statistics
 import time
 
+import orjson  # as NeMo Gym does
 from PIL import Image
 
 import peers
@@ -27,7 +27,7 @@ def _step(paths, encode, trainer_decode):
     rows = batch(paths)
     started = time.process_time()
     encode(rows)
-    urls = [part["image_url"] for part in image_parts(json.loads(json.dumps(rows)))]
+    urls = [part["image_url"] for part in image_parts(orjson.loads(orjson.dumps(rows)))]
     server = 0
     for url in urls:
         before = time.process_time()
