@@ -4,11 +4,9 @@ Nothing here refuses a file. Whatever is unusual or damaged gets None, and is le
 """
 
 import struct
-from typing import Any
 
 import numpy as np
 from isal import isal_zlib
-from numpy.typing import NDArray
 from PIL import PngImagePlugin
 from zlib_ng import zlib_ng
 
@@ -133,10 +131,8 @@ def _without_alpha(rows: Rows) -> Rows:
     """Filters work on each channel alone, so the other three stay valid as they are."""
     rgb = np.empty((len(rows), 1 + rows.shape[1] // 4 * 3), np.uint8)
     rgb[:, 0] = rows[:, 0]
-    count = rows.shape[1] // 4
-    # Red and green move as one number, which spares a pass.
-    _column(rgb, count, "u2", 1, 3)[:] = _column(rows, count, "u2", 1, 4)
-    rgb[:, 3::3] = rows[:, 3::4]
+    for channel in (1, 2, 3):
+        rgb[:, channel::3] = rows[:, channel::4]
     return rgb
 
 
@@ -147,15 +143,10 @@ def _is_opaque(rows: Rows, channels: int) -> bool:
         return False
     # Read as one little-endian number, a pixel has its alpha in the highest byte. So a row's least
     # and greatest pixel, which numpy finds very quickly, have its least and greatest alpha.
-    pixels = _column(rows, rows.shape[1] // channels, f"<u{channels}", 1, channels)[:, 1:]
+    pixels = rows[:, 1 + channels :].view(f"<u{channels}")
     if not pixels.size:
         return True
     shift, others = 8 * (channels - 1), expected[:, 1]
     if (pixels.max(axis=1) >> shift != others).any():
         return False
     return bool((pixels[others > 0].min(axis=1) >> shift == others[others > 0]).all())
-
-
-def _column(rows: Rows, count: int, kind: str, offset: int, step: int) -> NDArray[Any]:
-    """A view of `count` numbers in each row, the first at `offset` and one every `step` bytes."""
-    return np.ndarray((len(rows), count), kind, rows.data, offset, (rows.shape[1], step))
