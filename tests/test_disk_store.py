@@ -3,6 +3,7 @@
 import os
 import pickle
 import sqlite3
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -156,7 +157,13 @@ def test_a_locked_database_is_waited_for_once(database, paths, warnings, monkeyp
     )
     holder.stdout.readline()
     waits, sleep = [], time.sleep
-    monkeypatch.setattr(time, "sleep", lambda seconds: (waits.append(seconds), sleep(seconds)))
+
+    def sleep_and_note(seconds):
+        if "guard" not in threading.current_thread().name:  # whose naps hold up nobody
+            waits.append(seconds)
+        sleep(seconds)
+
+    monkeypatch.setattr(time, "sleep", sleep_and_note)
     first, second, third = (make_images("more", 20, first=n) for n in (100, 200, 300))
     with Encoder() as encoder:
         assert_right(encoder.encode_many(paths + first), paths + first)

@@ -11,7 +11,14 @@ from typing import Any, Literal
 
 from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import FileSource, Resolver, Source, absolute, working_directory
+from dataurl_cache._sources import (
+    FileSource,
+    Resolver,
+    Source,
+    absolute,
+    scheme_of,
+    working_directory,
+)
 from dataurl_cache.cache import records
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ENTRIES, SOURCES, ContentKey, source_name
@@ -172,7 +179,8 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
         if isinstance(result.error, FileNotFoundError | NotADirectoryError):
             state = "missing"
         reasons.append(f"it cannot be encoded: {explain(result.error)}")
-        return Shown(source.name, state, *_described({}), "; ".join(reasons)), None
+        name = source.given if scheme_of(source.given) else source.name  # which has no password
+        return Shown(name, state, *_described({}), "; ".join(reasons)), None
     if not misses and result.route != "encoded":
         state, reasons = "fresh", ["it would hit"]
     elif result.route == "content_hits":
