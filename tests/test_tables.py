@@ -5,11 +5,11 @@ import json
 import os
 from pathlib import Path
 
+import datasets
 import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
-import datasets
 from dataurl_cache import Encoder
 from support import counts, jsonl, make_images, noise, pixels, row, run_python, saved
 
