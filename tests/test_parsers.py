@@ -107,6 +107,14 @@ def test_changed_bytes(data):
     assert {agrees_with_pillow(changed(data, seed)) for seed in range(300)} == {True, False}
 
 
+@pytest.mark.parametrize(("height", "is_sound"), [(1, True), (65_500, True), (65_501, False)])
+def test_a_jpeg_is_refused_for_its_height_only_if_libjpeg_refuses_it(height, is_sound, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
+    place = JPEGS[0].index(b"\xff\xc0") + 5
+    jpeg = JPEGS[0][:place] + height.to_bytes(2) + JPEGS[0][place + 2 :]
+    assert agrees_with_pillow(jpeg) == is_sound
+
+
 @pytest.mark.parametrize("data", PNGS, ids=range(4))
 def test_changed_bytes_with_repaired_crcs(data):
     files = (pngs.join(pngs.split(changed(data, seed))) for seed in range(600))

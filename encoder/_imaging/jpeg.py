@@ -8,7 +8,7 @@ from PIL import Image
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not stuffing, a restart or padding
 _LONGEST_SIDE = 65_500
 _END, _START_OF_SCAN = 0xD9, 0xDA
-_FRAMES_AND_TABLES = (0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD)
+_FRAMES, _TABLES = (0xC0, 0xC1, 0xC2), (0xC4, 0xDB, 0xDD)
 _METADATA = (*range(0xE0, 0xF0), 0xFE)
 _COLOUR_SPACE = {0xE0: b"JFIF\0", 0xEE: b"Adobe"}  # metadata that changes the decoded pixels
 
@@ -19,9 +19,12 @@ def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
     if segments is None:
         return None
     jpeg = b"".join(piece for segment in segments for piece in segment)
-    # In a sequential JPEG that is complete, libjpeg refuses nothing but bad headers and tables.
-    headers = b"".join(header for header, _ in segments)
-    return jpeg if _decodes(jpeg if "progressive" in image.info else headers, image) else None
+    if "progressive" in image.info:
+        return jpeg if _decodes(jpeg, image.mode, image.size) else None
+    # In a sequential JPEG that is complete, libjpeg refuses nothing but bad headers and tables. It
+    # meets them all in an image that has no scan data and is only one pixel high.
+    headers = b"".join(_one_pixel_high(header) for header, _ in segments)
+    return jpeg if _decodes(headers, image.mode, (image.width, 1)) else None
 
 
 def write_jpeg(rgb: Image.Image, quality: int) -> bytes:
@@ -33,7 +36,7 @@ def write_jpeg(rgb: Image.Image, quality: int) -> bytes:
 
 
 def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
-    """Those that decoding needs, to the end of the first image, each with the scan it starts."""
+    """The first image's segments, without metadata. Each is a header and any scan data after it."""
     kept = [(data[:2], b"")]
     position = 2
     while marker := _MARKER.search(data, position):
@@ -49,20 +52,27 @@ def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
         elif kind in _METADATA:
             if kind not in _COLOUR_SPACE or not data.startswith(_COLOUR_SPACE[kind], start + 4):
                 continue
-        elif kind not in _FRAMES_AND_TABLES:
+        elif kind not in _FRAMES + _TABLES:
             return None
         kept.append((data[start:end], data[end:position]))
     return None
 
 
-def _decodes(jpeg: bytes, image: Image.Image) -> bool:
+def _one_pixel_high(header: bytes) -> bytes:
+    """A height that libjpeg refuses is left for it to refuse."""
+    if header[1] in _FRAMES and 0 < int.from_bytes(header[5:7]) <= _LONGEST_SIDE:
+        return header[:5] + b"\0\1" + header[7:]
+    return header
+
+
+def _decodes(jpeg: bytes, mode: str, size: tuple[int, int]) -> bool:
     """Decode at an eighth of the size, which meets the same errors sooner.
 
     `draft` and `load` would do the same, but in a lenient process they swallow the errors.
     """
-    size = (-(-image.width // 8), -(-image.height // 8))
+    eighth = (-(-size[0] // 8), -(-size[1] // 8))
     try:
-        Image.frombytes(image.mode, size, jpeg, "jpeg", image.mode, "", 8, 0).close()
+        Image.frombytes(mode, eighth, jpeg, "jpeg", mode, "", 8, 0).close()
     except (OSError, ValueError):
         return False
     return True
