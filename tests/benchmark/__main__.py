@@ -15,6 +15,7 @@ import PIL
 sys.path.append(str(Path(__file__).parent.parent))  # for the tests' web server
 
 import images
+import scale
 import scenarios
 from race import STORES, race, settle
 from results import draw_chart, print_races, print_speeds, print_table
@@ -46,11 +47,11 @@ def scenario_rows(sets, races, repeats):
         yield f"Cold on FUSE over local, {entries:,} entries", f"{ratio:.2f}x; {operations}"
 
 
-def scale_rows(repeats):
-    for store in STORES:
-        with scratch() as work:
-            few, many = scenarios.hits_at_scale(work, store, repeats)
-        yield f"A hit among 1,000,000 over 10,000, `{store}`", f"{many / few:.2f}x"
+def at_scale(store, repeats):
+    with scratch() as work:
+        paths = scale.fill(work, store)
+        hit = f"{scale.hit_slowdown(paths, work, repeats):.2f}x"
+        return [hit, *(f"{scale.verb_seconds(verb, work):.1f} s" for verb in scale.VERBS)]
 
 
 def gil_shares(paths):
@@ -101,7 +102,9 @@ def main():
         if not options.races_only:
             print_table(("Case", "Measured"), scenario_rows(sets, races, options.repeats))
     if options.scale:
-        print_table(("Case", "Measured"), scale_rows(options.repeats))
+        cases = "A hit, over one among 10,000", *(f"`{verb}`" for verb in scale.VERBS)
+        columns = (at_scale(store, options.repeats) for store in STORES)
+        print_table(("Among 1,000,000 sources", *STORES), zip(cases, *columns, strict=True))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measurements that are no race: prefetch, scale, memory, a slow filesystem, and the GIL."""
+"""Measurements that are no race: prefetch, memory, a slow filesystem, and the GIL."""
 
 import io
 import multiprocessing
@@ -9,7 +9,6 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +16,9 @@ from PIL import Image
 
 import peers
 from dataurl_cache import Encoder
-from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.keys import ContentKey, digest_of, source_name
 from images import batch, photos, save_all
 from race import check, settle, timed_on
+from scale import add_sources
 from slow_mount import slow_mount
 from web_server import WebServer
 
@@ -40,34 +38,6 @@ def prefetch_wait(paths, work, step):
     for rows, group in zip(batches, groups, strict=True):
         check(rows, group)
     return waited / len(paths)
-
-
-def hits_at_scale(work, store, repeats):
-    """Seconds for a disk hit among 10,000 sources, and among 1,000,000. 2,000 are real files."""
-    dots = (Image.new("RGB", (4, 4), number) for number in range(2000))
-    paths = save_all(work / "dots", 2000, dots, "png")
-    settle()
-    sizes = {10_000: [], 1_000_000: []}
-    for size in sizes:
-        with Encoder(work / str(size), store=store) as encoder:
-            for start in range(100):  # interleaved, so that the real records are scattered
-                encoder.encode_many(paths[start::100])
-                _add_sources(work / str(size), store, start, (size - len(paths)) // 100)
-    settle()
-    for _ in range(3 * repeats):
-        for size, samples in sizes.items():
-            with Encoder(work / str(size)) as encoder:
-                samples.append(timed_on("disk_hits", encoder, paths)[0])
-    return [statistics.median(samples) for samples in sizes.values()]
-
-
-def _add_sources(cache_dir, store, group, count):
-    records = {}
-    for path in (f"/data/{group}/{number}.png" for number in range(count)):
-        records[source_name(path)] = bytes(180)
-        records[ContentKey(digest_of(path.encode()), "").name] = bytes(400)
-    with closing(Directory(str(cache_dir)).open(store, read_only=False)) as opened:
-        opened.put(records, time.time())
 
 
 def peak_memory(work):
@@ -146,7 +116,7 @@ def on_slow_mount(paths, work, entries, repeats):
     """A cold batch into a `files` store that holds `entries`, and that no process has measured."""
     server = work / "server"
     (server / "v1" / "files").mkdir(parents=True)
-    _add_sources(server, "files", 0, entries)
+    add_sources(server, "files", 0, entries)
     before = set(server.rglob("*"))
 
     def cold(cache_dir):
