@@ -8,13 +8,13 @@ import sqlite3
 import stat
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 from urllib.parse import quote
 
 from dataurl_cache.cache.guard import Guard
+from dataurl_cache.cache.stores import forks
 from dataurl_cache.cache.trouble import CLEAR, REPAIR, CacheError, log
 
 T = TypeVar("T")
@@ -22,31 +22,8 @@ T = TypeVar("T")
 _FILES = ("cache.db-wal", "cache.db-shm", "cache.db")
 _WRITABLE, _READ_ONLY, _IMMUTABLE = "mode=rw", "mode=ro", "immutable=1"
 
-# A connection that crosses a fork hangs the child or loses its writes. So a fork closes them all,
-# and none is opened again until it is over.
-_databases: "weakref.WeakValueDictionary[int, Database]" = weakref.WeakValueDictionary()
-_forking_threads: set[int] = set()
 _inherited_paths: set[str] = set()
-
-
-def _before_fork() -> None:
-    _forking_threads.add(threading.get_ident())
-    for reference in _databases.valuerefs():
-        if database := reference():
-            database.close_for_fork()
-
-
-def _in_child() -> None:
-    _forking_threads.clear()
-    for database in list(_databases.values()):
-        database.disown()
-
-
-os.register_at_fork(
-    before=_before_fork,
-    after_in_parent=lambda: _forking_threads.discard(threading.get_ident()),
-    after_in_child=_in_child,
-)
+"""The databases whose connections could not be closed before this process was forked."""
 
 
 class CorruptDatabase(CacheError):
@@ -93,7 +70,7 @@ class Database:
         self._lock = threading.RLock()
         self._readers: set[int] = set()
         self._stayed_open = False
-        _databases[id(self)] = self
+        forks.register(self)
 
     def read(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
         """None if there is no database yet."""
@@ -144,14 +121,14 @@ class Database:
                 self._connection.close()
                 self._connection = None
 
-    def close_for_fork(self) -> None:
+    def before_fork(self) -> None:
         self._stayed_open = True
         with suppress(OSError, RuntimeError):
             self._guard.call(self.close)
             self._stayed_open = False
 
-    def disown(self) -> None:
-        """In a forked child. If the disk was hung, the parent's connection has come along."""
+    def in_forked_child(self) -> None:
+        """If the disk was hung during the fork, the parent's connection has come along."""
         self._lock = threading.RLock()
         if self._stayed_open:
             # Closing it, even at exit, would touch the disk and could delete the parent's log.
@@ -184,7 +161,7 @@ class Database:
             if waited > 2 and not self._locked_out:
                 self._locked_out.add(write)
                 log.warning("Waiting for %s, which another process has locked", self._path)
-        elif waited > patience or (self._locked_out and not _forking_threads):
+        elif waited > patience or (self._locked_out and not forks.is_under_way()):
             self._locked_out.add(write)
             raise CacheError(
                 "its database is locked by another process",
@@ -225,7 +202,7 @@ class Database:
         return os.path.exists(f"{self._path}-wal")
 
     def _connect(self, write: bool) -> sqlite3.Connection | None:
-        if _forking_threads:
+        if forks.is_under_way():
             raise BlockingIOError
         if self._path in _inherited_paths:
             raise CacheError("it was hung when this process was forked", "restart this process")
