@@ -2,13 +2,12 @@
 
 import operator
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 
 _OVERHEAD = 800  # the Python objects around a path or a URL
@@ -34,8 +33,10 @@ class Memory:
 
     def get(self, key: Hashable) -> Any:
         with self._lock:
-            held = self._items.get(key)
-        return held.item if held and clock.now() < held.expires else None
+            if key not in self._items:
+                return None
+            item, _, expires = self._items[key]
+        return item if clock.now() < expires else None
 
     def put(self, key: Hashable, item: object, size: int) -> bool:
         """Returns whether there is room for it at all."""
@@ -50,9 +51,13 @@ class Memory:
         record: SourceRecord | None = self.get(path)
         return record
 
-    def entry(self, key: ContentKey) -> Entry | None:
-        entry: Entry | None = self.get(key)
-        return entry
+    def entry(self, digest: str, recipes: Iterable[str]) -> Entry | None:
+        """The entry of the first recipe that has one."""
+        for recipe in recipes:
+            entry: Entry | None = self.get((digest, recipe))  # a `ContentKey`, but quicker to make
+            if entry:
+                return entry
+        return None
 
     def add(self, item: SourceRecord | Entry) -> None:
         if isinstance(item, SourceRecord):

@@ -47,7 +47,7 @@ class Cache:
     ) -> Entry | None:
         """From memory alone. `stamp` is called only if memory has an answer."""
         record = self.memory.record(path)
-        if record and (entry := self.in_memory(record.digest, recipes)):
+        if record and (entry := self.memory.entry(record.digest, recipes)):
             return entry if record.matches(stamp()) else None
         return None
 
@@ -59,7 +59,7 @@ class Cache:
             if not record.matches(stamp):
                 return Miss.CHANGED
             self.memory.add(record)
-            if entry := self.in_memory(record.digest, recipes):
+            if entry := self.memory.entry(record.digest, recipes):
                 self.access.record_use(name)
                 return entry
             return self._in_store(record.digest, recipes, name)
@@ -67,15 +67,9 @@ class Cache:
         return self._guarded(look_up)
 
     def by_content(self, digest: str, recipes: Sequence[str]) -> Entry | Miss:
-        if entry := self.in_memory(digest, recipes):
+        if entry := self.memory.entry(digest, recipes):
             return entry
         return self._guarded(lambda: self._in_store(digest, recipes, None))
-
-    def in_memory(self, digest: str, recipes: Sequence[str]) -> Entry | None:
-        for recipe in recipes:
-            if entry := self.memory.entry(ContentKey(digest, recipe)):
-                return entry
-        return None
 
     def remember(self, entry: Entry) -> Entry:
         self.memory.add(entry)

@@ -266,4 +266,4 @@ def _not_a_source(thing: object) -> TypeError:
 
 
 def _message_slots(messages: Iterable[object]) -> list[Slot]:
-    return image_slots(message_parts(list(messages) if isinstance(messages, Iterable) else ()))
+    return image_slots(message_parts(messages if isinstance(messages, Iterable) else ()))

@@ -241,7 +241,7 @@ class Engine:
         while (first := self._under_way.setdefault(job, mine)) is not mine:
             if shared := first.result():
                 return shared
-        entry = self.cache.in_memory(snapshot.digest, names.accepted)  # it may have just been made
+        entry = self.cache.memory.entry(snapshot.digest, names.accepted)  # perhaps just made
         try:
             if entry is None:
                 result.route, result.misses = "encoded", (*result.misses, found)

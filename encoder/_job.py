@@ -1,5 +1,6 @@
 """One call's work: the distinct sources of a payload, and the places where their URLs go."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from PIL import Image
@@ -8,18 +9,18 @@ from dataurl_cache._engine import Result
 from dataurl_cache._shapes import Slot, fill
 from dataurl_cache._sources import Resolver, Source
 
+_LONG_TEXT = 1000  # a longer data URL is left out at once, since hashing it as a key would be slow
+
 
 class Job:
     def __init__(self, slots: Iterable[Slot], resolver: Resolver) -> None:
-        groups: dict[object, list[Slot]] = {}
+        groups = defaultdict[object, list[Slot]](list)
         for slot in slots:
             given = slot[2]
-            if type(given) is str:
-                if not given.startswith("data:"):  # which spares hashing an image's worth of text
-                    groups.setdefault(given, []).append(slot)
-            else:
-                key = id(given) if isinstance(given, Image.Image) else given
-                groups.setdefault(key, []).append(slot)
+            if type(given) is not str:
+                groups[id(given) if isinstance(given, Image.Image) else given].append(slot)
+            elif len(given) < _LONG_TEXT or not given.startswith("data:"):
+                groups[given].append(slot)
         self.sources: list[Source] = []
         self._places: list[list[Slot]] = []
         self._urls_in_bytes: list[tuple[str, list[Slot]]] = []

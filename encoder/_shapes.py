@@ -1,4 +1,8 @@
-"""Where each kind of row, message and part keeps its images, and the walk through them. No I/O."""
+"""Where each kind of row, message and part keeps its images, and the walk through them. No I/O.
+
+The walk goes from rows to messages, to parts, to slots. Each step takes the whole batch, because a
+function call for every row would be most of what a memory hit costs.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -17,13 +21,14 @@ OTHER_MESSAGES = (("messages",), ("prompt",), ("body", "messages"), ("body", "in
 COLUMNS = ("image", "images")
 # The keys of a message that hold its parts. `output` is a tool's result.
 PARTS = ("content", "output")
-# By a part's type, the keys that may hold its source. The first that does is the one.
+# The keys under which a part may hold its source. The first key that has one is used.
 IMAGE_KEYS = ("image_url", "image", "url")
 VIDEO_KEYS = ("video_url", "video", "url")
-IMAGE_PARTS = dict.fromkeys(
-    ("input_image", "image", "image_url", "computer_screenshot"), IMAGE_KEYS
-)
-VIDEO_PARTS = dict.fromkeys(("input_video", "video", "video_url"), VIDEO_KEYS)
+# The values of a part's `type`.
+IMAGE_PARTS = {"input_image", "image", "image_url", "computer_screenshot"}
+VIDEO_PARTS = {"input_video", "video", "video_url"}
+_TOOL_RESULT = "tool_result"  # Anthropic's, which has parts of its own
+_MEDIA_PARTS = {*IMAGE_PARTS, *VIDEO_PARTS, _TOOL_RESULT}
 
 Keys = tuple[str, ...]
 Slot = tuple[Any, Any, Given, bool]
@@ -35,18 +40,20 @@ _SEQUENCES = (list, tuple, np.ndarray)  # pandas gives arrays for Parquet's list
 
 def gym_parts(rows: Iterable[object], others: list[Any], under: Keys = PARTS) -> list[Any]:
     """The parts of NeMo Gym rows. Rows of any other kind are added to `others`."""
-    parts: list[Any] = []
+    (params, key), (other_root, *_) = GYM_MESSAGES
+    messages: list[Any] = []
     for row in rows:
-        if not _add_parts_at(GYM_MESSAGES, row, parts, under):
+        # Nearly every row is plain dicts along the first path, which needs no loop to follow.
+        if (
+            type(row) is dict
+            and other_root not in row
+            and type(holder := row.get(params)) is dict
+            and type(usual := holder.get(key)) is list
+        ):
+            messages += usual
+        elif not _add_messages_at(GYM_MESSAGES, row, messages):
             others.append(row)
-    return parts
-
-
-def message_parts(messages: object) -> list[Any]:
-    """The parts of Chat Completions messages or Responses items."""
-    parts: list[Any] = []
-    _add_parts(messages, parts)
-    return parts
+    return message_parts(messages, under)
 
 
 def row_slots(rows: Iterable[object]) -> list[Slot]:
@@ -54,9 +61,9 @@ def row_slots(rows: Iterable[object]) -> list[Slot]:
     others: list[Any] = []
     slots = image_slots(gym_parts(rows, others))
     for row in others:
-        parts: list[Any] = []
-        _add_parts_at(OTHER_MESSAGES, row, parts)
-        slots += image_slots(parts)
+        messages: list[Any] = []
+        _add_messages_at(OTHER_MESSAGES, row, messages)
+        slots += image_slots(message_parts(messages))
         if isinstance(row, Mapping):
             for column in COLUMNS:
                 if column in row:
@@ -80,22 +87,43 @@ def field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
 
 
 def is_gym_row(row: object) -> bool:
-    return _add_parts_at(GYM_MESSAGES, row, [])
+    return _add_messages_at(GYM_MESSAGES, row, [])
+
+
+def message_parts(messages: Iterable[Any], under: Keys = PARTS) -> list[Any]:
+    """The parts of Chat Completions messages or Responses items."""
+    parts: list[Any] = []
+    for message in messages:
+        if type(message) is not dict:
+            message = _fields(message)
+        for key in under:
+            content = message.get(key)
+            if type(content) is list:
+                parts += content
+            elif content is not None:
+                parts.extend(_unusual_content(message, key))
+    return parts
 
 
 def image_slots(parts: Iterable[Any]) -> list[Slot]:
-    """Of the image parts that have a source, local or not, and of videos' lists of frames."""
+    """The images of these parts, local or not. A video's list of frames counts as images."""
     slots: list[Slot] = []
+    usual_key = IMAGE_KEYS[0]
     for part in parts:
+        if type(part) is not dict:
+            part = _fields(part)
         kind = part.get("type")
-        if not isinstance(kind, str):
+        if not isinstance(kind, str) or kind not in _MEDIA_PARTS:
             continue
         if kind in IMAGE_PARTS:
-            _add_source(part, IMAGE_PARTS[kind], slots)
-        elif kind == "tool_result":  # Anthropic's, which has parts of its own
+            if type(given := part.get(usual_key)) is str and given:
+                slots.append((part, usual_key, given, True))
+            else:
+                _add_source(part, IMAGE_KEYS, slots)
+        elif kind == _TOOL_RESULT:
             slots += image_slots(message_parts([part]))
-        elif kind in VIDEO_PARTS:
-            for key in VIDEO_PARTS[kind]:
+        else:
+            for key in VIDEO_KEYS:
                 if isinstance(part.get(key), _SEQUENCES):
                     add_cells(part, key, slots)
     return slots
@@ -133,18 +161,15 @@ def fill(slots: Iterable[Slot], url: object, *, keep_shape: bool) -> None:
 def _add_source(part: Any, keys: Keys, slots: list[Slot]) -> None:
     for key in keys:
         value = part.get(key)
-        if type(value) is str:
-            if value:
-                return slots.append((part, key, value, True))
-        elif given := source_in(value):
+        if given := source_in(value):
             return slots.append((part, key, given, True))
-        elif type(part) is _Attributes and hasattr(value, "url"):  # a model inside a model
+        if type(part) is _Attributes and hasattr(value, "url"):  # a model inside a model
             return _add_source(_Attributes(value), ("url",), slots)
     return None
 
 
-def _add_parts_at(paths: Iterable[Keys], row: Any, parts: list[Any], under: Keys = PARTS) -> bool:
-    """Returns whether the row has any of these paths, but for their last key."""
+def _add_messages_at(paths: Iterable[Keys], row: Any, messages: list[Any]) -> bool:
+    """Returns whether the row has any of these paths. It may lack a path's last key."""
     found = False
     for path in paths:
         value = row
@@ -157,20 +182,9 @@ def _add_parts_at(paths: Iterable[Keys], row: Any, parts: list[Any], under: Keys
                 break
         else:
             found = True
-            _add_parts(value, parts, under)
+            if isinstance(value, _SEQUENCES):
+                messages.extend(value)
     return found
-
-
-def _add_parts(messages: object, parts: list[Any], under: Keys = PARTS) -> None:
-    for message in messages if isinstance(messages, _SEQUENCES) else ():
-        if type(message) is not dict:
-            message = _fields(message)
-        for key in under:
-            content = message.get(key)
-            if content is None:
-                continue
-            for part in content if type(content) is list else _unusual_content(message, key):
-                parts.append(part if type(part) is dict else _fields(part))
 
 
 def _unusual_content(message: Any, key: str) -> Iterable[object]:

@@ -103,7 +103,7 @@ class Resolver:
             return BytesSource(*given) if isinstance(given, Embedded) else ImageSource(given)
         if self._schemes and (url := self._url_to_fetch(given)):
             return RemoteSource(url, self._schemes, trust_stamp=self._trust_stamps)
-        return given if is_url(given) else self.file(given)
+        return given if ":" in given and is_url(given) else self.file(given)
 
     def file(self, given: str) -> FileSource:
         return FileSource(locate(given, self.root), given, trust_stat=self._trust_stamps)

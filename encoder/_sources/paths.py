@@ -21,7 +21,7 @@ def locate(source: str, root: str) -> str:
 
     Most sources have only one reading, and cost no I/O. `root` must be free of symlinks.
     """
-    url = _FILE_URL.match(source)
+    url = _FILE_URL.match(source) if ":" in source else None
     literal = source[url.end() :] if url else source
     if url or "%" in literal or literal.startswith("~"):
         readings = [literal]
@@ -43,7 +43,7 @@ def _expanded(path: str) -> str:
 
 
 def absolute(path: str, root: str) -> str:
-    joined = os.path.join(root, path)
+    joined = path if path.startswith("/") else os.path.join(root, path)
     if ".." in path and ".." in _LEADING_DOTS.sub("", path, count=1).split("/"):
         return str(PurePath(joined))  # `link/..` is not the folder that holds `link`
     return os.path.normpath(joined)
