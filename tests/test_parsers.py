@@ -109,7 +109,7 @@ def test_changed_bytes(data):
 
 @pytest.mark.parametrize(("height", "is_sound"), [(1, True), (65_500, True), (65_501, False)])
 def test_a_jpeg_is_refused_for_its_height_only_if_libjpeg_refuses_it(height, is_sound, monkeypatch):
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
+    monkeypatch.setattr("PIL.Image.MAX_IMAGE_PIXELS", None)
     place = JPEGS[0].index(b"\xff\xc0") + 5
     jpeg = JPEGS[0][:place] + height.to_bytes(2) + JPEGS[0][place + 2 :]
     assert agrees_with_pillow(jpeg) == is_sound
