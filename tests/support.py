@@ -63,7 +63,7 @@ def oriented(orientation):
 
 
 def make_images(folder, count, side=16, first=0):
-    """Distinct PNGs. With a side of 128 a value is over 32 KiB, and so a file of its own."""
+    """Distinct PNGs. With a side of 128 an entry is over 32 KiB, and so a file of its own."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = [f"{folder}/{number:04}.png" for number in range(first, first + count)]
     for number, path in enumerate(paths, first):
@@ -72,7 +72,7 @@ def make_images(folder, count, side=16, first=0):
 
 
 def mixed_images(folder, count=8):
-    """Half with values that fit a row of diskcache, half with larger ones."""
+    """Half with entries that fit a row of diskcache, half with larger ones."""
     return make_images(folder, count // 2) + make_images(folder, count // 2, 128, first=count // 2)
 
 
@@ -138,7 +138,7 @@ def fresh_run(paths, **settings):
 
 
 def records_in(cache_dir, kind="v"):
-    """The files of values (`v`) or source records (`s`)."""
+    """The files of entries (`v`) or source records (`s`)."""
     return sorted(Path(cache_dir).glob(f"v1/*/{kind}??/{kind}*"))
 
 

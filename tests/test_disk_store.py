@@ -100,7 +100,7 @@ def test_planted_settings_go_nowhere(database, paths, tmp_path):
     assert not (tmp_path / "elsewhere").exists()
 
 
-def test_only_a_value_over_32_kib_is_a_file(cache_dir, paths):
+def test_only_an_entry_over_32_kib_is_a_file(cache_dir, paths):
     assert len(records_in(cache_dir)) == 4
     assert records_in(cache_dir, "s") == []
 
@@ -118,7 +118,7 @@ def corrupt(request, database):
     database.write_bytes(CORRUPTIONS[request.param](database.read_bytes()))
 
 
-def test_a_corrupt_database_heals_and_large_values_survive_it(corrupt, paths, warnings):
+def test_a_corrupt_database_heals_and_large_entries_survive_it(corrupt, paths, warnings):
     assert fresh_run(paths) == {"encoded": 4, "content_hits": 4}
     [warning] = warnings()
     assert "database is corrupt" in warning

@@ -49,7 +49,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_damaged_values_heal(cache_dir, store, damage, warnings):
+def test_damaged_entries_heal(cache_dir, store, damage, warnings):
     paths = make_images("images", 4, 128)
     fresh_run(paths)
     DAMAGE[damage](records_in(cache_dir))

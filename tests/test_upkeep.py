@@ -16,7 +16,7 @@ def sizes(cli):
     return info["sources"], info["entries"]
 
 
-def test_prune_drops_deleted_sources_and_later_their_values(cli, clock):
+def test_prune_drops_deleted_sources_and_later_their_entries(cli, clock):
     kept, deleted = make_images("images", 2, 128)
     fresh_run([kept, deleted, *make_images("unmounted", 1, first=5)])
     os.unlink(deleted)

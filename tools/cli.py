@@ -19,6 +19,8 @@ from dataurl_cache.cache.directory import Directory
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools.command import Text, app, fail, flag, load_settings, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
+from dataurl_cache.tools.output import print_json, say
+from dataurl_cache.tools.progress import progress_bar
 from dataurl_cache.tools.verbs import inline as inlining
 from dataurl_cache.tools.verbs import inspection
 from dataurl_cache.tools.verbs import run as running
@@ -41,7 +43,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib import metadata  # slow to import
 
-        display.say(f"dataurl-cache {metadata.version('dataurl-cache')}")
+        say(f"dataurl-cache {metadata.version('dataurl-cache')}")
         raise typer.Exit
 
 
@@ -98,12 +100,11 @@ def warm(
     job = (inputs, Reader(settings.resolver(), field or ()), share)
     hire = _ray_workforce() if ray else partial(local_workforce, jobs=jobs)
     report = Report(strict, drops_rows=good_rows is not None)
+    count = partial(warming.count_sources, *job)
     with (
         _reporting(report, settings, json, good_rows, share.of),
         hire(settings) as workforce,
-        display.progress_bar(
-            lambda: warming.count_sources(*job), "encoding", "images"
-        ) as report.advance,
+        progress_bar(count, "encoding", "images") as report.advance,
     ):
         warming.warm(warming.shard_items(*job), workforce, report, good_rows)
     raise typer.Exit(0 if report.is_clean() and not report.write_trouble else 1)
@@ -132,7 +133,7 @@ def inline(
     count = partial(warming.count_sources, [dataset], reader, warming.Shard())
     with (
         _reporting(report, settings, json, output),
-        display.progress_bar(count, "encoding", "images") as report.advance,
+        progress_bar(count, "encoding", "images") as report.advance,
     ):
         inlining.inline(reader.items(dataset), reader.fields, output, settings, report)
     raise typer.Exit(0 if report.may_write() else 1)
@@ -141,9 +142,9 @@ def inline(
 @verb("cache_dir")
 def info(settings: Settings, json: options.Json = False) -> None:
     """Say where the cache is, and how full."""
-    with display.progress_bar() as advance:
+    with progress_bar() as advance:
         result = inspection.info(_directory(settings), advance)
-    display.print_json(asdict(result)) if json else display.print_info(result)
+    print_json(asdict(result)) if json else display.print_info(result)
 
 
 @verb(*_LOOKING)
@@ -167,17 +168,17 @@ def ls(
     with upkeep.opened(_directory(settings)) as store:
         order = "bytes" if sort == "size" else sort
         resolver, recipe = _resolver(settings), settings.recipe.names().own
-        with display.progress_bar() as advance:
+        with progress_bar() as advance:
             listed = inspection.ls(
                 store, resolver, recipe, advance, glob=glob, sort=order, limit=limit
             )
         if sheet is not None:
             drawn = list(islice(listed, MOST_TILES))
             contact_sheet(store, drawn).save(sheet, "PNG")
-            display.say(f"Drew the first {len(drawn)} in {sheet}", stderr=True)
+            say(f"Drew the first {len(drawn)} in {sheet}", stderr=True)
             listed = chain(drawn, listed)
         entries = (entry for entry, _ in listed)
-        display.print_json(map(vars, entries)) if json else display.print_entries(entries)
+        print_json(map(vars, entries)) if json else display.print_entries(entries)
 
 
 @verb(*_LOOKING, "root", "check")
@@ -198,7 +199,7 @@ def show(
             raise typer.BadParameter("that would overwrite the source", param_hint="--save")
     with upkeep.opened(_directory(settings)) as store:
         shown, entry = inspection.show(store, settings, source)
-        display.print_json(asdict(shown)) if json else display.print_shown(shown)
+        print_json(asdict(shown)) if json else display.print_shown(shown)
         if save is not None:
             if entry is None:
                 fail(f"{save} was not written: {shown.reason}")
@@ -215,12 +216,12 @@ def verify(
     """Check every record's checksum."""
     directory = _directory(settings, writing=repair)
     look_deeper = partial(inspection.compare_with_source, _resolver(settings)) if deep else None
-    with display.progress_bar() as advance:
+    with progress_bar() as advance:
         result = upkeep.verify(directory, advance, repair=repair, look_deeper=look_deeper)
     if json:
         problems = [damage._asdict() for damage in result.damage]
         counts = {"checked": result.checked, "damaged": len(problems)}
-        display.print_json(counts | {"unchecked": result.unchecked, "problems": problems})
+        print_json(counts | {"unchecked": result.unchecked, "problems": problems})
     else:
         display.print_verified(result, repaired=repair)
     raise typer.Exit(1 if result.damage and not repair else 0)
@@ -245,7 +246,7 @@ def prune(
     """
     # Only the flag may shrink the cache, never the variable.
     limit = None if max_size is None else load_settings(max_size=max_size).max_size
-    with display.progress_bar() as advance:
+    with progress_bar() as advance:
         result = upkeep.prune(
             _directory(settings, writing=not dry_run),
             partial(inspection.is_deleted, _resolver(settings)),
@@ -254,14 +255,14 @@ def prune(
             max_size=limit,
             dry_run=dry_run,
         )
-    display.print_json(asdict(result)) if json else display.print_removal(result, dry_run)
+    print_json(asdict(result)) if json else display.print_removal(result, dry_run)
 
 
 @verb("cache_dir")
 def clear(settings: Settings, json: options.Json = False) -> None:
     """Empty the cache."""
     result = upkeep.clear(_directory(settings, writing=True))
-    display.print_json(asdict(result)) if json else display.print_removal(result)
+    print_json(asdict(result)) if json else display.print_removal(result)
 
 
 def _ray_workforce() -> Callable[[Settings], AbstractContextManager[Workforce]]:
@@ -282,9 +283,9 @@ def _reporting(
     except KeyboardInterrupt:
         report.interrupted = True
     report.max_size_needed = warming.size_to_hold(report, settings, shards)
-    display.print_json(report.fields()) if json else display.print_report(report)
+    print_json(report.fields()) if json else display.print_report(report)
     if output and (report.interrupted or not report.may_write()):
-        display.say(f"{output} was not written.", stderr=True)
+        say(f"{output} was not written.", stderr=True)
     if report.interrupted:
         raise typer.Exit(130)
 

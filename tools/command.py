@@ -15,7 +15,7 @@ import typer
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.guard import Guard, Unanswered
 from dataurl_cache.cache.trouble import CacheError, describe
-from dataurl_cache.tools.display import say
+from dataurl_cache.tools.output import say
 from dataurl_cache.tools.verbs.report import explain
 
 Text = str | None

@@ -1,20 +1,16 @@
-"""Print the verbs' results, for people or as JSON."""
+"""The verbs' results, in words and tables for people."""
 
-import json
-import sys
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import islice
-from typing import Any
 
 from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.sizes import format_size
-from dataurl_cache.cache.trouble import printable
 from dataurl_cache.cache.upkeep import Removal, Verified
+from dataurl_cache.tools.output import say
 from dataurl_cache.tools.verbs.inspection import Info, Listed, Shown
-from dataurl_cache.tools.verbs.report import Report, Skips, Spool
+from dataurl_cache.tools.verbs.report import Report, Skips
+from dataurl_cache.tools.verbs.spool import Spool
 
 _SKIPS_SHOWN, _NOTES_SHOWN = 10, 50
 _MEANINGS = {
@@ -25,74 +21,6 @@ _MEANINGS = {
     "tiny": "a side is under 28 pixels, which Qwen-VL may refuse",
     "thin": "the aspect ratio is over 200, which Qwen-VL refuses",
 }
-
-
-def say(line: str = "", *, stderr: bool = False) -> None:
-    """Print one line as plain text, whatever a file's name has put in it."""
-    stream = sys.stderr if stderr else sys.stdout
-    line = printable(line)
-    print(line.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
-
-
-def print_json(result: Mapping[str, Any] | Iterable[Any]) -> None:
-    """Lists, spools and iterators are streamed, an item to a line."""
-    sys.stdout.writelines(_json_pieces(result))
-    print()
-
-
-def _json_pieces(value: object) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for number, (key, item) in enumerate(value.items()):
-            yield f"{', ' if number else '{'}{json.dumps(key)}: "
-            yield from _json_pieces(item)
-        yield "}"
-    elif isinstance(value, list | Spool | Iterator):
-        opening = "["
-        for item in value:
-            yield f"{opening}\n  {json.dumps(item)}"
-            opening = ","
-        yield "[]" if opening == "[" else "\n]"
-    else:
-        yield json.dumps(value)
-
-
-@contextmanager
-def progress_bar(
-    count: Callable[[], int | None] = lambda: None, doing: str = "reading", unit: str = "records"
-) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar. Off a terminal, `count` is never called."""
-    if not sys.stderr.isatty():
-        yield lambda done: None
-        return
-    from rich import console, progress  # slow to import, and most verbs have no bar
-
-    columns: tuple[progress.ProgressColumn, ...] = (
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(bar_width=28),
-        progress.MofNCompleteColumn(),
-        progress.TextColumn("{task.fields[rate]:,.0f} " + unit + "/s"),
-    )
-    if unit == "images":
-        columns += progress.TimeRemainingColumn(), progress.TextColumn("left")
-    terminal = console.Console(stderr=True)
-    with progress.Progress(*columns, console=terminal, transient=True) as bar:
-        task = bar.add_task("counting", total=None, rate=0)
-        bar.reset(task, total=count(), description=doing, rate=0)
-        pending, shown_at = 0, 0.0
-
-        def show() -> None:
-            nonlocal pending, shown_at
-            bar.update(task, advance=pending, rate=bar.tasks[0].speed or 0)
-            pending, shown_at = 0, time.monotonic()
-
-        def advance(done: int) -> None:  # called for each row, while an update is slow
-            nonlocal pending
-            pending += done
-            if time.monotonic() > shown_at + 0.1:
-                show()
-
-        yield advance
-        show()
 
 
 def print_report(report: Report) -> None:

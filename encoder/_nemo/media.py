@@ -30,10 +30,8 @@ _SUBTYPES = {
 
 def normalize(examples: list[object], encoder: Encoder) -> None:
     """Changes nothing unless every part is sound. A tool's output is only encoded."""
-    parts, resolver = (
-        encoder._gym_parts(examples, ("content",)),
-        encoder._engine.settings.resolver(),
-    )
+    resolver = encoder._engine.settings.resolver()
+    parts = encoder._gym_parts(examples, ("content",))
     outputs = image_slots(encoder._gym_parts(examples, ("output",)))
     images, videos = [], []
     for part in parts:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from PIL import Image
 
-from dataurl_cache._sources.base import Snapshot, Source
+from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
 from dataurl_cache._sources.file import FileSource
 from dataurl_cache._sources.held import BytesSource, ImageSource
 from dataurl_cache._sources.inline import InlineSource
@@ -18,6 +18,7 @@ from dataurl_cache._sources.urls import is_whole, scheme_of, without_secrets
 
 __all__ = [
     "ACCEPTED",
+    "LONGEST_PATH",
     "SCHEMES",
     "FileSource",
     "Given",
@@ -40,7 +41,6 @@ ACCEPTED = (
     "a path or URL (str or PathLike), an image file's bytes (bytes, bytearray or memoryview), "
     'a PIL image, or {"bytes": ..., "path": ...}'
 )
-_LONGEST_PATH = 4096
 
 
 class Embedded(NamedTuple):
@@ -116,11 +116,8 @@ class Resolver:
         """The source that a record is of, or None if this process may not or cannot reach it."""
         if (scheme := scheme_of(name)) is None:
             return FileSource(name)
-        return (
-            RemoteSource(name, self._schemes)
-            if scheme in self._schemes and is_whole(name)
-            else None
-        )
+        is_reachable = scheme in self._schemes and is_whole(name)
+        return RemoteSource(name, self._schemes) if is_reachable else None
 
     def _url_to_fetch(self, given: str) -> str | None:
         if scheme := scheme_of(given):
@@ -136,7 +133,7 @@ class Resolver:
         """Bytes that spell a URL, or name an existing file, are not themselves an image."""
         if is_url(os.fsdecode(data[:8])):
             return os.fsdecode(data)
-        if not data or len(data) > _LONGEST_PATH or b"\0" in data:
+        if not data or len(data) > LONGEST_PATH or b"\0" in data:
             return None
         text = os.fsdecode(data)
         return text if os.path.lexists(locate(text, self.root)) else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from PIL import Image
 
 MAX_SOURCE_BYTES = 1 << 30
+LONGEST_PATH = 4096
 
 
 def check_size(size: int) -> None:
@@ -52,7 +53,7 @@ class Source(ABC):
     def named(self, error: Exception) -> Exception:
         """`error` with this source's name in it, in the same class where that pickles."""
         # A longer name is most likely an image's base64, without its `data:` prefix.
-        name = self.name if len(self.name) <= 4096 else self.name[:200] + "..."
+        name = self.name if len(self.name) <= LONGEST_PATH else self.name[:200] + "..."
         if isinstance(error, OSError) and error.errno:
             return OSError(error.errno, error.strerror, name)
         message = f"{name}: {str(error) or type(error).__name__}"

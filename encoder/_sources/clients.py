@@ -1,8 +1,7 @@
 """Ask each kind of remote store for an object, on fsspec's event loop.
 
 Each client is made for its one scheme, and fsspec is never left to interpret a URL. So nothing in a
-dataset, such as a `::` chain, can lead to another scheme. A failure that may pass is raised as a
-`ConnectionError` or a `TimeoutError`. No error repeats the URL, which may hold secrets.
+dataset, such as a `::` chain, can lead to another scheme.
 """
 
 import asyncio
@@ -10,8 +9,8 @@ import errno
 import os
 import re
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Protocol, TypeVar
 
@@ -22,6 +21,7 @@ import fsspec.config
 from yarl import URL
 
 from dataurl_cache._sources.base import check_size
+from dataurl_cache._sources.client_errors import error_for, plain_error
 from dataurl_cache._sources.urls import is_signed, without_secrets
 from dataurl_cache.cache import clock
 
@@ -51,7 +51,7 @@ class Client(Protocol):
 
 
 def client_for(scheme: str, allowed: tuple[str, ...]) -> Client:
-    """One for each process and set of credentials, so that connections are used again."""
+    """Each process keeps one client for a set of credentials, and so reuses its connections."""
     credentials = [item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_"))]
     key = scheme, allowed, os.getpid(), repr((credentials, fsspec.config.conf))
     with _making.setdefault(os.getpid(), threading.Lock()):
@@ -63,10 +63,9 @@ def client_for(scheme: str, allowed: tuple[str, ...]) -> Client:
 def wait_for(request: Awaitable[T]) -> T:
     async def limited() -> T | OSError:
         try:
-            with _plain_errors():
-                return await asyncio.wait_for(request, _LONGEST_REQUEST)
-        except OSError as error:  # without its frames, which hold what was downloaded
-            return type(error)(*error.args)
+            return await asyncio.wait_for(request, _LONGEST_REQUEST)
+        except Exception as error:
+            return plain_error(error)
 
     result = asyncio.run_coroutine_threadsafe(limited(), fsspec.asyn.get_loop()).result()
     if isinstance(result, OSError):
@@ -86,13 +85,13 @@ class _Web:
         method, headers = ("GET", {"Range": "bytes=0-0"}) if is_signed(url) else ("HEAD", {})
         async with self._request(method, url, headers) as response:
             if response.status >= 500 and response.status != 501:
-                raise _error_for(response.status)
+                raise error_for(response.status)
             return _trusted_etag(response) if response.ok else None  # then the download decides
 
     async def download(self, url: str) -> Download:
         async with self._request("GET", url, {}) as response:
             if response.status != 200:
-                raise _error_for(response.status)
+                raise error_for(response.status)
             data = await _read_all(response.content.readany, response.content_length)
             return data, _trusted_etag(response)
 
@@ -128,7 +127,7 @@ class _S3:
     def __init__(self, allowed: tuple[str, ...]) -> None:
         once = {"retries": {"total_max_attempts": 1}, "read_timeout": SILENCE}
         self._files = _filesystem("s3", config_kwargs=once)
-        self._files.retries = 1  # ours are the only ones
+        self._files.retries = 1  # `RemoteSource` does the retrying
 
     async def validator(self, url: str) -> str | None:
         return self._validator_in(await self._call("head_object", url))
@@ -142,7 +141,7 @@ class _S3:
         return data, self._validator_in(reply)
 
     async def is_deleted(self, url: str) -> bool:
-        """Only if its bucket is there, since a wrong endpoint lacks every object."""
+        """An object counts as deleted only if its bucket exists. A wrong endpoint has neither."""
         with suppress(FileNotFoundError):
             await self.validator(url)
             return False
@@ -225,7 +224,11 @@ async def _read_all(read: Callable[[], Awaitable[bytes]], promised: int | None) 
 
 
 def _trusted_etag(response: Any) -> str | None:
-    """A weak ETag allows other bytes. So does one made from the time, while the file is new."""
+    """The ETag, if it is sure to change whenever the bytes do.
+
+    A weak ETag makes no such promise. Nor does one that the server makes from a file's mtime, while
+    the file is so new that it could be rewritten within the same second.
+    """
     etag = response.headers.get("ETag")
     if not etag or etag.upper().startswith("W/"):
         return None
@@ -235,40 +238,3 @@ def _trusted_etag(response: Any) -> str | None:
             if clock.now() - modified < 3:
                 return None
     return f"{without_secrets(str(response.url))} {etag}"  # an ETag holds only for its own URL
-
-
-def _error_for(status: int) -> OSError:
-    if status in (408, 429) or status >= 500:
-        return ConnectionResetError(errno.ECONNRESET, f"the server answered {status}")
-    code = {404: errno.ENOENT, 410: errno.ENOENT, 401: errno.EACCES, 403: errno.EACCES}
-    return OSError(code.get(status, errno.EIO), f"the server answered {status}")
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Turn the many errors of aiohttp, botocore, s3fs and gcsfs into the usual few."""
-    try:
-        yield
-    except Exception as error:
-        cause: Any = error.__cause__ or error
-        status = (
-            getattr(error, "code", None) if not isinstance(error, aiohttp.ClientError) else None
-        )
-        if isinstance(reply := getattr(cause, "response", None), dict):
-            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        kind = type(cause).__name__
-        if isinstance(status, int) and status >= 300:
-            raise _error_for(status) from None
-        if isinstance(error, TimeoutError) or "Timeout" in kind:
-            raise TimeoutError(errno.ETIMEDOUT, "the server did not answer in time") from None
-        if "Credentials" in kind or (type(error) is OSError and str(error).startswith("Forbidden")):
-            raise PermissionError(errno.EACCES, f"access was refused ({kind})") from None
-        if isinstance(error, aiohttp.ClientError) or re.search("Connect|Stream|Incomplete", kind):
-            passing = not isinstance(error, aiohttp.InvalidURL | aiohttp.ClientSSLError)
-            code = errno.ECONNRESET if passing else errno.EIO
-            raise OSError(code, f"the request failed ({type(error).__name__})") from None
-        if isinstance(error, FileNotFoundError) and not error.errno:
-            raise FileNotFoundError(errno.ENOENT, "there is no such object") from None
-        if isinstance(error, OSError):
-            raise
-        raise OSError(errno.EIO, f"the request failed ({kind})") from None

@@ -11,6 +11,7 @@ from dataurl_cache.cache import clock
 from dataurl_cache.cache.keys import digest_of
 
 _SETTLED_AFTER = 2.0
+_FETCH_HINT = "`fetch` can list s3, gs, http and https"
 
 
 class FileSource(Source):
@@ -55,17 +56,15 @@ class FileSource(Source):
         """A file without its folder is not deleted: a login node may lack the job's mounts."""
         try:
             os.stat(self.name)
-        except (OSError, ValueError) as error:
-            return isinstance(error, FileNotFoundError) and os.path.isdir(
-                os.path.dirname(self.name)
-            )
+        except FileNotFoundError:
+            return os.path.isdir(os.path.dirname(self.name))
+        except (OSError, ValueError):
+            pass
         return False
 
     def named(self, error: Exception) -> Exception:
         if self._scheme and not os.path.lexists(self.name):
-            cause = (
-                f"unsupported scheme {self._scheme}:// (`fetch` can list s3, gs, http and https)"
-            )
+            cause = f"unsupported scheme {self._scheme}:// ({_FETCH_HINT})"
             return FileNotFoundError(errno.ENOENT, cause, self.given)
         return super().named(error)
 

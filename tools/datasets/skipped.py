@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dataurl_cache._shapes import COLUMNS, IMAGE_KEYS, IMAGE_PARTS, Slot, image_slots, is_gym_row
-from dataurl_cache._sources import FileSource, Resolver
+from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver
 from dataurl_cache.tools.datasets.formats import (
     has_image_extension,
     is_image_file,
@@ -16,7 +16,6 @@ from dataurl_cache.tools.datasets.formats import (
 
 _NO_SOURCE = "an image with an empty or null source"
 _BARE_PATH = re.compile(r"\S*/\S+")
-_LONGEST_PATH = 4096
 
 Steps = tuple[Any, ...]
 """The keys and indices that lead from a row to one of its values."""
@@ -50,11 +49,7 @@ class Finder:
 
     def _reason(self, value: object, steps: Steps, row: Any, taken: set[Any]) -> str | None:
         if type(value) is str and value:
-            is_image = (
-                len(value) <= _LONGEST_PATH
-                and _may_be_a_path(value)
-                and self._names_an_image(value)
-            )
+            is_image = _may_be_a_path(value) and self._names_an_image(value)
             return _elsewhere(steps) if is_image else None
         if type(value) is bytes:
             return _elsewhere(steps) if starts_like_an_image(value) else None
@@ -67,11 +62,8 @@ class Finder:
         if in_column and value.keys() & {"bytes", "path", *IMAGE_KEYS}:
             return _NO_SOURCE
         if value.keys() == {"bytes", "path"}:
-            return (
-                _elsewhere(steps)
-                if any(self._reason(v, steps, row, taken) for v in value.values())
-                else None
-            )
+            is_image = any(self._reason(each, steps, row, taken) for each in value.values())
+            return _elsewhere(steps) if is_image else None
         if not (isinstance(kind := value.get("type"), str) and kind in IMAGE_PARTS):
             return None
         for _, key, given, _ in image_slots([value]):
@@ -98,6 +90,8 @@ def _has_image_column(row: dict[str, Any]) -> bool:
 
 def _may_be_a_path(text: str) -> bool:
     """Asking the filesystem about every question and answer would take too long."""
+    if len(text) > LONGEST_PATH:
+        return False
     return has_image_extension(text) or bool(_BARE_PATH.fullmatch(text))
 
 

@@ -1,20 +1,19 @@
 """What `warm` and `inline` found, in memory that does not grow with the number of faults."""
 
-import json
 import os
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
-from dataurl_cache._sources import FileSource, Resolver, Source
+from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver, Source
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.inputs import Item
 from dataurl_cache.tools.datasets.skipped import Skipped
+from dataurl_cache.tools.verbs.spool import Spool
 
 _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
@@ -51,28 +50,6 @@ def explain(error: Exception | None) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)
-
-
-class Spool:
-    """A list of JSON objects that moves to a temporary file when it grows."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        self._length = 0
-
-    def append(self, item: dict[str, Any]) -> None:
-        self._file.write(json.dumps(item).encode() + b"\n")
-        self._length += 1
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        self._file.seek(0)
-        return map(json.loads, self._file)
-
-    def __del__(self) -> None:
-        self._file.close()
 
 
 @dataclass
@@ -153,16 +130,7 @@ class Report:
         for source in item.new:
             self._add_source(source, outcomes[source.identity])
         for source in item.sources:
-            outcome = outcomes.get(source.identity)
-            if (
-                outcome
-                and outcome.error
-                and (key := path_hash(source.identity)) not in self.bad_sources
-            ):
-                self.bad_sources.add(key)
-                self.fail(item, outcome.error + _root_hint(item, source), source.given[:4096])
-            if self.bad_sources and path_hash(source.identity) in self.bad_sources:
-                is_good = False
+            is_good &= self._is_sound(item, source, outcomes.get(source.identity))
         for source in item.inline:
             self.inline += 1
             if error := outcomes[source.identity].error:
@@ -174,6 +142,16 @@ class Report:
             self.dropped.append({"file": item.file, "line": item.line})
         self.advance(len(item.new) + len(item.inline))
         return is_good
+
+    def _is_sound(self, item: Item, source: Source, outcome: Outcome | None) -> bool:
+        """A source that an earlier batch has tried has no `outcome` in this one."""
+        if self.bad_sources and path_hash(source.identity) in self.bad_sources:
+            return False
+        if outcome and outcome.error:
+            self.bad_sources.add(path_hash(source.identity))
+            self.fail(item, outcome.error + _root_hint(item, source), source.given[:LONGEST_PATH])
+            return False
+        return True
 
     def _add_source(self, source: Source, outcome: Outcome) -> None:
         self.sources += 1

@@ -38,12 +38,13 @@ def _tile(store: Store, listed: Listed, key: ContentKey) -> Image.Image:
                 tile.paste(image, ((_SIDE - image.width) // 2, (_SIDE - image.height) // 2))
     details = [f"{listed.width}x{listed.height}"] if listed.width else []
     details += [listed.state] if listed.state != "fresh" else []
-    name = (
-        os.path.basename(listed.source).encode("ascii", "backslashreplace").decode()
-    )  # the font's
     draw = ImageDraw.Draw(tile)
-    draw.text(
-        (4, _SIDE + 3), name if len(name) <= 30 else f"...{name[-27:]}", "white", font_size=12
-    )
+    draw.text((4, _SIDE + 3), _caption(listed.source), "white", font_size=12)
     draw.text((4, _SIDE + 18), " ".join(details + listed.notes), "#f0d080", font_size=11)
     return tile
+
+
+def _caption(path: str) -> str:
+    """The end of the file's name, in ASCII because Pillow's built-in font has little else."""
+    name = os.path.basename(path).encode("ascii", "backslashreplace").decode()
+    return name if len(name) <= 30 else f"...{name[-27:]}"
