@@ -35,7 +35,7 @@ class _Opened(NamedTuple):
 
 
 class Access:
-    """A `patient` one has no deadline, and its writes wait for room to be made."""
+    """Reads and writes records. If `patient`, it has no deadline and waits for room to be made."""
 
     def __init__(self, settings: CacheSettings, troubles: Troubles, *, patient: bool) -> None:
         self.guard = Guard(settings.cache_dir, 0 if patient else settings.timeout, troubles.report)
@@ -50,14 +50,14 @@ class Access:
         self._opened: _Opened | None = None
         self._touch_at = -math.inf
         self._batch: list[Records] | None = None
-        # Imported here rather than on a pool thread, whose import lock a fork would leave held.
+        # Import it now. A fork during its import on a pool thread would deadlock the child.
         if settings.store != "files" and diskcache_is_importable():
             import dataurl_cache.cache.stores.disk_store  # noqa: F401
 
-    # Call these three through `guard`, which can then cover several reads at the cost of one.
+    # The next three methods must be called inside `guard.call`. One call can cover several reads.
 
     def read_source(self, name: str) -> SourceRecord | None:
-        """This does not record the use. `read_entry` or `record_use` does."""
+        """Reading it does not count as a use. `read_entry` or `record_use` sees to that."""
         try:
             record = self._open().store.get_small(name)
             return None if record is None else unpack_source(name, record)
@@ -66,7 +66,7 @@ class Access:
             raise
 
     def read_entry(self, name: str, source_name: str | None) -> Entry | None:
-        """`source_name` is the record that led here. Its use is recorded when the entry's is."""
+        """`source_name` is the record that led to this entry. Both count as used."""
         try:
             stored = self._open().store.get(name)
             if stored is None:
@@ -192,7 +192,7 @@ class Access:
         return False
 
     def _drop(self, damaged: str) -> None:
-        """Otherwise a full cache would have no room for its replacement."""
+        """Delete a damaged record, or a full cache would have no room for its replacement."""
         store, budget = self._open()
         if budget:
             with suppress(OSError):
@@ -217,7 +217,7 @@ class Access:
             self._opened = None
 
     def _open(self) -> _Opened:
-        """Tried again on each use until it works, so that hits return when the trouble ends."""
+        """A failure is not remembered, so that hits return as soon as the trouble ends."""
         if opened := self._opened:
             return opened
         with self._opening:

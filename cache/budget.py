@@ -45,8 +45,8 @@ class Budget:
         self._hand: Iterator[Listing] = iter(())
         self._refresh_at = self._measure_at = self._evict_at = -math.inf
         self._has_evicted = self._is_tending = False
-        # A process that is killed takes its count with it. If each waited for the same number of
-        # bytes, then among many short lives none would ever measure.
+        # Each process measures after a random number of bytes. A killed process loses its count, so
+        # with a fixed number, many short-lived processes might never reach it between them.
         self._luck = random.Random().random()
 
     def reserve(self, size: int) -> bool:
@@ -85,7 +85,7 @@ class Budget:
                 raise self._refusal(size)
 
     def claim_tending(self) -> bool:
-        """Whether `tend` is due. Whoever is told so must have it called."""
+        """Whether `tend` is due. A caller that gets True must see that it is called."""
         with self._lock:
             due = not self._is_tending and (self._has_evicted or self._should_measure())
             self._is_tending |= due
@@ -105,8 +105,11 @@ class Budget:
             self._is_tending = False
 
     def _reserve_or_shortfall(self, size: int) -> int:
-        # A write that has landed counts twice until its release. So only the excess beyond the
-        # reservations is certain, and for the rest we wait.
+        """Reserve `size` bytes and return 0, or return how many bytes must be freed first.
+
+        A finished write counts twice until its reservation is released. So an excess that is no
+        larger than the reservations may be false, and we wait for them to end.
+        """
         with self._lock:
             self._refresh()
             while not self.reserve(size):
@@ -175,8 +178,11 @@ class Budget:
         return False
 
     def _sweep(self) -> Iterator[Listing]:
-        """The rest of this round, then one more. Rounds are shuffled, so that processes spread."""
+        """The records left in this round through the store, and then those of one more round.
+
+        Each round takes the shards in a new order, so that processes do not all evict in one place.
+        """
         yield from self._hand
-        shards = random.Random().sample(SHARDS, len(SHARDS))  # the trainer's seed stays its own
+        shards = random.Random().sample(SHARDS, len(SHARDS))  # not from the trainer's generator
         self._hand = itertools.chain.from_iterable(map(self._store.scan, shards))
         yield from self._hand

@@ -12,5 +12,5 @@ def now() -> float:
 
 
 def rest_after(started: float) -> float:
-    """When to repeat a scan begun at `started` (`perf_counter`) so that it takes 2% of the time."""
+    """When a scan begun at `started` (by `perf_counter`) may run again, to use 2% of the time."""
     return now() + 50 * (time.perf_counter() - started)

@@ -49,7 +49,7 @@ class Directory:
         self._writer = FileWriter()
 
     def kind(self) -> str | None:
-        """The store's folder is named after its kind, a record that no damage can garble."""
+        """The kind of store, if there is one. It is the folder's name, which cannot be damaged."""
         for kind in KINDS:
             with suppress(FileNotFoundError):
                 os.stat(self.root(kind))

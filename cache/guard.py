@@ -26,7 +26,7 @@ T = TypeVar("T")
 # Silence is counted in naps rather than read off a clock. Time in which this whole process stood
 # still (Ctrl-Z, or a long call that held the GIL) then does not count against the store.
 _NAPS = 20
-_MOST_TIMEOUTS = 10  # for which one call may be silent while the store is busy with others
+_MOST_TIMEOUTS = 10  # how many timeouts one call may take while the store answers other calls
 _SLOWEST_FLUSH = 4 << 20  # bytes a second
 
 
@@ -85,7 +85,7 @@ class Guard:
         self._calls: set[_Call] = set()
         self._silent_naps = 0
         self._is_watching = self._is_hung = False
-        self._threads_away = 0  # those given up, and the one that makes a trial
+        self._threads_away = 0  # the threads that were given up, and the one that makes a trial
 
     def call(self, work: Callable[[], T]) -> T:
         """The result of `work`, its error, or `Unanswered`."""

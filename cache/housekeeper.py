@@ -34,7 +34,10 @@ class Housekeeper:
         return done
 
     def result_if_prompt(self, done: Future[bool]) -> bool:
-        """Nobody waits once the thread has been busy for a moment, however many chores come."""
+        """The chore's result, or False if it is late.
+
+        The time allowed starts when the thread became busy, so that many chores share one wait.
+        """
         with suppress(TimeoutError):
             return done.result(max(0, self._busy_since + _GRACE - time.monotonic()))
         return False

@@ -97,9 +97,10 @@ def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
 
 
 def _text(body: memoryview) -> str:
-    """A large string's cost is mostly page faults, which `str` takes while it holds the GIL.
+    """Make the URL's string, holding the GIL as briefly as possible.
 
-    numpy takes them without it, on memory that the allocator then hands to the string.
+    Most of a large string's cost is page faults, and `str` holds the GIL during them. So numpy,
+    which releases the GIL, first touches and frees as much memory. The string then reuses it.
     """
     if len(body) > 1 << 18:
         np.empty(len(body) + 4096, np.uint8)[::1024] = 0

@@ -45,7 +45,7 @@ class Cache:
     def recall(
         self, path: str, stamp: Callable[[], str | None], recipes: Sequence[str]
     ) -> Entry | None:
-        """From memory alone. `stamp` is called only if memory has an answer."""
+        """Look in memory alone. `stamp` is called only if memory has an answer."""
         record = self.memory.record(path)
         if record and (entry := self.memory.entry(record.digest, recipes)):
             return entry if record.matches(stamp()) else None

@@ -21,7 +21,7 @@ _ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is und
 
 
 Advance = Callable[[int], None]
-"""Is told how many more records have been read."""
+"""Called with the number of records read since its last call, to show progress."""
 
 
 class Damage(NamedTuple):
@@ -134,7 +134,7 @@ def _plan_prune(
     plan = [file for file in store.orphans() if file.used < now - _ORPHAN_AFTER]
 
     named: set[str] = set()  # the digests of the source records that stay
-    naming: dict[str, list[Listing]] = {}  # and those records, if a limit may take them after all
+    naming: dict[str, list[Listing]] = {}  # those records by digest, if there is a limit to meet
     for name, data, used in all_records(store, SOURCES, advance, with_use=unused_for is not None):
         try:
             record = records.unpack_source(name, data := data or b"")
@@ -163,7 +163,7 @@ def _plan_prune(
 def _over_limit(
     entries: list[Listing], naming: dict[str, list[Listing]], max_size: int
 ) -> Iterator[Listing]:
-    """What does not fit once the entries used last, each with its source records, are kept."""
+    """Keep the most recently used entries that fit, with their source records. Yield the rest."""
     room = max_size
     for entry in sorted(entries, key=lambda entry: (-entry.used, entry.name)):
         group = [entry, *naming.pop(digest_in(entry.name), [])]

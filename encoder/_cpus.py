@@ -20,7 +20,7 @@ def usable_cpus() -> int:
 
 
 def _quotas() -> list[int]:
-    """Of this process's cgroups and of all above them, in version 2 and in version 1."""
+    """The CPU quotas of this process's cgroups and their parents, in cgroup version 1 or 2."""
     folders = {CGROUPS, CGROUPS / "cpu"}
     with suppress(OSError, ValueError):
         for line in OWN_CGROUPS.read_text().splitlines():

@@ -88,7 +88,10 @@ class Encoder:
         self.__setstate__(settings)
 
     def encode(self, source: ImageLike) -> str:
-        """The data URL of an image. A data URL, or an http(s) URL not to be fetched, stays."""
+        """The data URL of an image.
+
+        A data URL is returned as it is. So is an http(s) URL, unless `fetch` lists its scheme.
+        """
         return self.encode_many([source])[0]
 
     def decode(self, source: ImageLike) -> Image.Image:
@@ -142,7 +145,7 @@ class Encoder:
         return examples
 
     def encode_messages(self, messages: Payload) -> Payload:
-        """The same for Chat Completions messages or Responses input. Every part keeps its shape."""
+        """Encode the images in Chat Completions messages or Responses input, in place."""
         self._encode(lambda: _message_slots(messages))
         return messages
 
@@ -152,7 +155,7 @@ class Encoder:
         return messages
 
     def encode_rows(self, rows: Payload) -> Payload:
-        """The same for any trainer's rows: Gym's, lists of messages, and columns of images."""
+        """Encode the images in any trainer's rows, in place: in messages and in image columns."""
         if isinstance(rows, Mapping):
             raise TypeError("encode_rows takes several rows; put a single one in a list")
         self._encode(lambda: row_slots(rows))
@@ -241,6 +244,7 @@ class Encoder:
         return scheme is not None and scheme not in self._engine.settings.fetch.split(",")
 
     def _gym_parts(self, examples: Iterable[object], under: Keys = PARTS) -> list[Any]:
+        """Warns once if rows of another kind have images, since those are left unencoded."""
         others: list[Any] = []
         parts = gym_parts(examples, others, under)
         if others and not self._warned_of_other_rows and row_slots(others):

@@ -1,4 +1,4 @@
-"""The one door for images: memory, then the store, then read, render and keep."""
+"""Get each source its URL: from memory, from the store, or by reading and encoding it."""
 
 import atexit
 import copy
@@ -72,7 +72,11 @@ _Step = Callable[[Result, RecipeNames], Entry | None]
 
 
 class Engine:
-    """A `patient` engine is a tool's: it waits for what a trainer cannot, to get all stored."""
+    """Every image goes through here, for the library and the command alike.
+
+    The command's engine is `patient`. So that everything is stored, it waits for a slow cache and
+    for a new file to settle, which a trainer has no time for.
+    """
 
     def __init__(
         self,
@@ -92,7 +96,7 @@ class Engine:
         _engines.add(self)
 
     def fetch_many(self, sources: Sequence[Source], *, fail_fast: bool = False) -> list[Result]:
-        """A result for each source. Ctrl-C returns at once, and drops those not started."""
+        """A result for each source. Ctrl-C ends the wait, and drops the work not yet started."""
         future = self.submit(sources, fail_fast=fail_fast)
         try:
             return future.result()
@@ -102,10 +106,10 @@ class Engine:
     def submit(
         self, sources: Sequence[Source], then: _Then = lambda each: each, *, fail_fast: bool = False
     ) -> Future[list[Any]]:
-        """`fetch_many` without the wait. Of each result, only what `then` makes of it is held.
+        """Start `fetch_many` without waiting. The future holds what `then` returns for each result.
 
-        Memory hits are served on this thread, so that they never wait for a busy pool. But if
-        their stamps prove slow to get, the pool gets the rest at once.
+        Memory hits are served on this thread, so that they never wait for a busy pool. Each
+        needs a `stat`, though, so if two of those are slow the pool takes the remaining sources.
         """
         names = self._recipe.names()
         results: list[Any] = [Result(source) for source in sources]
@@ -129,7 +133,7 @@ class Engine:
         return self._pool.submit(fetch, rest, lambda: results)
 
     def prefetch(self, sources: Sequence[Source]) -> Future[None]:
-        """Cache the sources behind all other work. The future fails with the first error."""
+        """Cache the sources when the pool is free. The future fails with the first error."""
         for source in sources:
             source.detach()
         results = dict(enumerate(map(Result, sources)))
@@ -146,7 +150,7 @@ class Engine:
         return self._pool.submit(fetch, range(len(sources)), first_error, background=True)
 
     def decode(self, url: InlineSource) -> Image.Image:
-        """The pixels in a data URL, as an image that is the caller's own."""
+        """The pixels in a data URL, as an image that the caller may change or close."""
         key = "pixels", url.identity, self._recipe.names().own
         try:
             if image := self.cache.memory.get(key):
@@ -170,7 +174,7 @@ class Engine:
 
     @staticmethod
     def vet(entry: Entry) -> Entry | None:
-        """A stored entry as this process may serve it, if it may."""
+        """Correct a stored entry if it needs that. None if this process must not serve it."""
         if not is_ours_to_serve(entry.facts):
             return None
         url = corrected(entry.url, entry.facts)
@@ -203,7 +207,7 @@ class Engine:
         self.abandon() if failure else self.close()
 
     def _fetch(self, result: Result, names: RecipeNames) -> Entry:
-        """An image's whole way, from the cheapest route to the dearest."""
+        """Try each route to the URL in turn, from the cheapest to the most costly."""
         if entry := result.entry or self._recall(result, names):
             return entry
         source = result.source
@@ -229,9 +233,9 @@ class Engine:
     def _by_content(self, result: Result, snapshot: Snapshot, names: RecipeNames) -> Entry:
         """The entry for this content: the cache's, another thread's, or a new one.
 
-        Threads join on the content, not the name. An encode that began before the file last
-        changed must not answer a call made since. No thread touches the store while others may be
-        waiting for it, since a hung store would then hold them all.
+        Threads share an encode if they have read the same content. The same name is not enough,
+        because the file may have changed since the other thread read it. A thread never touches the
+        store while others may be waiting for its encode, or a hung store would stop them all.
         """
         result.route = "content_hits"
         found = self.cache.by_content(snapshot.digest, names.accepted)
@@ -253,12 +257,12 @@ class Engine:
 
     def _encode(self, snapshot: Snapshot, names: RecipeNames) -> Entry:
         url, facts = render(snapshot.content, self._recipe)
-        if names.strict:  # the host may have loosened Pillow while we rendered
+        if names.strict:  # another thread may have changed Pillow's switches during the render
             names = self._recipe.names()
         return self.cache.remember(Entry(ContentKey(snapshot.digest, names.own), url, facts))
 
     def _attempt(self, route: _Step, result: Result, names: RecipeNames) -> bool:
-        """Try a route, and fill in `result`. Returns whether that settled it."""
+        """Try a route, and fill in `result`. Returns False if the route had no answer."""
         try:
             entry = route(result, names)
             if entry is None:
@@ -281,7 +285,7 @@ class Engine:
         return True
 
     def _start_afresh(self) -> None:
-        """Make all that holds a lock or a thread. A forked child can use none of its parent's."""
+        """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
         self._pool = Pool(self.settings.workers, self.cpus)
         self.cache = Cache(self.settings.cache, self.vet, patient=self._patient)
         self._lock = threading.RLock()  # a signal handler may ask for the stats

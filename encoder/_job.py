@@ -13,6 +13,8 @@ _LONG_TEXT = 1000  # a longer data URL is left out at once, since hashing it as 
 
 
 class Job:
+    """Groups the slots by source, so that each distinct image is fetched once."""
+
     def __init__(self, slots: Iterable[Slot], resolver: Resolver) -> None:
         groups = defaultdict[object, list[Slot]](list)
         for slot in slots:
@@ -23,6 +25,7 @@ class Job:
                 groups[given].append(slot)
         self.sources: list[Source] = []
         self._places: list[list[Slot]] = []
+        # A URL that was given as `bytes` needs no fetch, but is written back as text.
         self._urls_in_bytes: list[tuple[str, list[Slot]]] = []
         for group in groups.values():
             source = resolver(given := group[0][2])

@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 _LINGER = 2.0  # seconds that an idle thread waits for work before it ends
 _STALL = 0.025  # seconds in which no item has ended, after which all threads go to work
-_WIDE_AT, _HIGHEST_SCORE = 3, 8
+_WIDE_AT, _HIGHEST_SCORE = 3, 8  # from this score of waiting for I/O, all threads go to work
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ class Pool:
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
         self._has_finished = threading.Condition(self._lock)
-        self._batches: list[_Batch] = []  # unsettled, those in the foreground first
+        self._batches: list[_Batch] = []  # not yet finished; calls come before prefetches
         self._threads = 0
 
     def submit(
@@ -138,7 +138,7 @@ class Pool:
         return not batch.background
 
     def _go_on_without_a_thread(self, batch: _Batch, item: object) -> None:
-        """One is stuck in a hung store. Its item goes to the front of the queue again."""
+        """Replace a thread that is stuck in a hung store, and put its item back in the queue."""
         with self._lock:
             self._threads -= 1
             batch.running -= 1
@@ -170,7 +170,11 @@ class Pool:
         return None
 
     def _score(self, seconds: float, cpu_seconds: float) -> None:
-        """Small items hold the GIL for most of their time. Waiting for each other is not I/O."""
+        """Note whether an item waited for I/O, which shows as time that it spent off the CPU.
+
+        Small items hold the GIL for most of their time, so they also wait for each other. More
+        threads would not help with that, and so it is not counted.
+        """
         sharing = sum(batch.running for batch in self._batches) if cpu_seconds < 0.003 else 1
         has_waited = seconds - sharing * cpu_seconds > max(0.0007, seconds / 4)
         self._waiting_score = min(max(self._waiting_score + 2 * has_waited - 1, 0), _HIGHEST_SCORE)

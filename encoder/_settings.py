@@ -112,21 +112,23 @@ class Settings:
 
     cache_dir: str = _setting(_default_directory, _directory, "DIR", "The cache's directory.")
     root: str | None = _setting(None, _root, "DIR", "Where relative paths start.")
-    fetch: str = _setting("", _schemes, "SCHEMES", "Download these, such as s3,gs,https.")
+    fetch: str = _setting("", _schemes, "SCHEMES", "Download such URLs: s3,gs,http,https.")
     workers: int = _setting(NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS, _whole_number(1), "N", "Threads.")
     max_size: int | None = _setting(None, parse_size, "SIZE", "Set or raise the cache's limit.")
     memory_size: int = _setting(256 << 20, parse_size, "SIZE", "How much to keep in memory.")
-    store: str = _choice("For a new cache.", "auto", "diskcache", "files")
+    store: str = _choice("The kind of store for a new cache.", "auto", "diskcache", "files")
     read_only: bool = _setting(False, _switch, "", "Serve hits, and write nothing.")
     timeout: float = _setting(2.0, _seconds, "SECONDS", "Go on without a cache that is this late.")
     check: str = _choice("How a changed file is noticed.", "stat", "content")
     format: str = _choice("auto sends a JPEG as it is; jpeg is lossy.", "png", "auto", "jpeg")
-    pixels: str = _choice("As the trainer sees them, or a viewer.", "stored", "displayed")
+    pixels: str = _choice("Send pixels as a trainer or a viewer sees them.", "stored", "displayed")
     max_pixels: int = _setting(0, _whole_number(0), "N", "Scale larger images down to N pixels.")
     max_side: int = _setting(0, _whole_number(0), "N", "Scale down until no side is over N.")
     max_bytes: int = _setting(0, _url_size, "SIZE", "Scale down until the URL is within SIZE.")
-    quality: int = _setting(90, _whole_number(1, 100), "N", "For the format jpeg: 1 to 100.")
-    optimize: str = _choice("Which of the two to make quickest.", "encode", "decode")
+    quality: int = _setting(
+        90, _whole_number(1, 100), "N", "JPEG quality for --format jpeg, 1 to 100."
+    )
+    optimize: str = _choice("Make PNGs quickest to encode, or to decode.", "encode", "decode")
 
     @property
     def recipe(self) -> Recipe:
@@ -160,7 +162,7 @@ class Settings:
 
 
 RECIPE_SETTINGS = tuple(each.name for each in fields(Recipe))
-"""Those that decide what URL comes out."""
+"""The settings that decide what URL comes out."""
 
 
 def variable_of(setting: str) -> str:

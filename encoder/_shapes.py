@@ -32,8 +32,11 @@ _MEDIA_PARTS = {*IMAGE_PARTS, *VIDEO_PARTS, _TOOL_RESULT}
 
 Keys = tuple[str, ...]
 Slot = tuple[Any, Any, Given, bool]
-"""A dict or list, the key at which it holds a source, that source, and whether a dict around the
-source is worth keeping. It is a plain tuple because a batch has thousands."""
+"""A place that holds an image: `(holder, key, source, keep_dict)`, at `holder[key]`.
+
+`keep_dict` says that if the source is inside a dict, as in `{"url": ..., "detail": ...}`, the URL
+should go inside it too. This is a plain tuple because a batch has thousands.
+"""
 
 _SEQUENCES = (list, tuple, np.ndarray)  # pandas gives arrays for Parquet's lists
 

@@ -78,7 +78,7 @@ def warm(
     field: options.Fields = None,
     good_rows: Annotated[Text, flag("--good-rows", "OUT", "Write the rows without faults.")] = None,
     strict: options.Strict = False,
-    shard: Annotated[Text, flag("--shard", "I/N", "Do only share I of N, from 0.")] = None,
+    shard: Annotated[Text, flag("--shard", "I/N", "Do part I of N (I starts at 0).")] = None,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each CPU.")
     ] = None,
@@ -231,7 +231,7 @@ def verify(
 def prune(
     settings: Settings,
     unused_for: Annotated[
-        Text, flag("--unused-for", "TIME", "Also remove all unused for this long, such as 30d.")
+        Text, flag("--unused-for", "TIME", "Also remove what is unused this long, such as 30d.")
     ] = None,
     max_size: Annotated[
         Text, flag("--max-size", "SIZE", "Make this the limit, and shrink to it.")
@@ -291,7 +291,7 @@ def _reporting(
 
 
 def _resolver(settings: Settings) -> Resolver:
-    """For the names in records, which need no root."""
+    """A resolver for the names in records. They are absolute, so it needs no root."""
     return Resolver(None, fetch=settings.fetch)
 
 

@@ -16,7 +16,7 @@ class Listing(NamedTuple):
 
 
 Bulk = tuple[str, bytes | None, float]
-"""A name, its record (or None if that takes a `get`), and its last use if that was asked for."""
+"""`(name, record, last use)`. The record is None if it is large, and needs a `get` of its own."""
 
 
 class Usage(NamedTuple):
@@ -25,7 +25,7 @@ class Usage(NamedTuple):
     measured: int | None
     """None if the store has never been measured."""
     added: int
-    """Since then, as far as this process knows."""
+    """The bytes added since it was measured, as far as this process knows."""
 
     @property
     def total(self) -> int:
@@ -65,13 +65,13 @@ class Store(Protocol):
         """All `SOURCES` or all `ENTRIES`, far more quickly than by `scan` and `get`."""
 
     def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
-        """Sizes of the records of one kind, each with how many have it. A size may come again."""
+        """`(size, number of records)` for one kind of record. A size may be yielded repeatedly."""
 
     def usage(self) -> Usage:
         """What is known without measuring."""
 
     def measure(self, keep_going: Callable[[], bool]) -> None:
-        """Bring `usage` up to date, which can be slow. It is dropped if `keep_going` says no."""
+        """Bring `usage` up to date, which can be slow. It gives up once `keep_going` is false."""
 
     def orphans(self) -> Iterator[Listing]:
         """The files of writes that have not finished. `delete` takes their names."""

@@ -65,7 +65,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._mode = _WRITABLE
         self._opened: object = None  # `_identity` when the connection was made
-        self._locked_out: set[bool] = set()  # values of `write` for which patience has run out
+        self._locked_out: set[bool] = set()  # has True if a write gave up, False if a read did
         self._guard = guard
         self._lock = threading.RLock()
         self._readers: set[int] = set()
@@ -189,7 +189,7 @@ class Database:
             ) from None
 
     def _identity(self) -> object:
-        """What must stay the same for the connection to stay good."""
+        """Something that changes when the file is replaced, and we must connect again."""
         try:
             status = os.lstat(self._path)
         except FileNotFoundError:
@@ -286,7 +286,7 @@ def _has_tables(connection: sqlite3.Connection) -> bool:
 def _as_os_errors() -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, ValueError) as error:  # the latter from rows that no sound table has
+    except (sqlite3.Error, ValueError) as error:  # a ValueError comes from a damaged row
         raise _translate(error) from error
 
 

@@ -42,22 +42,22 @@ _PAGE_OF_ROWS = f"""
 class _Tables(diskcache.Cache):  # type: ignore[misc]
     """Has diskcache make its tables on our connection, and do nothing else."""
 
-    _con = _sql_retry = None  # diskcache's own connections, and its 60 seconds of retries
+    _con = _sql_retry = None  # hide diskcache's own connection, and its 60 seconds of retries
     eviction_policy, tag_index = "none", 0
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._con, self._sql_retry = connection, connection.execute
         connection.execute("DROP TABLE IF EXISTS Settings")
-        # Not our directory, in whose name diskcache would expand `$VAR`. It goes unused.
+        # diskcache needs a directory, but never uses it here. In ours, it would expand any `$VAR`.
         super().__init__(os.sep, eviction_policy="none", cull_limit=0)
-        # Nothing expires, so that index gives way to one that spares `sizes` reading the values.
+        # Nothing expires, so that index is useless. The new one lets `sizes` skip the table.
         connection.execute("DROP INDEX Cache_expire_time")
         connection.execute(
             "CREATE INDEX IF NOT EXISTS Cache_size ON Cache (substr(key, 1, 1), size)"
         )
 
     def reset(self, key: str, value: object = None, update: bool = True) -> None:
-        """Stored settings would go from here to `PRAGMA` and `setattr`. They go nowhere."""
+        """Do nothing, where diskcache would pass stored settings to `PRAGMA` and `setattr`."""
 
     def close(self) -> None:
         """The connection is the `Database`'s to close."""

@@ -113,7 +113,10 @@ class FileStore:
         team.add(size)
 
     def _estimate(self, written: Mapping[str, int], keep_going: Callable[[], bool]) -> int | None:
-        """Names are hashes, so shards are random samples: add them until the estimate is good."""
+        """Estimate the store's size from as few shards as give a good estimate.
+
+        Names are hashes, so each shard is a random sample of the records.
+        """
         estimate, existing = 0.0, self._files.existing()
         for kind in (ENTRIES, SOURCES):
             total = squares = 0

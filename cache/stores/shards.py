@@ -60,7 +60,7 @@ class Shards:
     def __init__(self, root: str) -> None:
         self.writer = FileWriter()
         self._root = root
-        self._seen: set[str] = set()  # spares each read a round trip on a network filesystem
+        self._seen: set[str] = set()  # shards known to be folders, which saves a check on each read
         self._listed: dict[str, os.DirEntry[str]] | None = None
 
     def read(self, name: str, at_most: int | None = None, *, small: bool = False) -> Stored | None:
@@ -145,13 +145,13 @@ class Shards:
                         os.close(descriptor)
                 except (FileNotFoundError, IsADirectoryError):
                     continue
-                except OSError:  # which `read` deals with
+                except OSError:  # the caller then tries `read`, which reports the cause
                     yield name, None, 0
                 else:
                     yield name, record if len(record) < _LARGEST_SMALL else None, used
 
     def _folders(self, prefix: str) -> Iterator[tuple[int, list[str]]]:
-        """Each shard, open so that no path need be walked, and those of its names that are ours."""
+        """Each shard's open folder and our files in it. A name is quicker to open than a path."""
         for shard in self.existing() if len(prefix) < 3 else [prefix[:3]]:
             if not shard.startswith(prefix[:3]):
                 continue

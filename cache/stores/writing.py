@@ -62,7 +62,7 @@ def _write(path: str, flags: int, data: bytes, mtime: float | None) -> None:
 
 
 def _write_in_pieces(descriptor: int, data: bytes) -> None:
-    """Each piece shows the guard that the store is alive. A quick store gets large ones."""
+    """After each piece the guard hears of progress. A quick store gets larger pieces."""
     rest, piece = memoryview(data), _FIRST_PIECE
     while rest:
         started = time.monotonic()

@@ -16,7 +16,7 @@ from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.scaling import Size, resized, with_long_side
 
 _PNG_PREFIX = "data:image/png;base64,"
-_STREAM_START, _STREAM_END = 41, -16  # in a PNG of three chunks, as those always were
+_STREAM_START, _STREAM_END = 41, -16  # where release 0.1's PNGs have their zlib stream
 
 
 def is_ours_to_serve(facts: Mapping[str, Any]) -> bool:
@@ -41,8 +41,8 @@ def corrected(url: str, facts: Mapping[str, Any]) -> str:
 def holds_pixels_of(path: str | None, data: bytes, recipe_name: str, payload: bytes) -> bool | None:
     """Whether `payload` has the pixels of the file, or None if this process cannot tell.
 
-    `data` is the file's bytes. The trainer's pixels are had as a trainer gets them, with none of
-    our own shortcuts.
+    `data` is the file's bytes. The expected pixels come from `Image.open(path)`, as a trainer's do,
+    and not from any of our own shortcuts.
     """
     with ExitStack() as images:
         try:

@@ -34,7 +34,7 @@ def turn_upright(image: Image.Image) -> Image.Transpose | None:
 
 
 def has_more_frames(image: Image.Image) -> bool:
-    """Ask before the image is loaded. The preview that a camera adds to a photo is no frame."""
+    """Call this before the image is loaded. A camera's preview does not count as a frame."""
     with suppress(Exception):
         if image.format == "MPO":
             entries = image.mpinfo[_MPO_ENTRIES][1:]  # type: ignore[attr-defined]

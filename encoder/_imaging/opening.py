@@ -17,7 +17,7 @@ _POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
 
 
 def load_plugins() -> None:
-    """Pillow would import them on a pool thread, whose import lock a fork would leave held."""
+    """Import Pillow's plugins now. A fork during their import on a pool thread would deadlock."""
     Image.preinit()
     Image.init()
 
@@ -42,7 +42,7 @@ def open_bytes(data: bytes, images: ExitStack) -> ImageFile.ImageFile:
 
 
 def as_from_a_path(image: Image.Image, data: bytes, images: ExitStack) -> Image.Image:
-    """`image`, which is `data` opened, as a trainer would have it.
+    """Open `data` again from a path, as a trainer would, if that can make a difference.
 
     Given a path, Pillow maps some files into memory and hands others to libtiff. For an odd file,
     that gives other pixels than reading the same bytes does.
@@ -72,7 +72,7 @@ def check_pixel_limit(pixels: int) -> None:
 
 
 def _path_holding(data: bytes, files: ExitStack) -> str:
-    """In memory where Linux allows it, since a container's /tmp may be full or read-only."""
+    """A temporary file, in memory if possible, since a container's /tmp may be unwritable."""
     with suppress(AttributeError, OSError):
         file = files.enter_context(os.fdopen(os.memfd_create("image"), "wb"))
         if os.path.exists(path := f"/proc/self/fd/{file.fileno()}"):

@@ -65,7 +65,7 @@ def reuse_png(
 
 
 def _full_palette(image: PngImagePlugin.PngImageFile, depth: int) -> bytes | None:
-    """Decoders disagree about an index beyond the palette. Pillow takes it for black."""
+    """Pad the palette with black, as Pillow does. Other decoders differ on a missing colour."""
     colours = bytes(image.palette.palette) if image.palette else b""
     if not colours or len(colours) % 3 or len(colours) > 3 << depth:
         return None
@@ -90,8 +90,8 @@ def _image_data(data: bytes, text_allowance: int) -> bytes | None:
         position = end + 4
         stored_crc = int.from_bytes(data[end:position])
         if kind == b"IDAT" and not text_follows:
-            # Their CRCs are folded into that of one chunk. Checking each would hand over the GIL
-            # for each, and libpng writes one for every 8 KiB.
+            # The stored CRCs are combined, and checked once at the end. libpng writes a chunk for
+            # every 8 KiB, and checking each on its own would hand over the GIL as many times.
             crc = zlib_ng.crc32_combine(crc ^ _IDAT_CRC, stored_crc, length)
             pieces.append(view[start:end])
         elif isal_zlib.crc32(view[start - 4 : end]) != stored_crc:
@@ -145,6 +145,7 @@ def _without_alpha(rows: Rows) -> Rows:
 
 
 def _is_opaque(rows: Rows, channels: int) -> bool:
+    """Whether every alpha is 255, told from the rows while they are still filtered."""
     expected = _OPAQUE_BELOW[rows[:, 0]]
     expected[0] = _OPAQUE_TOP[rows[0, 0]]
     if (rows[:, channels] != expected[:, 0]).any():

@@ -18,7 +18,7 @@ Style = Literal["encode", "decode", "flat"]
 _COMPRESSORS: dict[Style, Callable[[], Any]] = {
     # By far the quickest to write a photo.
     "encode": lambda: isal_zlib.compressobj(1),
-    # The quickest to read: it looks only for runs, and so spares the reader many short copies.
+    # The quickest to decode. It looks only for runs, which spares the decoder many short copies.
     "decode": lambda: zlib_ng.compressobj(1, memLevel=9, strategy=zlib_ng.Z_RLE),
     # ISA-L would make a chart half as large again.
     "flat": lambda: zlib_ng.compressobj(2),
@@ -65,7 +65,10 @@ def _chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
 
 
 def _up_filtered(image: Image.Image) -> Iterator[Rows]:
-    """Each row less the one above: within a tenth of the best filter, for one subtraction."""
+    """The scanlines in strips, each row minus the one above it (PNG's Up filter).
+
+    That takes one subtraction, and compresses to within a tenth of the best choice of filters.
+    """
     width, height = image.size
     step = max(1, _STRIP_BYTES // (3 * width))
     above = np.zeros(3 * width, np.uint8)

@@ -11,7 +11,7 @@ from dataurl_cache._imaging.opening import open_bytes
 
 
 def pixels_in(url: str) -> Image.Image:
-    """Its RGB pixels, with no metadata."""
+    """The RGB pixels in a data URL, with no metadata."""
     header, comma, text = url.partition(",")
     if not comma or not header.lower().rstrip().endswith(";base64"):
         raise ValueError("a data URL must have the form data:image/png;base64,...")
@@ -27,7 +27,7 @@ def pixels_in(url: str) -> Image.Image:
 
 
 def facts_of(url: str) -> dict[str, Any]:
-    """Of a URL that we did not make. It must decode whole."""
+    """The facts of a URL that we did not make. Raises unless its whole image decodes."""
     width, height = pixels_in(url).size
     return {"bytes": len(url), "width": width, "height": height, "source_pixels": 0, "notes": []}
 

@@ -15,10 +15,11 @@ _JPEG_DECODER = "" if features.check_feature("libjpeg_turbo") else " jpeg=ijg"
 
 class RecipeNames(NamedTuple):
     accepted: tuple[str, ...]
-    """Of the entries that this process may serve."""
+    """The recipes whose entries this process may serve."""
     own: str
-    """Of those that it makes."""
+    """The recipe under which it stores new entries."""
     strict: bool
+    """Whether Pillow's switches are at their defaults."""
 
 
 @dataclass(frozen=True)

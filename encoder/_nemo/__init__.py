@@ -1,4 +1,4 @@
-"""Everything that knows NeMo RL. Here are its two functions, cached."""
+"""Everything that knows NeMo RL. This file has the cached forms of its two functions."""
 
 from dataurl_cache._encoder import Encoder, Payload
 from dataurl_cache._nemo.media import normalize

@@ -61,7 +61,7 @@ def _is_uploaded(part: dict[str, Any]) -> bool:
 
 
 def _only_slot(part: dict[str, Any], keys: tuple[str, ...]) -> Slot:
-    """A null key, which Arrow adds where another row has one, counts only if there is no other."""
+    """The part's one source. Null keys are ignored, since Arrow gives every row all the keys."""
     present = [key for key in keys if part.get(key) is not None] or [k for k in keys if k in part]
     if len(present) != 1:
         raise ValueError(

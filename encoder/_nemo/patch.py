@@ -68,7 +68,7 @@ def patch_loaded_modules() -> list[str]:
 
 
 def resolve_to_image(image_path_or_image: Any) -> Image.Image:
-    """NeMo RL's way from a source to pixels, giving those that the server gets."""
+    """Replaces NeMo RL's function, so that the trainer gets the same pixels as the server."""
     source, encoder = image_path_or_image, _nemo.default_encoder()
     if isinstance(source, Image.Image) or encoder._passes_on(source):
         if not _replaced["resolve_to_image"]:  # in an actor, which got this function by name
@@ -80,7 +80,7 @@ def resolve_to_image(image_path_or_image: Any) -> Image.Image:
 
 
 def on_use() -> None:
-    """At the first use in a patched run, say so. An actor also patches its own modules then."""
+    """At a process's first encode in a patched run, patch its modules and print the settings."""
     global _announced_in
     if _announced_in != os.getpid() and os.environ.get(_PATCHED):
         _announced_in = os.getpid()
@@ -119,7 +119,9 @@ def _patch_actor_class(actor_class: object) -> None:
 
 
 def _reporting(original: Callable[..., AsyncGenerator[Any]]) -> Callable[..., AsyncGenerator[Any]]:
-    # It keeps a qualified name of its own, or pickle would take it for NeMo RL's method.
+    """Wrap the actor's `run_rollouts`, to add our metrics to what it yields."""
+
+    # The wrapper keeps its own qualified name, or pickle would take it for NeMo RL's method.
     @functools.wraps(original, assigned=("__name__", "__doc__"))
     async def run_rollouts(*arguments: Any, **options: Any) -> AsyncGenerator[Any]:
         patch_loaded_modules_once()
@@ -133,4 +135,5 @@ def _reporting(original: Callable[..., AsyncGenerator[Any]]) -> Callable[..., As
 
 @functools.cache
 def patch_loaded_modules_once() -> None:
+    """For an actor, which may need `resolve_to_image` before it has encoded anything."""
     patch_loaded_modules()

@@ -1,4 +1,4 @@
-"""The kinds of source, and the way to one from what a caller hands us."""
+"""The kinds of source, and the `Resolver` that makes one from what a caller hands us."""
 
 import os
 import posixpath
@@ -44,7 +44,7 @@ ACCEPTED = (
 
 
 class Embedded(NamedTuple):
-    """Bytes that are certainly an image file's, and no path."""
+    """Bytes that are known to be an image file's content. Plain `bytes` might be a path."""
 
     data: bytes
     label: str | None = None
@@ -92,7 +92,7 @@ class Resolver:
             if scheme not in self._schemes:
                 raise ValueError(f"the root is {root}, so `fetch` (--fetch) must list {scheme}")
             self._remote_root, root = root, None
-        # Without symlinks, as a working directory is, so that both give a file the same name.
+        # A working directory has no symlinks. Nor may a root, or one file would get two names.
         self.root = working_directory() if root is None else os.path.realpath(root)
 
     def __call__(self, given: Given) -> Source | str:
@@ -109,7 +109,7 @@ class Resolver:
         return FileSource(locate(given, self.root), given, trust_stat=self._trust_stamps)
 
     def literal_file(self, path: str) -> FileSource:
-        """For a path from the shell, which is no URL and starts at the working directory."""
+        """A path from the command line. It is never read as a URL, and ignores `root`."""
         return FileSource(absolute(path, working_directory()), path, trust_stat=self._trust_stamps)
 
     def recorded(self, name: str) -> Source | None:

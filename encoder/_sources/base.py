@@ -26,13 +26,13 @@ class Source(ABC):
     """Where an image comes from. Whether it has changed is decided here and nowhere else."""
 
     given: str
-    """As the payload spells it."""
+    """The source as the payload spells it."""
     name: str
-    """The same for every spelling. Messages use it, and the source's record is filed under it."""
+    """Its name, whatever the spelling. Messages use it, and its record is filed under it."""
 
     @property
     def identity(self) -> str:
-        """Equal for two sources only if they are the same image, which a `name` need not be."""
+        """Tells sources apart. A `name` may not, since that of an image in memory is a label."""
         return self.name
 
     @abstractmethod
@@ -41,17 +41,17 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, *, patient: bool = False) -> Snapshot:
-        """The whole content. A `patient` reader waits, if that gets it a stamp."""
+        """The whole content. If `patient`, wait for a new file to be old enough for a stamp."""
 
     def detach(self) -> None:  # noqa: B027
-        """Stop depending on any object of the caller's, who is about to use it again."""
+        """Copy any object of the caller's, who may change it before a prefetch has read it."""
 
     def is_deleted(self) -> bool:
         """True only if it is certainly gone, and not merely out of reach."""
         return False
 
     def named(self, error: Exception) -> Exception:
-        """`error` with this source's name in it, in the same class where that pickles."""
+        """A copy of `error` that names this source. It keeps its class, if that can be pickled."""
         # A longer name is most likely an image's base64, without its `data:` prefix.
         name = self.name if len(self.name) <= LONGEST_PATH else self.name[:200] + "..."
         if isinstance(error, OSError) and error.errno:

@@ -18,7 +18,7 @@ class FileSource(Source):
     def __init__(self, path: str, given: str | None = None, *, trust_stat: bool = True) -> None:
         self.name = path
         self.given = given or path
-        self._scheme = scheme_of(self.given)  # then it is a path only if such a file exists
+        self._scheme = scheme_of(self.given)  # such as `s3`, if `fetch` does not list it
         if self._scheme:
             self.given = without_secrets(self.given)
         self._trust_stat = trust_stat
@@ -53,7 +53,7 @@ class FileSource(Source):
         return Snapshot(data, digest_of(data), None)
 
     def is_deleted(self) -> bool:
-        """A file without its folder is not deleted: a login node may lack the job's mounts."""
+        """True only if its folder still exists, since a login node may lack the job's mounts."""
         try:
             os.stat(self.name)
         except FileNotFoundError:

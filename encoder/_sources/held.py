@@ -13,7 +13,8 @@ from dataurl_cache.cache.keys import digest_of
 
 _PIXELS_SEED = 1  # so that no file has the digest of an image's pixels
 
-# Pillow decodes a file at first use, which two threads must not do to one image at once.
+# Pillow decodes an image at its first use, which two threads must not do at once. Each image gets
+# one of these locks, chosen by its `id`.
 _loading: list[threading.Lock] = []
 
 

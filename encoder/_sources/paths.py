@@ -17,9 +17,10 @@ def working_directory() -> str:
 
 
 def locate(source: str, root: str) -> str:
-    """The first reading of `source` that exists, or else the literal one.
+    """The absolute path that `source` means. `root` must be free of symlinks.
 
-    Most sources have only one reading, and cost no I/O. `root` must be free of symlinks.
+    A source with `%20`, `~` or `localhost` in it can be read in several ways. The first reading
+    that exists is taken, or else the literal one. Any other source costs no I/O.
     """
     url = _FILE_URL.match(source) if ":" in source else None
     literal = source[url.end() :] if url else source

@@ -18,7 +18,7 @@ SCHEMES = ("s3", "gs", "http", "https")
 
 
 class RemoteSource(Source):
-    """Its stamp is the validator that its store gives, if that is one to trust."""
+    """Its stamp comes from its validator: the ETag or generation that its server reports."""
 
     def __init__(self, url: str, schemes: tuple[str, ...], *, trust_stamp: bool = True) -> None:
         self.given = self.name = without_secrets(url)

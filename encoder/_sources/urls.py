@@ -22,7 +22,7 @@ _HIDDEN = "?..."
 
 
 def scheme_of(text: str) -> str | None:
-    """In lower case. None for a path or a `file://` URL."""
+    """A URL's scheme in lower case. None for a path or a `file://` URL."""
     url = _URL.match(text) if "://" in text[:40] else None
     return url[1].lower() if url and url[1].lower() != "file" else None
 

@@ -1,4 +1,4 @@
-"""gzip, Zstandard, xz and bzip2: read by content, and written by name."""
+"""gzip, Zstandard, xz and bzip2. An input's first bytes choose the codec, or an output's name."""
 
 import bz2
 import gzip

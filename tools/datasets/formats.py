@@ -62,7 +62,7 @@ def starts_like_a_table(data: bytes) -> bool:
 
 
 def tables() -> Any:
-    """The module that reads and writes them, whose pyarrow is optional and slow to import."""
+    """The module for tables, imported late because pyarrow is optional and slow to import."""
     try:
         return importlib.import_module("dataurl_cache.tools.datasets.tables")
     except ImportError:

@@ -39,7 +39,7 @@ class Item:
     """Whether the fault has kept us from reading the whole input."""
     sources: list[Source] = field(default_factory=list)
     new: list[Source] = field(default_factory=list)
-    """Those of `sources` that no earlier item had."""
+    """The sources that no earlier item had."""
     slots: list[Slot] = field(default_factory=list)
     """Where each of `sources` stands in the row."""
     inline: list[Source] = field(default_factory=list)
@@ -57,7 +57,7 @@ class Reader:
         self._has_found = False
 
     def items(self, name: str) -> Iterator[Item]:
-        """All that an input holds. One with neither an image nor a fault is a fault."""
+        """The items of one input. An input in which no image is found ends with an error."""
         self._has_found = False
         is_folder = name != STDIN and os.path.isdir(name)
         for item in self._in_folder(name) if is_folder else self._in_file(name):
@@ -137,7 +137,10 @@ def _unreadable(name: str, error: Exception) -> Item:
 
 
 def _is_image(name: str, head: str) -> bool:
-    """By content. A name decides only for content that is nothing else, such as a bad download."""
+    """Whether an input is itself an image, judged by its content.
+
+    If the content is neither an image nor a dataset, as after a bad download, the name decides.
+    """
     start = head.lstrip("\ufeff \t\r\n")
     if name == STDIN or not os.path.isfile(name) or start.startswith(("{", "[")):
         return False

@@ -10,13 +10,13 @@ MAX_ROW = 256 << 20
 
 class Row(NamedTuple):
     line: int
-    """In a table, the row's number from 1."""
+    """Counted from 1. In a table, this is the row's number."""
     value: object
     """A dict, or a string that is a path."""
     form: Form
     size: int
     original: Any
-    """From which it can be written again exactly: its text, or its place in a table."""
+    """Its text, or its place in a table, so that it can be written again exactly."""
 
 
 class BadRow(NamedTuple):

@@ -1,4 +1,4 @@
-"""Find what looks like an image in a row, but is in no place from which we encode."""
+"""Find the images in a row that will not be encoded, so that none is passed over in silence."""
 
 import functools
 import re
@@ -71,7 +71,7 @@ class Finder:
         return None if value.get("file_id") or _has_image_column(row) else _NO_SOURCE
 
     def _look_for(self, text: str) -> bool:
-        """No request is made for a remote object: its name must do."""
+        """Whether the text names an image. A remote one is judged by its name, with no request."""
         source = self._resolver(text)
         if isinstance(source, FileSource):
             return is_image_file(source.name)

@@ -42,7 +42,7 @@ def read_rows(text: TextIO, name: str) -> Iterator[Row | BadRow]:
 
 
 def _lines(text: TextIO, start: str, first: int) -> Iterator[_Line | BadRow]:
-    """Those that are not blank. `start` has been read already."""
+    """The lines that are not blank. `start`, which begins the first, has been read already."""
     if start and not start.endswith("\n"):
         start += text.readline(rows.MAX_ROW + 1 - len(start))
     others = iter(lambda: text.readline(rows.MAX_ROW + 1), "")
@@ -123,7 +123,7 @@ class _Document:
         return row if isinstance(value, str) else _checked(row)
 
     def _decode(self) -> tuple[object, int]:
-        """What happens near the window's end may be only because the window ends there."""
+        """Parse one value. A result or an error near the window's end is tried with more text."""
         while True:
             near_end = len(self._window) - len("-Infinity \\ud800")
             try:

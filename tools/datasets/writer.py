@@ -27,7 +27,7 @@ def refusal_of(name: str) -> str | None:
 
 
 class Writer:
-    """`url_columns` says that URLs have been written into the rows, and names their places."""
+    """`url_columns` names the columns that hold new URLs. It is None if the rows are unchanged."""
 
     def __init__(self, file: Any, name: str, url_columns: Collection[str] | None) -> None:
         self._file, self._name = file, name
@@ -38,7 +38,7 @@ class Writer:
             self._table = tables().TableWriter(file, name, url_columns)
 
     def note(self, row: Row) -> None:
-        """Every row is noted, written or not, since the first decides the form."""
+        """Call this for every row, even one that is not written. The first decides the form."""
         self._first = self._first or row
         if self._table and row.form != "table":
             raise OSError("only Parquet or Arrow can be written as a table; name the output .jsonl")

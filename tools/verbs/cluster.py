@@ -51,8 +51,8 @@ def ray_workforce(settings: Settings) -> Iterator[Workforce]:
 
 @contextmanager
 def _connected() -> Iterator[None]:
-    """To RAY_ADDRESS, the cluster running here, or a new one, as `ray.init()` chooses."""
-    with redirect_stdout(sys.stderr):  # Ray prints news of dead workers, which is no result
+    """Connect as `ray.init()` does: to RAY_ADDRESS, to a cluster running here, or to a new one."""
+    with redirect_stdout(sys.stderr):  # Ray's news of dead workers must stay out of our JSON
         ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
         try:
             yield

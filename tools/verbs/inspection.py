@@ -100,7 +100,7 @@ def ls(
     """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
     matches = _matcher(glob)
     first: list[tuple[tuple[float, str], SourceRecord]] = []
-    cutoff = (math.inf, "")  # once `limit` sources come before this, no later one is unpacked
+    cutoff = (math.inf, "")  # a source that sorts after this cannot be among the first `limit`
     for name, data, used in all_records(store, SOURCES, advance, with_use=sort == "used"):
         try:
             path = records.peek_path(name, data := data or b"")

@@ -54,12 +54,12 @@ def explain(error: Exception | None) -> str:
 
 @dataclass
 class Skips:
-    """All are counted, and the first of each kind are listed."""
+    """The skipped images. All are counted, and the first few of each kind are listed."""
 
     total: int = 0
     listed: list[dict[str, Any]] = field(default_factory=list)
     kinds: Counter[Skipped] = field(default_factory=Counter)
-    """With `where` as a pattern, such as `messages[].content[]` or `*.heic`."""
+    """Counts by kind, where `where` is a pattern such as `messages[].content[]` or `*.heic`."""
 
     def add(self, item: Item, skipped: Skipped) -> None:
         self.total += 1
@@ -100,10 +100,10 @@ class Report:
     lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
     skipped: Skips = field(default_factory=Skips)
     advance: Callable[[int], None] = lambda done: None
-    """Is told how many more sources are done."""
+    """Called with the number of sources done since its last call, to show progress."""
 
     def fields(self) -> dict[str, object]:
-        """Those that `--json` prints."""
+        """The fields that `--json` prints."""
         fields = {name: getattr(self, name) for name in _JSON_FIELDS}
         return fields | {"skipped": self.skipped.listed, "skipped_total": self.skipped.total}
 
@@ -157,7 +157,7 @@ class Report:
         self.sources += 1
         if outcome.error:
             return
-        # Two workers may encode equal files at the same moment. That counts as it would in turn.
+        # If two workers encode equal files at once, the second counts as cached, as in one process.
         encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
         if encoded and outcome.stored:
             self.lately_encoded[outcome.entry_name] = None

@@ -12,7 +12,7 @@ from dataurl_cache._settings import Settings, variable_of
 
 
 def run(command: list[str], settings: Settings) -> NoReturn:
-    """This process is replaced, so streams, signals and the exit code need no passing on."""
+    """Replace this process by the command, which thereby gets its streams and signals."""
     hook = str(resources.files("dataurl_cache") / "_nemo" / "hook")
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     environment = {

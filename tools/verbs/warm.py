@@ -51,7 +51,7 @@ def shard_items(inputs: Iterable[str], reader: Reader, shard: Shard) -> Iterator
 
 
 def count_sources(inputs: Sequence[str], reader: Reader, shard: Shard) -> int | None:
-    """How many there are to do, unless an input is a pipe, which can be read only once."""
+    """The total for the progress bar. None if an input is a pipe, which can be read only once."""
     if all(name != STDIN and (os.path.isfile(name) or os.path.isdir(name)) for name in inputs):
         items = mark_new(shard_items(inputs, reader, shard))
         return sum(len(item.new + item.inline) for item in items)
@@ -59,7 +59,7 @@ def count_sources(inputs: Sequence[str], reader: Reader, shard: Shard) -> int | 
 
 
 def size_to_hold(report: Report, settings: Settings, shards: int) -> int | None:
-    """If the limit turned images away, one in whole MiB with room for them, and a tenth over."""
+    """If images did not fit, a limit that would hold them all with 10% to spare, in whole MiB."""
     if report.interrupted or not report.not_stored or report.write_trouble or settings.read_only:
         return None
     with opened(Directory(settings.cache_dir)) as store:

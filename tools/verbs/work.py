@@ -30,7 +30,7 @@ class Workforce(NamedTuple):
 
 
 def warming_engine(settings: Settings, cpus: int | None = None) -> Engine:
-    """No memory tier, since no source comes twice."""
+    """An engine without a memory tier, since `warm` fetches each source only once."""
     return Engine(replace(settings, memory_size=0), patient=True, log_notes=False, cpus=cpus)
 
 
@@ -53,7 +53,7 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
 
 
 def warm_batch(engine: Engine, sources: list[Source]) -> list[Outcome]:
-    """For a worker, of ours or of Ray's, which has one batch at a time."""
+    """Warm one batch in a worker, ours or Ray's. Its small records share one transaction."""
     access = engine.cache.access
     with access.batched() as refused:
         outcomes = submit_to(engine)(sources).result()
@@ -68,7 +68,7 @@ def warm_batch(engine: Engine, sources: list[Source]) -> list[Outcome]:
 def encode_items(
     items: Iterable[Item], workforce: Workforce, report: Report, *, with_urls: bool = False
 ) -> Iterator[tuple[Item, list[str] | None]]:
-    """Each item, with None if it is bad, and otherwise its sources' URLs if they are asked for.
+    """Yield each item with its sources' URLs (empty unless `with_urls`), or None if it is bad.
 
     `report` is filled in the order of `items`, so that it is the same whoever does the work.
     """
@@ -134,7 +134,7 @@ def mark_new(items: Iterable[Item]) -> Iterator[Item]:
 def _batches(
     items: Iterable[Item], most: Callable[[], int], again: bool
 ) -> Iterator[tuple[list[Item], dict[str, Source]]]:
-    """Items, and the sources to fetch for them. One that has come before is fetched if `again`."""
+    """Batches of items and their sources. A repeated source is left out unless `again`."""
     batch, sources, size = [], dict[str, Source](), 0
     for item in mark_new(items):
         batch.append(item)
