@@ -235,3 +235,10 @@ def test_auto_keeps_the_data_of_a_png_that_every_decoder_reads_alike(width, heig
     assert pixels(sent) == displayed(sent) == pixels(png)
     assert (data in pngs.split(sent)) == is_opaque
     assert all(len(body) == 3 << depth for name, body in pngs.split(sent) if name == b"PLTE")
+
+
+@pytest.mark.parametrize("length", [0, 4, 15], ids=["empty", "cut in a colour", "too long"])
+def test_auto_never_sends_a_palette_that_libpng_refuses(length):
+    palette, data = (b"PLTE", bytes(range(length))), (b"IDAT", zlib.compress(b"\0\x1b"))
+    png = pngs.join([pngs.header(4, 1, colour=3, depth=2), palette, data, (b"IEND", b"")])
+    assert_exact(render(png, Recipe("auto", "stored", 0))[0], png)

@@ -60,7 +60,9 @@ def _before_any_verb(
 def run(
     settings: Settings, command: Annotated[list[str], typer.Argument(metavar="COMMAND")]
 ) -> None:
-    """Run a command with NeMo RL patched in every Python process under it.
+    """Run a training command with NeMo RL patched.
+
+    Every Python process under the command is patched, and so are its Ray actors.
 
     For example: dataurl-cache run --format auto -- uv run examples/run_grpo.py
     """

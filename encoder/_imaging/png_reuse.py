@@ -46,8 +46,6 @@ def reuse_png(
         return None
     if "interlace" in image.info or "bbox" in image.info:  # Pillow obeys text with these keywords
         return None
-    if "transparency" in image.info:
-        return None
     assert image.png is not None
     stream = _image_data(data, PngImagePlugin.MAX_TEXT_MEMORY - image.png.text_memory)
     stride = 1 + -(-image.width * _CHANNELS[colour] * depth // 8)
@@ -131,7 +129,8 @@ def _without_alpha(rows: Rows) -> Rows:
     """Filters work on each channel alone, so the other three stay valid as they are.
 
     numpy copies a whole pixel as quickly as one sample. So whole pixels are copied, three bytes
-    apart, which puts each alpha where the next red belongs. Then the reds are copied over them.
+    apart, and each alpha overlaps the next red. numpy does not promise which of the two it writes
+    last, so the reds are copied again.
     """
     height, width = len(rows), rows.shape[1] // 4
     stride = 1 + 3 * width
