@@ -186,6 +186,19 @@ def test_deep_finds_wrong_pixels_under_a_right_checksum(cli, image, monkeypatch)
     assert fresh_run([image]) == {"encoded": 1}
 
 
+def test_deep_does_not_blame_the_entry_for_a_source_rewritten_meanwhile(cli, image, monkeypatch):
+    compare = _engine.holds_pixels_of
+
+    def rewrite_and_compare(*arguments):
+        noise(9).save(image)
+        return compare(*arguments)
+
+    fresh_run([image])
+    monkeypatch.setattr(_engine, "holds_pixels_of", rewrite_and_compare)
+    assert cli.json("verify", "--deep")["damaged"] == 0
+    assert pixels(image) == pixels(noise(9))
+
+
 def test_deep_finds_a_source_that_changed_without_stat_showing_it(cli, rewrite_unseen):
     noise(1).save("a.bmp")
     fresh_run(["a.bmp"])

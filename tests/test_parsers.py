@@ -115,6 +115,25 @@ def test_a_jpeg_is_refused_for_its_height_only_if_libjpeg_refuses_it(height, is_
     assert agrees_with_pillow(jpeg) == is_sound
 
 
+def test_a_progressive_jpeg_whose_only_fault_is_in_its_scan_data(monkeypatch):
+    """Each of its 65,792 blocks adds 32,767 to the one before, until libjpeg's sum overflows."""
+
+    def segment(kind, body):
+        return bytes([0xFF, kind]) + (2 + len(body)).to_bytes(2) + body
+
+    monkeypatch.setattr("PIL.Image.MAX_IMAGE_PIXELS", None)
+    pieces = [
+        b"\xff\xd8",
+        segment(0xDB, b"\0" + b"\1" * 64),
+        segment(0xC2, b"\x08" + (2056).to_bytes(2) + (2048).to_bytes(2) + b"\1\1\x11\0"),
+        segment(0xC4, b"\0\1" + bytes(15) + b"\x0f"),
+        segment(0xDA, b"\1\1\0\0\0\0"),
+    ]
+    for blocks, is_sound in ((10, True), (65_792, False)):
+        jpeg = b"".join([*pieces, b"\x7f\xff\0" * blocks, b"\xff\xd9"])
+        assert agrees_with_pillow(jpeg) == is_sound
+
+
 @pytest.mark.parametrize("data", PNGS, ids=range(4))
 def test_changed_bytes_with_repaired_crcs(data):
     files = (pngs.join(pngs.split(changed(data, seed))) for seed in range(600))

@@ -30,6 +30,7 @@ def gym(*items):
 GYM_ROWS = {
     "null keys": lambda a: row({"type": "image", "image_url": None, "image": a, "text": None}),
     "null struct": lambda a: row({"type": "image", "image_url": {"url": None}, "image": a}),
+    "both places": lambda a: row(a) | {"task_input": row(a)},
     "function output": lambda a: gym({"type": "function_call_output", "output": [part(a)]}),
     "computer output": lambda a: gym(
         {"type": "computer_call_output", "output": {"type": "computer_screenshot", "image_url": a}}
@@ -149,3 +150,8 @@ def test_a_failure_changes_no_row(encoder, image):
     with pytest.raises(FileNotFoundError):
         encoder.encode_rows(rows)
     assert rows == [{"images": ("image.png",)}, {"image": "missing.png"}]
+
+
+def test_a_gym_row_without_input_is_still_a_gym_row(encoder, image):
+    rows = [{"responses_create_params": {}, "image": "image.png"}]
+    assert encoder.encode_rows(rows)[0]["image"] == "image.png"

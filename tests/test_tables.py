@@ -173,3 +173,10 @@ def test_without_pyarrow_the_extra_is_named():
     first = "import sys; sys.modules['pyarrow'] = None"
     _, output = run_python(script, "shards", "shards/d.parquet", first=first)
     assert output.count("dataurl-cache[parquet]") == 2
+
+
+def test_inline_does_not_drop_skipped_bytes_to_make_a_column_of_urls(cli, image):
+    rows = [{"image": "image.png", "extra": {"image": saved(noise(1))}}]
+    datasets.Dataset.from_list(rows).to_parquet("d.parquet")
+    assert "bytes that were skipped" in cli("inline", "d.parquet", "-o", "out.parquet", code=1)
+    assert not Path("out.parquet").exists()
