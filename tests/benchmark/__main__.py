@@ -56,7 +56,7 @@ def at_scale(store, repeats):
 
 def gil_shares(paths):
     with scratch() as work:
-        return [f"{scenarios.gil_share(paths, work):.0%}" for _ in ("cold", "disk hits")]
+        return [f"{share:.0%}" for share in scenarios.gil_shares(paths, work)]
 
 
 def main():
@@ -84,11 +84,12 @@ def main():
         f"Python {platform.python_version()}, Pillow {PIL.__version__}"
     )
     with scratch() as folder:
-        sets = {n: make(folder / n, options.images) for n, make in images.SETS.items()} | sets
+        ours = [name for name in images.SETS if not (options.quick and "profiles" in name)]
+        sets = {name: images.SETS[name](folder / name, options.images) for name in ours} | sets
         settle()
         header = "A step, in CPU time", "Over the baseline", "A server's decode", "URL size"
         with scratch() as work:
-            print_table(header, step_rows(sets, work, options.repeats))
+            print_table(header, step_rows(sets, work, options.repeats, 4 if options.quick else 8))
         races = {}
         for name, paths in sets.items():
             with scratch() as work:
@@ -97,7 +98,8 @@ def main():
         print_races(races)
         if options.chart:
             draw_chart(races, options.chart)
-        shares = zip(("cold", "disk hits"), *map(gil_shares, sets.values()), strict=True)
+        cases = "cold", "disk hits", "plain files"
+        shares = zip(cases, *map(gil_shares, sets.values()), strict=True)
         print_table(("Time holding the GIL", *sets), shares)
         if not options.races_only:
             print_table(("Case", "Measured"), scenario_rows(sets, races, options.repeats))

@@ -52,6 +52,13 @@ opencv = partial(grouped, _opencv)
 decode_alone = partial(grouped, _decode)
 
 
+def write_plain_files(paths, urls, folder):
+    files = {path: folder / f"{number}.url" for number, path in enumerate(paths)}
+    for file, url in zip(files.values(), urls, strict=True):
+        file.write_text(url)
+    return files
+
+
 def plain_files(files, threads):
     """Reads each source's URL from the file that `files` names for it."""
     return partial(grouped, lambda path: files[path].read_bytes().decode("ascii"), threads=threads)

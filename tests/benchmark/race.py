@@ -95,9 +95,7 @@ def race(paths, work, repeats):
         with Encoder(work / store, store=store) as encoder:
             encoder.encode_many(paths)
     in_memory = Encoder(work / "files", memory_size="64GiB")
-    files = {path: work / f"{number}.url" for number, path in enumerate(paths)}
-    for path, url in zip(paths, in_memory.encode_many(paths), strict=True):
-        files[path].write_text(url)
+    files = peers.write_plain_files(paths, in_memory.encode_many(paths), work)
 
     contenders = {
         "baseline": lambda: timed(peers.baseline, paths),

@@ -142,21 +142,31 @@ def on_slow_mount(paths, work, entries, repeats):
         )
 
 
-def gil_share(paths, cache_dir):
+def gil_shares(paths, work):
+    """For a first encode, for disk hits, and for reading plain files, which is a hit's floor."""
+    shares = []
+    for _ in ("cold", "disk hits"):
+        with Encoder(work / "gil", workers=1) as encoder:
+            shares.append(_gil_share(encoder.encode_examples, paths))
+    with Encoder(work / "gil") as encoder:
+        files = peers.write_plain_files(paths, encoder.encode_many(paths), work)
+    return [*shares, _gil_share(peers.plain_files(files, threads=0), paths)]
+
+
+def _gil_share(encode, paths):
     """The share of one worker's time for which a spinning thread is shut out.
 
     An upper bound, since it includes each handover of the GIL.
     """
     rows, interval = batch(paths), sys.getswitchinterval()
-    with Encoder(cache_dir, workers=1) as encoder:
-        caller = threading.Thread(target=encoder.encode_examples, args=[rows])
-        sys.setswitchinterval(0.001)
-        wall, spun, used = time.perf_counter(), time.thread_time(), time.process_time()
-        caller.start()
-        while caller.is_alive():
-            pass
-        spun = time.thread_time() - spun
-        share = (time.perf_counter() - wall - spun) / (time.process_time() - used - spun)
-        sys.setswitchinterval(interval)
+    caller = threading.Thread(target=encode, args=[rows])
+    sys.setswitchinterval(0.001)
+    wall, spun, used = time.perf_counter(), time.thread_time(), time.process_time()
+    caller.start()
+    while caller.is_alive():
+        pass
+    spun = time.thread_time() - spun
+    share = (time.perf_counter() - wall - spun) / (time.process_time() - used - spun)
+    sys.setswitchinterval(interval)
     check(rows, paths)
     return share

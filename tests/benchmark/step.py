@@ -37,14 +37,14 @@ def _step(paths, encode, trainer_decode):
     return time.process_time() - started, server, check(rows, paths)
 
 
-def step_rows(sets, work, repeats):
+def step_rows(sets, work, repeats, count):
     def ours(paths, **settings):
         shutil.rmtree(work / "step", ignore_errors=True)
         with Encoder(work / "step", **settings) as encoder:
             return _step(paths, encoder.encode_examples, encoder.decode)
 
     for name in ("PNG photos", "JPEG photos", "RGBA charts"):
-        paths, ratios = sets[name][:8], {"default": [], "recommended": []}
+        paths, ratios = sets[name][:count], {"default": [], "recommended": []}
         for _ in range(repeats):
             baseline = _step(paths, peers.baseline, _pillow_decode)
             for label, settings in zip(ratios, ({}, RECOMMENDED), strict=True):
