@@ -1,4 +1,4 @@
-"""The size policy: what a full cache evicts, and what it turns away.
+"""The size limit: what a full cache evicts, and what it turns away.
 
 Training reads its whole dataset in a cycle. On a dataset twice the limit, LRU evicts each entry
 before its turn comes again; keeping what we have hits half the time. So only idle records go.
@@ -7,166 +7,175 @@ before its turn comes again; keeping what we have hits half the time. So only id
 import itertools
 import math
 import random
-import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
 
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.directory import Space
 from dataurl_cache.cache.sizes import format_size
-from dataurl_cache.cache.stores import Listing, Store, Usage
+from dataurl_cache.cache.stores import Listing, Store
 from dataurl_cache.cache.stores.shards import SHARDS
-from dataurl_cache.cache.trouble import FREE_SPACE, CacheError
+from dataurl_cache.cache.trouble import FREE_SPACE, CacheError, Troubles
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
-# What a write may take on the disk beyond its bytes, in blocks and journal pages. A guess that is
-# too high does no harm: it only makes us ask the disk for its free space again sooner.
-_DISK_OVERHEAD = 64 << 10
-_CREDIT = 0.05  # the share of the limit that may be written to a store that was never measured
-_MEASURE_AFTER = 0.002  # the share of the remaining room whose filling calls for a new measure
-_EVICT_AHEAD = 0.01  # the share of the limit to free beyond what one write needs
+_UNMEASURED_SHARE = 0.05  # of the limit: what may be added to a store that was never measured
+_CLAIMS_IN_ROOM = 256  # a claim takes this part of the room that is left, to leave others theirs
+_MOST_WAITING_BYTES = 256 << 20
+_GRACE = 0.1  # seconds; on a local disk, that is enough for nearly every chore
 
 
-class CacheFull(CacheError):
+class _Full(CacheError):
     """The limit is reached. Worth a warning, but no error."""
 
 
 class Budget:
-    """`reserve` and `release` are quick. `make_room` and `tend` are for the housekeeper alone."""
+    """Writes to a store within its limit. Measuring and evicting are done in the background.
 
-    def __init__(self, directory: Directory, store: Store) -> None:
-        self._directory = directory
+    A write that needs room is finished there too. A `patient` budget waits for it.
+    """
+
+    def __init__(
+        self, store: Store, space: Callable[[], Space], troubles: Troubles, *, patient: bool
+    ) -> None:
+        self.trouble: str | None = None
+        """Why the last dropped write was dropped, unless the cache was merely full."""
         self._store = store
+        self._look_at_space = space
+        self._troubles = troubles
+        self._patient = patient
+        self._chores = _Chores()
         self._lock = threading.Condition()
-        self._reserved = 0  # admitted, but not yet in the store's own count
-        self._limit = self._disk_room = 0
-        self._usage = Usage(None, 0)
+        self._space = Space(0, 0)
+        self._room = 0
+        self._credit = 0  # what we have claimed, and not yet spent
+        self._under_way = 0  # what we have spent, and the store may not have counted yet
+        self._renew_at = self._measure_at = self._evict_at = -math.inf
         self._hand: Iterator[Listing] = iter(())
-        self._refresh_at = self._measure_at = self._evict_at = -math.inf
-        self._has_evicted = self._is_tending = False
-        # Each process measures after a random number of bytes. A killed process loses its count, so
-        # with a fixed number, many short-lived processes might never reach it between them.
-        self._luck = random.Random().random()
 
-    def reserve(self, size: int) -> bool:
-        """Take `size` bytes if they are free now. Call `release` once the write has ended."""
-        with self._lock:
-            if clock.now() >= self._refresh_at:
-                self._refresh()
-            if self._excess(size) > 0:
-                return False
-            self._reserved += size
-            self._disk_room -= 2 * size + _DISK_OVERHEAD
-            return True
+    def write(self, records: Mapping[str, bytes]) -> bool:
+        """Returns whether the records are stored by now. Never raises."""
+        size = sum(map(len, records.values()))
+        return self._reporting(lambda: self._write(records, size))
 
-    def release(self, size: int) -> None:
-        with self._lock:
-            self._reserved -= size
-            self._lock.notify_all()
+    def finish(self) -> None:
+        self._chores.finish()
+        self._credit = 0
 
-    def make_room(self, size: int, on_step: Callable[[], None]) -> None:
-        """Like `reserve`, but measure and evict until it works, or raise."""
+    def _write(self, records: Mapping[str, bytes], size: int) -> bool:
+        if self._reserve(size):
+            return self._put(records, size)
+        deferred = self._chores.submit(
+            lambda: self._reporting(lambda: self._make_room_and_put(records, size)),
+            0 if self._patient else size,
+        )
+        if deferred is None:
+            raise _Full(
+                "it cannot make room as fast as images come, so some are not stored",
+                "they are stored at a later use; a higher max_size avoids this",
+            )
+        return deferred.result() if self._patient else self._chores.result_if_prompt(deferred)
 
-        def keep_going() -> bool:
-            on_step()
-            return True
-
-        may_measure = clock.now() >= self._measure_at
-        while needed := self._reserve_or_shortfall(size):
-            if size > self._limit:
-                raise self._refusal(size)
-            if may_measure:  # the count may be too high, if another process has pruned
-                may_measure = False
-                self._measure(keep_going)
-            elif self._evict(needed, keep_going):
-                self._has_evicted = True
-            else:
-                raise self._refusal(size)
-
-    def claim_tending(self) -> bool:
-        """Whether `tend` is due. A caller that gets True must see that it is called."""
-        with self._lock:
-            due = not self._is_tending and (self._has_evicted or self._should_measure())
-            self._is_tending |= due
-            return due
-
-    def tend(self, keep_going: Callable[[], bool]) -> None:
-        """Work ahead, so that later writes find their room ready."""
+    def _reporting(self, write: Callable[[], bool]) -> bool:
         try:
-            if self._should_measure():
-                self._measure(keep_going)
-            if self._has_evicted:
-                self._has_evicted = False
-                with self._lock:
-                    needed = self._excess(int(_EVICT_AHEAD * self._limit))
-                self._evict(min(needed, int(_EVICT_AHEAD * self._limit)), keep_going)
+            return write()
+        except _Full as full:
+            self._troubles.warn(full)
+            self.trouble = None
+        except Exception as error:
+            self._troubles.report(error)
+            self.trouble = self._troubles.describe(error)
+        return False
+
+    def _put(self, records: Mapping[str, bytes], reserved: int) -> bool:
+        try:
+            self._store.put(records, clock.now())
         finally:
-            self._is_tending = False
+            with self._lock:
+                self._under_way -= reserved
+                self._lock.notify_all()
+        return True
+
+    def _reserve(self, size: int) -> bool:
+        with self._lock:
+            if size > self._credit or clock.now() >= self._renew_at:
+                self._renew_credit(size)
+            if size > self._credit:
+                return False
+            self._credit -= size
+            self._under_way += size
+            return True
+
+    def _renew_credit(self, size: int) -> None:
+        """Look at the room that is left, and claim a part of it, if that can hold `size` bytes."""
+        self._credit = 0
+        self._space, usage = self._look_at_space(), self._store.usage()
+        allowed = int(self._space.limit * (1 if usage.is_known else _UNMEASURED_SHARE))
+        self._room = min(allowed - usage.total, self._space.free) - self._under_way
+        if size <= self._room:
+            credit = max(size, self._room // _CLAIMS_IN_ROOM)
+            self._store.claim(self._under_way + credit)
+            self._credit, self._renew_at = credit, clock.now() + 1
+            if usage.needs_measuring and self._chores.is_idle():
+                self._chores.submit(lambda: self._reporting(self._measure_in_advance))
+
+    def _make_room_and_put(self, records: Mapping[str, bytes], size: int) -> bool:
+        has_measured = False
+        while needed := self._reserve_or_shortfall(size):
+            if size <= self._space.limit:
+                if not has_measured:  # the count may be too high, if files were removed by hand
+                    has_measured = True
+                    self._measure()
+                    continue
+                if self._evict(needed):
+                    continue
+            refusal = self._refusal(size)
+            if isinstance(refusal, _Full) and all(self._store.get(name, 1) for name in records):
+                return self._put(records, 0)  # a replacement needs no room
+            raise refusal
+        return self._put(records, size)
 
     def _reserve_or_shortfall(self, size: int) -> int:
         """Reserve `size` bytes and return 0, or return how many bytes must be freed first.
 
-        A finished write counts twice until its reservation is released. So an excess that is no
-        larger than the reservations may be false, and we wait for them to end.
+        A write counts twice just as it finishes. So a shortfall that is no larger than the writes
+        under way may be false, and we wait for them to end.
         """
         with self._lock:
-            self._refresh()
-            while not self.reserve(size):
-                if (excess := self._excess(size)) > self._reserved:
-                    return excess - self._reserved
-                if self._reserved:
-                    self._lock.wait()
-                self._refresh()
+            while not self._reserve(size):
+                if (shortfall := size - self._room) > self._under_way:
+                    return shortfall - self._under_way
+                self._lock.wait()
             return 0
 
-    def _excess(self, size: int) -> int:
-        self._usage = self._store.usage()
-        return size - min(self._room() - self._reserved, self._disk_room)
-
-    def _room(self) -> int:
-        known = self._usage.measured is not None
-        return int(self._limit * (1 if known else _CREDIT)) - self._usage.total
-
-    def _should_measure(self) -> bool:
-        """Other processes write too, and only a measure finds what they have added."""
-        enough = self._luck * _MEASURE_AFTER * self._room()
-        is_stale = self._usage.measured is None or self._usage.added > enough
-        return is_stale and clock.now() >= self._measure_at
-
-    def _measure(self, keep_going: Callable[[], bool]) -> None:
-        started = time.perf_counter()
-        self._store.measure(keep_going)
-        if keep_going():
-            self._measure_at = clock.rest_after(started)
-
-    def _refresh(self) -> None:
-        disk = shutil.disk_usage(self._directory.path)
-        self._limit = self._directory.limit()
-        if disk.total:
-            self._disk_room = disk.free - min(disk.total // 20, 2 << 30) - self._reserved
-        else:  # some FUSE filesystems report no size
-            self._disk_room = self._limit
-        self._refresh_at = clock.now() + 1
-
     def _refusal(self, size: int) -> CacheError:
-        if size > self._disk_room and size <= self._limit:
+        if self._space.free < size + self._under_way and size <= self._space.limit:
             return CacheError("its disk is almost full, so new images are not stored", FREE_SPACE)
-        return CacheFull(
-            f"it is full at {format_size(self._limit)}, so new images are not stored",
+        return _Full(
+            f"it is full at {format_size(self._space.limit)}, so new images are not stored",
             "raise max_size (DATAURL_CACHE_MAX_SIZE, or --max-size) to keep them all",
         )
 
-    def _evict(self, needed: int, keep_going: Callable[[], bool]) -> bool:
+    def _measure_in_advance(self) -> bool:
+        self._measure(until=lambda: self._chores.is_finishing)
+        return True
+
+    def _measure(self, until: Callable[[], bool] = bool) -> None:
+        if clock.now() >= self._measure_at:
+            started = time.perf_counter()
+            if not any(until() for _ in self._store.measure()):
+                self._measure_at = _rest_after(started)
+
+    def _evict(self, needed: int) -> bool:
         """Sweep on like a clock's hand, deleting idle records until `needed` bytes are free."""
-        if needed <= 0 or clock.now() < self._evict_at:
+        if clock.now() < self._evict_at:
             return False
-        started, idle_before = time.perf_counter(), clock.now() - clock.IDLE
-        busy = 0
+        started, busy = time.perf_counter(), 0
         for record in self._sweep():
-            if not keep_going():
-                return False
-            if record.used < idle_before:
+            if record.used < clock.now() - clock.IDLE:
                 self._store.delete([record.name])
                 needed -= record.size
                 busy = 0
@@ -174,7 +183,7 @@ class Budget:
                     return True
             elif (busy := busy + 1) == _GIVE_UP_AFTER:
                 break
-        self._evict_at = clock.rest_after(started)
+        self._evict_at = _rest_after(started)
         return False
 
     def _sweep(self) -> Iterator[Listing]:
@@ -186,3 +195,65 @@ class Budget:
         shards = random.Random().sample(SHARDS, len(SHARDS))  # not from the trainer's generator
         self._hand = itertools.chain.from_iterable(map(self._store.scan, shards))
         yield from self._hand
+
+
+def _rest_after(started: float) -> float:
+    """When a scan begun at `started` (by `perf_counter`) may run again, to use 2% of the time."""
+    return clock.now() + 50 * (time.perf_counter() - started)
+
+
+class _Chores:
+    """One background thread, which lives only while it has work."""
+
+    def __init__(self) -> None:
+        self.is_finishing = False
+        """While true, a chore that no write depends on should end early."""
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[Callable[[], bool], int, Future[bool]]] = deque()
+        self._waiting_bytes = 0
+        self._busy_since = 0.0
+        self._thread: threading.Thread | None = None
+
+    def is_idle(self) -> bool:
+        return not self._waiting
+
+    def submit(self, chore: Callable[[], bool], size: int = 0) -> Future[bool] | None:
+        """Queue a chore that holds `size` bytes and never raises. None if too many are waiting."""
+        done = Future[bool]()
+        with self._lock:
+            if self._waiting_bytes and self._waiting_bytes + size > _MOST_WAITING_BYTES:
+                return None
+            if not self._waiting:
+                thread = threading.Thread(target=self._work, name="dataurl-cache room", daemon=True)
+                thread.start()
+                self._thread, self._busy_since = thread, time.monotonic()
+            self._waiting.append((chore, size, done))
+            self._waiting_bytes += size
+        return done
+
+    def result_if_prompt(self, done: Future[bool]) -> bool:
+        """The chore's result, or False if it is late.
+
+        The time allowed starts when the thread became busy, so that many chores share one wait.
+        """
+        with suppress(TimeoutError):
+            return done.result(max(0, self._busy_since + _GRACE - time.monotonic()))
+        return False
+
+    def finish(self) -> None:
+        self.is_finishing = True
+        if self._thread:
+            self._thread.join()
+        self.is_finishing = False
+
+    def _work(self) -> None:
+        more = True
+        while more:
+            with self._lock:
+                chore, size, done = self._waiting[0]
+            result = chore()
+            with self._lock:
+                self._waiting.popleft()
+                self._waiting_bytes -= size
+                more = bool(self._waiting)
+            done.set_result(result)

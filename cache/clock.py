@@ -9,8 +9,3 @@ IDLE = 7 * DAY
 
 def now() -> float:
     return time.time()
-
-
-def rest_after(started: float) -> float:
-    """When a scan begun at `started` (by `perf_counter`) may run again, to use 2% of the time."""
-    return now() + 50 * (time.perf_counter() - started)

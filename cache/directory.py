@@ -2,44 +2,38 @@
 
 import functools
 import os
+import re
+import shutil
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from dataurl_cache.cache.guard import Guard
-from dataurl_cache.cache.mounts import shared_filesystem
-from dataurl_cache.cache.stores import Store, Usage
-from dataurl_cache.cache.stores.file_store import FileStore
+from dataurl_cache.cache.stores import WholeStore
+from dataurl_cache.cache.stores.files import FileStore
+from dataurl_cache.cache.stores.ledger import Ledger
 from dataurl_cache.cache.stores.writing import FileWriter
-from dataurl_cache.cache.trouble import CLEAR, CacheError
+from dataurl_cache.cache.trouble import CLEAR, CacheError, Troubles, log
 
 DEFAULT_MAX_SIZE = 50 << 30
-KINDS = ("files", "diskcache")
+STORES = ("files", "diskcache")
 """If two hosts race to make a cache and choose differently, the earlier kind here wins."""
 _VERSION = "v1"
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by dataurl-cache.\n"
 _SWITCH = f"{CLEAR} to make it a `files` store, or set DATAURL_CACHE_DIR to a new directory"
+MOUNT_TABLE = Path("/proc/self/mounts")
+# Network filesystems are too many to list, and to mistake one for a disk corrupts a database.
+_LOCAL = (
+    *("ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "zfs", "f2fs", "jfs", "nilfs2"),
+    *("reiserfs", "tmpfs", "ramfs", "rootfs", "overlay"),
+)
 
 
-def diskcache_is_importable() -> bool:
-    try:
-        import diskcache  # noqa: F401
-    except ImportError:
-        return False
-    return True
-
-
-@functools.cache
-def _sqlite_fault() -> str | None:
-    if sqlite3.sqlite_version_info < (3, 27):
-        return "is older than 3.27"
-    try:
-        with closing(sqlite3.connect(":memory:")) as connection:
-            connection.execute('SELECT "text"')  # as diskcache's triggers quote their strings
-    except sqlite3.OperationalError:
-        return "was built with SQLITE_DQS=0"
-    return None
+class Space(NamedTuple):
+    limit: int
+    free: int
+    """What the disk can spare."""
 
 
 class Directory:
@@ -50,7 +44,7 @@ class Directory:
 
     def kind(self) -> str | None:
         """The kind of store, if there is one. It is the folder's name, which cannot be damaged."""
-        for kind in KINDS:
+        for kind in STORES:
             with suppress(FileNotFoundError):
                 os.stat(self.root(kind))
                 return kind
@@ -61,11 +55,11 @@ class Directory:
 
     def diskcache_obstacle(self) -> CacheError | None:
         """Why a diskcache store here could not be written."""
-        if not diskcache_is_importable():
+        if not load_diskcache():
             return CacheError("diskcache cannot be imported", f"install diskcache, or {_SWITCH}")
         if fault := _sqlite_fault():
             return CacheError(f"a diskcache store is read-only, as this SQLite {fault}", _SWITCH)
-        if filesystem := shared_filesystem(self.path):
+        if filesystem := _shared_filesystem(self.path):
             return CacheError(
                 f"a diskcache store on this {filesystem} mount is read-only, "
                 "because SQLite corrupts when hosts share it",
@@ -90,21 +84,57 @@ class Directory:
             usable = store != "files" and not self.diskcache_obstacle()
             os.makedirs(self.root("diskcache" if usable else "files"), exist_ok=True)
             if not usable:
-                FileStore(self.root("files")).save_usage(Usage(measured=0, added=0))
+                with suppress(OSError):  # without it, the store only has to be measured
+                    ledger = Ledger(self.root("files"))
+                    ledger.record(0, ledger.balance()._replace(added=0))
 
-    def open(self, kind: str, *, read_only: bool, guard: Guard | None = None) -> Store:
+    def open(self, kind: str, *, read_only: bool) -> WholeStore:
         """Opening writes nothing."""
         if kind == "files":
             return FileStore(self.root(kind))
         obstacle = self.diskcache_obstacle()
-        if obstacle and not (read_only and diskcache_is_importable()):
+        if obstacle and not (read_only and load_diskcache()):
             raise obstacle
-        from dataurl_cache.cache.stores.disk_store import DiskStore
+        from dataurl_cache.cache.stores.diskcache import DiskStore
 
-        on_network = bool(obstacle and shared_filesystem(self.path))
-        return DiskStore(
-            self.root(kind), read_only=read_only, on_network=on_network, guard=guard or Guard()
-        )
+        refusal = obstacle or OSError("it is open only for reading") if read_only else None
+        on_network = bool(obstacle and _shared_filesystem(self.path))
+        return DiskStore(self.root(kind), refusal=refusal, on_network=on_network)
+
+    def open_for_use(
+        self, store: str, max_size: int | None, troubles: Troubles, *, read_only: bool
+    ) -> WholeStore:
+        """Make the cache if need be, and open it for as much as it allows."""
+        kind = self.kind()
+        if not read_only and (kind is None or max_size is not None):
+            try:
+                self.create(store, max_size)
+            except OSError as error:
+                if kind is None:
+                    raise
+                troubles.report(error)  # the limit was not raised, but hits can be served
+            kind = kind or self.kind()
+        if kind is None:
+            raise CacheError("it does not exist", "check DATAURL_CACHE_DIR, or warm the cache")
+        if store not in ("auto", kind):
+            troubles.warn(
+                CacheError(
+                    f"it is a {kind} store, although {store} was asked for",
+                    "a directory keeps its kind, and diskcache must be installed and on local disk",
+                )
+            )
+        if kind == "diskcache" and (obstacle := self.diskcache_obstacle()):
+            troubles.warn(obstacle)
+            read_only = True
+        opened = self.open(kind, read_only=read_only)
+        log.info("caching data URLs in %s (%s store)", self.path, kind)
+        return opened
+
+    def space(self) -> Space:
+        disk, limit = shutil.disk_usage(self.path), self.limit()
+        if not disk.total:  # some FUSE filesystems report no size
+            return Space(limit, limit)
+        return Space(limit, disk.free - min(disk.total // 20, 2 << 30))
 
     def limit(self) -> int:
         recorded = self._recorded_limit()
@@ -118,3 +148,40 @@ class Directory:
             return int(Path(self._base, "max_size").read_bytes())
         except (OSError, ValueError):
             return None
+
+
+def load_diskcache() -> bool:
+    """Import the `diskcache` store. Returns False if its library is not installed."""
+    try:
+        import dataurl_cache.cache.stores.diskcache  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+@functools.cache
+def _sqlite_fault() -> str | None:
+    if sqlite3.sqlite_version_info < (3, 27):
+        return "is older than 3.27"
+    try:
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute('SELECT "text"')  # as diskcache's triggers quote their strings
+    except sqlite3.OperationalError:
+        return "was built with SQLITE_DQS=0"
+    return None
+
+
+def _shared_filesystem(path: str) -> str | None:
+    """The type of the filesystem that holds `path`, or would, unless it is known to be local."""
+    real = Path(os.path.realpath(path))  # before the table is read: it may set off an automount
+    try:
+        lines = MOUNT_TABLE.read_bytes().splitlines()
+    except OSError:  # as on macOS
+        lines = []
+    types = {}
+    for line in lines:
+        _, escaped, kind, *_ = line.split(b" ")
+        point = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), escaped)
+        types[os.fsdecode(point)] = os.fsdecode(kind)  # a later mount hides an earlier one
+    nearest = next((types[p] for p in map(str, (real, *real.parents)) if p in types), "unknown")
+    return None if nearest in _LOCAL else nearest

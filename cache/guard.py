@@ -1,25 +1,28 @@
-"""The deadline: keeps a cache directory that has stopped answering from stopping its callers.
+"""The deadline: keeps a store that has stopped answering from stopping its callers.
 
-A system call on a hung mount cannot be interrupted, and handing each one to another thread would
-slow every hit. So a thread touches the directory itself, and is given up if it does not come back:
+A system call on a hung mount cannot be interrupted, so no caller makes one itself:
 
-1. Before it starts, the thread says how to go on without it (`this_thread.rescue`).
-2. A watcher sees that the store has been silent for too long, and calls that function.
-3. From then on, every call fails at once with `Unanswered`.
-4. If the thread does come back, `Abandoned` unwinds it, since its work has been done elsewhere.
-5. Once all such threads are back and a trial call is quick, the store is used again.
+1. The caller hands its work to a helper thread, and waits for the answer.
+2. If the store stays silent for too long, the caller gets `Unanswered`, and the helper is left.
+3. From then on, every call fails at once.
+4. Once all helpers are back and the directory answers promptly, the store is used again.
+
+Only helpers touch the store, and each closes it as it ends. So ending them is also how the guard
+keeps database connections out of a forked child.
 """
 
 import os
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TypeVar
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
-from dataurl_cache.cache.trouble import CacheError
+from dataurl_cache.cache.stores import Listing, Store, Stored, Usage
+from dataurl_cache.cache.trouble import CacheError, Troubles
 
 T = TypeVar("T")
 
@@ -27,7 +30,8 @@ T = TypeVar("T")
 # still (Ctrl-Z, or a long call that held the GIL) then does not count against the store.
 _NAPS = 20
 _MOST_TIMEOUTS = 10  # how many timeouts one call may take while the store answers other calls
-_SLOWEST_FLUSH = 4 << 20  # bytes a second
+_SLOWEST_WRITE = 1 << 20  # bytes a second
+_LINGER = 2.0  # seconds that an idle helper waits for work before it ends
 
 
 class Unanswered(CacheError):
@@ -38,149 +42,273 @@ class Unanswered(CacheError):
         )
 
 
-class Abandoned(BaseException):
-    """This thread was given up, and must end without touching the work that it had."""
-
-
-@dataclass(eq=False, slots=True)
-class _Call:
-    guard: "Guard"
-    rescue: Callable[[], None]
-    silent_naps: int = 0
-    extra_seconds: float = 0
-
-
-class _ThisThread(threading.local):
-    rescue: Callable[[], None] | None = None
-    call: _Call | None = None
-
-
-this_thread = _ThisThread()
-
-
-def progress(unflushed_bytes: int = 0) -> None:
-    """Called by a store in a long operation, to say that it is busy rather than hung.
-
-    NFS sends a file's bytes only when the file is closed, and shows no progress meanwhile. So
-    before closing one, a store says how many bytes that may be.
-    """
-    if call := this_thread.call:
-        call.silent_naps, call.extra_seconds = 0, unflushed_bytes / _SLOWEST_FLUSH
-        call.guard.answered()
-
-
 class Guard:
-    """With a `timeout` of 0 it waits for ever. `on_hang` is told each time that it gives up."""
+    """A `Store` that answers within `timeout` seconds, or raises. With 0 it waits for ever.
+
+    The store behind it is opened at first use. A failure to open is not remembered, so that hits
+    return as soon as the trouble ends.
+    """
 
     def __init__(
-        self,
-        directory: str = "",
-        timeout: float = 0,
-        on_hang: Callable[[Unanswered], None] = lambda error: None,
+        self, open_store: Callable[[], Store], directory: str, timeout: float, troubles: Troubles
     ) -> None:
-        self.timeout = timeout
+        self._open_store = open_store
         self._directory = directory
-        self._on_hang = on_hang
-        self._lock = threading.Lock()
-        self._calls: set[_Call] = set()
-        self._silent_naps = 0
-        self._is_watching = self._is_hung = False
-        self._threads_away = 0  # the threads that were given up, and the one that makes a trial
+        self._timeout = timeout
+        self._troubles = troubles
+        self._store: Store | None = None
+        self._opening = threading.Lock()
+        self._gate = threading.RLock()  # while it is held, no call can start
+        self._helpers = _Helpers()
+        self._answers = 0
+        self._is_hung = False
+        _guards.add(self)
 
-    def call(self, work: Callable[[], T]) -> T:
-        """The result of `work`, its error, or `Unanswered`."""
-        if not self.timeout:
-            return work()
-        if self._is_hung:
-            self._start_trial()
-            raise Unanswered(self.timeout)
-        if this_thread.rescue is None:
-            return self._call_on_another_thread(work)
-        call = _Call(self, this_thread.rescue)
-        with self._lock:
-            if not self._is_watching:
-                _start_thread(self._watch)
-                self._is_watching = True
-            self._calls.add(call)
-        this_thread.call = call
+    def get(self, name: str, at_most: int | None = None) -> Stored | None:
+        return self.ask(lambda store: store.get(name, at_most))
+
+    def put(self, records: Mapping[str, bytes], used: float) -> None:
+        self.ask(lambda store: store.put(records, used), sum(map(len, records.values())))
+
+    def touch(self, name: str, used: float) -> None:
+        self.ask(lambda store: store.touch(name, used))
+
+    def delete(self, names: Collection[str]) -> None:
+        self.ask(lambda store: store.delete(names))
+
+    def scan(self, prefix: str = "", wanted: Callable[[str], bool] = bool) -> Iterator[Listing]:
+        return self._in_steps(lambda store: store.scan(prefix, wanted))
+
+    def usage(self) -> Usage:
+        return self.ask(lambda store: store.usage())
+
+    def claim(self, size: int) -> None:
+        self.ask(lambda store: store.claim(size))
+
+    def measure(self) -> Iterator[None]:
+        return self._in_steps(lambda store: store.measure())
+
+    def close(self) -> None:
+        with self._gate:
+            self._end_helpers()
+            self._store = None
+
+    def ask(self, work: Callable[[Store], T], size: int = 0) -> T:
+        """The result of `work`, its error, or `Unanswered`. `size` is the bytes that it writes."""
+        call = _Call(lambda: self._on_store(work))
+        with self._gate:
+            if self._is_hung:
+                raise Unanswered(self._timeout)
+            self._helpers.start(call)
+        if not self._wait(lambda seconds: call.is_done.acquire(timeout=seconds), size):
+            with self._gate:
+                self._give_up(self._helpers)
+            raise Unanswered(self._timeout)
+        result: T = call.result()
+        return result
+
+    def _in_steps(self, start: Callable[[Store], Iterator[T]]) -> Iterator[T]:
+        """A long iteration, of which each short stretch has the deadline."""
+        items = self.ask(start)
+        while some := self.ask(lambda store: list(islice(items, 16))):
+            yield from some
+
+    def _on_store(self, work: Callable[[Store], T]) -> T:
+        store = None
         try:
-            return work()
+            return work(store := self._opened())
+        except FileNotFoundError:
+            if store is None:
+                raise
+            remedy = "it is made again, and fills as images are used"
+            self._troubles.report(CacheError("it was deleted", remedy))
+            return work(self._opened(in_place_of=store))
         finally:
-            this_thread.call = None
-            self._end(call)
+            self._answers += 1
 
-    def answered(self) -> None:
-        self._silent_naps = 0
+    def _opened(self, in_place_of: Store | None = None) -> Store:
+        if (store := self._store) is None or store is in_place_of:
+            with self._opening:
+                if (store := self._store) is None or store is in_place_of:
+                    store = self._store = self._open_store()
+        _this_helper.stores.add(store)
+        return store
 
-    def probe(self) -> None:
-        """Ask for a name that no client can have cached, so that the server itself must answer."""
-        with suppress(OSError):
-            os.stat(f"{self._directory}/{os.urandom(8).hex()}")
+    def _wait(self, is_done_within: Callable[[float], bool], size: int = 0) -> bool:
+        """Returns False once the store has been silent for too long.
 
-    def _end(self, call: _Call) -> None:
-        self.answered()
+        A large write may be slow on a store that is only busy. For as long as its size explains
+        the wait, an answer from the directory itself counts too.
+        """
+        nap = self._timeout / _NAPS or 60
+        naps = silent_naps = 0
+        answers = self._answers
+        while not is_done_within(nap):
+            naps += 1
+            silent_naps = silent_naps + 1 if answers == self._answers else 0
+            answers = self._answers
+            if self._timeout:
+                if self._is_hung or silent_naps == _NAPS or naps == _NAPS * _MOST_TIMEOUTS:
+                    return False
+                if silent_naps == _NAPS // 2 and naps * nap < size / _SLOWEST_WRITE:
+                    _start_thread(self._probe)
+        return True
+
+    def _end_helpers(self) -> None:
+        helpers, self._helpers = self._helpers, _Helpers()
+        helpers.dismiss()
+        if not self._wait(helpers.have_ended_within):
+            self._give_up(helpers)
+            self._troubles.report(Unanswered(self._timeout))
+
+    def _give_up(self, stuck: "_Helpers") -> None:
+        def recover() -> None:
+            stuck.have_ended_within(None)
+            while self._probe() > self._timeout / 4:
+                time.sleep(self._timeout)
+            self._is_hung = False
+
+        if not self._is_hung:
+            self._is_hung, self._helpers = True, _Helpers()
+            stuck.dismiss()
+            with suppress(RuntimeError):  # Python 3.12.0 to 3.12.2 start no thread once they exit
+                _start_thread(recover)
+
+    def _probe(self) -> float:
+        seconds = _seconds_to_answer(self._directory)
+        self._answers += 1
+        return seconds
+
+
+def watch(directory: str, until: threading.Event, on_hang: Callable[[], None]) -> None:
+    """For a command that waits as long as it takes: say each time that the directory hangs."""
+
+    def keep_watch() -> None:
+        while not until.wait(0.5):
+            probe = _start_thread(lambda: _seconds_to_answer(directory))
+            probe.join(2)
+            if probe.is_alive() and not until.is_set():
+                on_hang()
+                probe.join()
+
+    _start_thread(keep_watch)
+
+
+def _seconds_to_answer(directory: str) -> float:
+    """Ask for a name that no client can have cached, so that the server itself must answer."""
+    started = time.monotonic()
+    with suppress(OSError):
+        os.stat(f"{directory}/{os.urandom(8).hex()}")
+    return time.monotonic() - started
+
+
+class _Call:
+    """One piece of work, and a lock that is released when it is done."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self.is_done = threading.Lock()
+        self.is_done.acquire()
+        self._work = work
+        self._outcome: list[Any] = []
+
+    def run(self) -> None:
+        try:
+            self._outcome.append(self._work())
+        except BaseException as error:
+            self._outcome.append(error)
+
+    def result(self) -> Any:
+        if isinstance(self._outcome[0], BaseException):
+            raise self._outcome.pop()  # if we kept it, it would form a cycle with its own frames
+        return self._outcome.pop()
+
+
+class _ThisHelper(threading.local):
+    def __init__(self) -> None:
+        self.stores: set[Store] = set()
+
+
+_this_helper = _ThisHelper()
+
+
+class _Helpers:
+    """As many threads as there are calls. Unlike an executor's, they never hold up an exit."""
+
+    def __init__(self) -> None:
+        self._calls = SimpleQueue[_Call | None]()
+        self._lock = threading.Lock()
+        self._idle = 0
+        self._threads: list[threading.Thread] = []
+
+    def start(self, call: _Call) -> None:
         with self._lock:
-            if call in self._calls:
-                return self._calls.remove(call)
-            self._threads_away -= 1
-        self._start_trial()
-        raise Abandoned
+            if self._idle:
+                self._idle -= 1
+            else:
+                self._threads = [each for each in self._threads if each.is_alive()]
+                self._threads.append(_start_thread(self._serve))
+            self._calls.put(call)
 
-    def _call_on_another_thread(self, work: Callable[[], T]) -> T:
-        """For a thread that cannot be given up, such as the one that closes, forks or exits."""
-        outcome = Future[T]()
+    def dismiss(self) -> None:
+        for _ in self._threads:
+            self._calls.put(None)
 
-        def run() -> None:
-            this_thread.rescue = lambda: outcome.set_exception(Unanswered(self.timeout))
-            try:
-                outcome.set_result(self.call(work))
-            except Abandoned:
-                pass
-            except BaseException as error:
-                outcome.set_exception(error)
+    def have_ended_within(self, seconds: float | None) -> bool:
+        for thread in self._threads:
+            thread.join(seconds)
+            if thread.is_alive():
+                return False
+        return True
 
-        _start_thread(run)
-        return outcome.result()
+    def _serve(self) -> None:
+        while call := self._next_call():
+            call.run()
+            with self._lock:
+                self._idle += 1
+            call.is_done.release()
+            del call  # it may hold megabytes
+        for store in _this_helper.stores:
+            store.close()
 
-    def _watch(self) -> None:
-        nap = self.timeout / _NAPS
-        self._silent_naps = 0
+    def _next_call(self) -> _Call | None:
         while True:
-            time.sleep(nap)
-            self._silent_naps += 1
+            with suppress(Empty):
+                return self._calls.get(timeout=_LINGER)
             with self._lock:
-                if not self._calls:
-                    self._is_watching = False
-                    return
-                if not (self._is_hung or self._is_overdue(nap)):
-                    continue
-                self._is_hung = True
-                stuck, self._calls = self._calls, set()
-                self._threads_away += len(stuck)
-            self._on_hang(Unanswered(self.timeout))
-            for call in stuck:
-                call.rescue()
-
-    def _is_overdue(self, nap: float) -> bool:
-        for call in self._calls:
-            call.silent_naps += 1
-        allowed = _NAPS + max(call.extra_seconds for call in self._calls) / nap
-        longest = max(call.silent_naps for call in self._calls)
-        return min(self._silent_naps, longest) >= allowed or longest >= _NAPS * _MOST_TIMEOUTS
-
-    def _start_trial(self) -> None:
-        def trial() -> None:
-            started = time.monotonic()
-            self.probe()
-            with self._lock:
-                self._is_hung = time.monotonic() - started > self.timeout / 4
-                self._threads_away -= 1
-
-        with self._lock:
-            if self._is_hung and not self._threads_away:
-                _start_thread(trial)
-                self._threads_away += 1
+                if self._idle:  # otherwise a call is on its way to this thread
+                    self._idle -= 1
+                    return None
 
 
-def _start_thread(target: Callable[[], None]) -> None:
-    threading.Thread(target=target, name="dataurl-cache guard", daemon=True).start()
+def _start_thread(target: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=target, name="dataurl-cache guard", daemon=True)
+    thread.start()
+    return thread
+
+
+_guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
+_forking = threading.Lock()
+_paused: list[Guard] = []
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    _paused[:] = _guards
+    for guard in _paused:
+        guard._gate.acquire()
+        guard._end_helpers()
+
+
+def _after_fork(in_child: bool) -> None:
+    while _paused:
+        _paused.pop()._gate.release()
+    if in_child:
+        _guards.clear()  # their locks may be held by threads that the child does not have
+    _forking.release()
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(in_child=False),
+    after_in_child=lambda: _after_fork(in_child=True),
+)

@@ -8,6 +8,7 @@ SOURCES = "s"
 """The name of every source record starts with this."""
 ENTRIES = "v"
 """The name of every entry starts with this."""
+KINDS = (ENTRIES, SOURCES)
 NAME_PATTERN = r"s[0-9a-f]{32}|v[0-9a-f]{32}-[0-9a-f]{16}"
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import pybase64
 import xxhash
 
@@ -73,7 +72,7 @@ def pack_entry(name: str, entry: Entry) -> bytes:
 def unpack_entry(name: str, record: bytes) -> Entry:
     header, body = _unpack(name, record)
     key = ContentKey(header["digest"], header["recipe"])
-    return Entry(key, _text(body), header["facts"], stored=True)
+    return Entry(key, str(body, "ascii"), header["facts"], stored=True)
 
 
 def check(name: str, record: bytes) -> None:
@@ -94,17 +93,6 @@ def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
         return dict(_split(head)[0]["facts"])
     except (ValueError, KeyError, TypeError):
         raise DamagedRecord(name, "its header is unreadable") from None
-
-
-def _text(body: memoryview) -> str:
-    """Make the URL's string, holding the GIL as briefly as possible.
-
-    Most of a large string's cost is page faults, and `str` holds the GIL during them. So numpy,
-    which releases the GIL, first touches and frees as much memory. The string then reuses it.
-    """
-    if len(body) > 1 << 18:
-        np.empty(len(body) + 4096, np.uint8)[::1024] = 0
-    return str(body, "ascii")
 
 
 def _pack(name: str, header: dict[str, Any], body: bytes) -> bytes:

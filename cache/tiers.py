@@ -1,17 +1,33 @@
 """The cache as the engine sees it: memory in front of a store, and never an exception."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from enum import Enum
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from dataurl_cache.cache import records
-from dataurl_cache.cache.access import Access, CacheSettings
+from dataurl_cache.cache import clock, records
+from dataurl_cache.cache.budget import Budget
+from dataurl_cache.cache.directory import Directory, load_diskcache
+from dataurl_cache.cache.guard import Guard
 from dataurl_cache.cache.keys import ContentKey, source_name
 from dataurl_cache.cache.memory import Memory
 from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import DamagedRecord, Troubles
 
 T = TypeVar("T")
+
+_LARGEST_BATCHED = 32 << 10
+
+
+class CacheSettings(NamedTuple):
+    cache_dir: str
+    store: str
+    max_size: int | None
+    memory_size: int
+    read_only: bool
+    timeout: float
 
 
 class Miss(Enum):
@@ -30,17 +46,33 @@ class Cache:
     """Every bad read is a miss and every failed write is dropped, with one warning a kind.
 
     Look-ups take several recipes, and return the entry of the first that has one. Each entry that
-    is read from the store passes through `vet`, which may correct it, or refuse it with None.
+    is read from the store passes through `vet`, which may correct it, or refuse it with None. A
+    `patient` cache has no deadline, and waits for room to be made.
     """
 
     def __init__(
         self, settings: CacheSettings, vet: Callable[[Entry], Entry | None], *, patient: bool
     ) -> None:
-        self.troubles = Troubles(settings.cache_dir)
+        troubles = self.troubles = Troubles(settings.cache_dir)
+        directory = self._directory = Directory(settings.cache_dir)
+        guard = self._guard = Guard(
+            lambda: directory.open_for_use(
+                settings.store, settings.max_size, troubles, read_only=settings.read_only
+            ),
+            directory.path,
+            0 if patient else settings.timeout,
+            troubles,
+        )
         self.memory = Memory(settings.memory_size)
-        self.access = Access(settings, self.troubles, patient=patient)
+        self.budget = Budget(
+            guard, lambda: guard.ask(lambda _: directory.space()), troubles, patient=patient
+        )
         self._read_only = settings.read_only
         self._vet = vet
+        self._batch: list[dict[str, bytes]] | None = None
+        self._touch_at = math.inf if settings.read_only else -math.inf
+        if settings.store != "files":
+            load_diskcache()  # now, since a fork during an import on another thread would deadlock
 
     def recall(
         self, path: str, stamp: Callable[[], str | None], recipes: Sequence[str]
@@ -52,24 +84,21 @@ class Cache:
         return None
 
     def by_source(self, path: str, stamp: str, recipes: Sequence[str]) -> Entry | Miss:
-        def look_up() -> Entry | Miss:
-            record = self._read_source(name := source_name(path))
+        def look_up(store: Store) -> Entry | Miss:
+            record = self._source_record(store, path)
             if isinstance(record, Miss):
                 return record
             if not record.matches(stamp):
                 return Miss.CHANGED
             self.memory.add(record)
-            if entry := self.memory.entry(record.digest, recipes):
-                self.access.record_use(name)
-                return entry
-            return self._in_store(record.digest, recipes, name)
+            in_memory = self.memory.entry(record.digest, recipes)
+            return in_memory or self._entry(store, record.digest, recipes)
 
-        return self._guarded(look_up)
+        return self._ask(look_up)
 
     def by_content(self, digest: str, recipes: Sequence[str]) -> Entry | Miss:
-        if entry := self.memory.entry(digest, recipes):
-            return entry
-        return self._guarded(lambda: self._in_store(digest, recipes, None))
+        in_memory = self.memory.entry(digest, recipes)
+        return in_memory or self._ask(lambda store: self._entry(store, digest, recipes))
 
     def remember(self, entry: Entry) -> Entry:
         self.memory.add(entry)
@@ -92,40 +121,86 @@ class Cache:
         if record and (new or not (old and old.says_as_much_as(record))):
             name = source_name(record.path)
             new[name] = records.pack_source(name, record.after(old) if old else record)
-        if new and self.access.write(new):
+        if new and self._write(new):
             return self.remember(entry._replace(stored=True))
         return entry
+
+    @contextmanager
+    def batched(self) -> Iterator[set[str]]:
+        """Small writes in the block count as stored, and share one transaction at its end.
+
+        That nearly doubles the pace of `warm` on tiny images. The set that is yielded then holds
+        the names of those that could not be stored after all.
+        """
+        refused: set[str] = set()
+        batch: list[dict[str, bytes]] = []
+        self._batch = batch if self._directory.kind() == "diskcache" else None
+        try:
+            yield refused
+        finally:
+            self._batch = None
+        if batch and not self.budget.write({name: new[name] for new in batch for name in new}):
+            refused.update(name for new in batch if not self.budget.write(new) for name in new)
+
+    def close(self) -> None:
+        self.budget.finish()
+        self._guard.close()
+
+    def _write(self, new: dict[str, bytes]) -> bool:
+        if self._batch is None or sum(map(len, new.values())) > _LARGEST_BATCHED:
+            return self.budget.write(new)
+        self._batch.append(new)
+        return True
 
     def _record_before(self, record: SourceRecord) -> SourceRecord | None:
         remembered = self.memory.record(record.path)
         if remembered and remembered.says_as_much_as(record):
             return remembered
-        stored = self._guarded(lambda: self._read_source(source_name(record.path)))
+        stored = self._ask(lambda store: self._source_record(store, record.path))
         return None if isinstance(stored, Miss) else stored
 
-    def _in_store(self, digest: str, recipes: Sequence[str], via: str | None) -> Entry | Miss:
-        miss = Miss.NO_ENTRY
-        for recipe in recipes:
-            try:
-                if found := self.access.read_entry(ContentKey(digest, recipe).name, via):
-                    if entry := self._vet(found):
-                        return self.remember(entry)
-                    miss = Miss.REFUSED
-            except DamagedRecord as error:
-                self.troubles.report(error)
-                miss = Miss.DAMAGED
-        return miss
-
-    def _read_source(self, name: str) -> SourceRecord | Miss:
+    def _ask(self, look_up: Callable[[Store], T]) -> T | Miss:
+        """A whole look-up is one question to the guard, since each costs a change of threads."""
         try:
-            return self.access.read_source(name) or Miss.NO_RECORD
-        except DamagedRecord as error:
-            self.troubles.report(error)
-            return Miss.DAMAGED
-
-    def _guarded(self, look_up: Callable[[], T]) -> T | Miss:
-        try:
-            return self.access.guard.call(look_up)
+            return self._guard.ask(look_up)
         except Exception as error:
             self.troubles.report(error)
             return Miss.TROUBLE
+
+    def _source_record(self, store: Store, path: str) -> SourceRecord | Miss:
+        return self._read(store, source_name(path), records.unpack_source) or Miss.NO_RECORD
+
+    def _entry(self, store: Store, digest: str, recipes: Sequence[str]) -> Entry | Miss:
+        miss = Miss.NO_ENTRY
+        for recipe in recipes:
+            found = self._read(store, ContentKey(digest, recipe).name, records.unpack_entry)
+            if not isinstance(found, Entry):
+                miss = found or miss
+            elif entry := self._vet(found):
+                return self.remember(entry)
+            else:
+                miss = Miss.REFUSED
+        return miss
+
+    def _read(self, store: Store, name: str, unpack: Callable[[str, bytes], T]) -> T | Miss | None:
+        try:
+            if (stored := store.get(name)) is None:
+                return None
+            found = unpack(name, stored.record)
+        except DamagedRecord as error:
+            self.troubles.report(error)
+            if not self._read_only:  # or a full cache would have no room for its replacement
+                with suppress(OSError):
+                    store.delete([name])
+            return Miss.DAMAGED
+        self._record_use(store, name, stored.used)
+        return found
+
+    def _record_use(self, store: Store, name: str, last_use: float) -> None:
+        """Use is recorded at most daily, so that nearly every hit is only a read."""
+        if (now := clock.now()) > max(last_use + clock.DAY, self._touch_at):
+            try:
+                store.touch(name, now)
+            except OSError as error:
+                self._touch_at = now + 3600
+                self.troubles.report(error)

@@ -54,6 +54,12 @@ class DamagedRecord(CacheError):
         self.fault = fault
 
 
+def explain(error: Exception | None) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
 def remedy_for(error: Exception) -> str:
     if isinstance(error, CacheError):
         return error.remedy
@@ -84,8 +90,9 @@ class Troubles:
         self.warn(error)
 
     def warn(self, error: Exception) -> None:
-        self.say_once(remedy_for(error), describe(error, self._directory))
-
-    def say_once(self, remedy: str, message: str) -> None:
-        if self.warned.setdefault(remedy, message) is message and not self.quiet:
+        message = self.describe(error)
+        if self.warned.setdefault(remedy_for(error), message) is message and not self.quiet:
             log.warning("%s", message)
+
+    def describe(self, error: Exception) -> str:
+        return describe(error, self._directory)

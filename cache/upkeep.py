@@ -8,13 +8,12 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from dataurl_cache.cache import clock, records
-from dataurl_cache.cache.directory import KINDS, Directory
+from dataurl_cache.cache.directory import STORES, Directory
 from dataurl_cache.cache.keys import ENTRIES, SOURCES, digest_in
 from dataurl_cache.cache.records import Entry, SourceRecord
-from dataurl_cache.cache.stores import Bulk, Listing, Store
-from dataurl_cache.cache.stores.database import remove_database
-from dataurl_cache.cache.stores.file_store import USAGE_FILE
-from dataurl_cache.cache.stores.shards import Shards
+from dataurl_cache.cache.stores import Bulk, Listing, Store, WholeStore
+from dataurl_cache.cache.stores.ledger import Ledger
+from dataurl_cache.cache.stores.shards import Shards, remove_database
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is under way
@@ -44,7 +43,7 @@ class Removal:
 
 
 @contextmanager
-def opened(directory: Directory, *, read_only: bool = True) -> Iterator[Store]:
+def opened(directory: Directory, *, read_only: bool = True) -> Iterator[WholeStore]:
     """The directory's store, or an empty one if there is none. Creates nothing."""
     with closing(directory.open(directory.kind() or "files", read_only=read_only)) as store:
         yield store
@@ -56,7 +55,7 @@ def read_entry(store: Store, name: str) -> Entry | None:
 
 
 def all_records(
-    store: Store, kind: str, advance: Advance, *, with_use: bool = False
+    store: WholeStore, kind: str, advance: Advance, *, with_use: bool = False
 ) -> Iterator[Bulk]:
     """`Store.read_all`, with its progress told to `advance`."""
     everything = store.read_all(kind, with_use=with_use)
@@ -123,7 +122,7 @@ def prune(
 
 
 def _plan_prune(
-    store: Store,
+    store: WholeStore,
     is_deleted: Callable[[str], bool],
     advance: Advance,
     unused_for: float | None,
@@ -183,12 +182,11 @@ def clear(directory: Directory) -> Removal:
     with suppress(OSError), opened(directory) as store:
         names.update(record.name for record in store.scan())
     freed = remove_database(directory.root("diskcache"))
-    for files in (Shards(directory.root(each)) for each in KINDS):
+    for files in (Shards(directory.root(each)) for each in STORES):
         for file in files.scan():
             names.add(file.name)
             freed += files.remove(file.name)
-    with suppress(FileNotFoundError):
-        os.unlink(f"{directory.root('files')}/{USAGE_FILE}")
+    Ledger(directory.root("files")).clear()
     if kind == "diskcache" and directory.diskcache_obstacle():
         os.makedirs(directory.root("files"), exist_ok=True)
     return Removal(len(names), freed)

@@ -5,10 +5,10 @@ import os
 if not hasattr(os, "register_at_fork"):
     raise ImportError("dataurl-cache does not support Windows. Use Linux, for example under WSL.")
 
+from dataurl_cache._default import default_encoder
 from dataurl_cache._encoder import Encoder
 from dataurl_cache._engine import Stats
-from dataurl_cache._nemo import (
-    default_encoder,
+from dataurl_cache._integrations.nemo_rl import (
     encode_images_in_examples,
     normalize_media_in_examples,
     patch_nemo_rl,

@@ -4,26 +4,33 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, Literal, Self, TypeVar, overload
 
 from PIL import Image
 
-from dataurl_cache._engine import Engine, Stats
-from dataurl_cache._job import Job
+from dataurl_cache._engine import Engine, Result, Stats
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import (
-    PARTS,
-    Keys,
     Slot,
+    fill,
     gym_parts,
     image_slots,
     message_parts,
     row_slots,
 )
-from dataurl_cache._sources import ACCEPTED, InlineSource, as_given, is_data_url, scheme_of
+from dataurl_cache._sources import (
+    ACCEPTED,
+    LONGEST_PATH,
+    InlineSource,
+    Resolver,
+    Source,
+    as_given,
+    is_data_url,
+)
 from dataurl_cache.cache.trouble import log
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
@@ -145,7 +152,7 @@ class Encoder:
         return examples
 
     def encode_messages(self, messages: Payload) -> Payload:
-        """Encode the images in Chat Completions messages or Responses input, in place."""
+        """Encode Chat Completions messages or Responses input in place. Parts keep their shapes."""
         self._encode(lambda: _message_slots(messages))
         return messages
 
@@ -166,7 +173,7 @@ class Encoder:
 
         The future fails with the first bad image's error, once all the others are cached.
         """
-        job = Job(row_slots(examples), self._engine.settings.resolver())
+        job = _Job(row_slots(examples), self._engine.settings.resolver())
         with self._entered() as engine:
             return engine.prefetch(job.sources)
 
@@ -207,13 +214,13 @@ class Encoder:
         return_exceptions: bool = False,
     ) -> None:
         with self._entered() as engine, self._timed():
-            job = Job(walk(), engine.settings.resolver())
+            job = _Job(walk(), engine.settings.resolver())
             results = engine.fetch_many(job.sources, fail_fast=not return_exceptions)
             job.finish(results, keep_shape=keep_shape, return_exceptions=return_exceptions)
 
     async def _aencode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
         with self._timed():
-            job = await asyncio.to_thread(lambda: Job(walk(), self._engine.settings.resolver()))
+            job = await asyncio.to_thread(lambda: _Job(walk(), self._engine.settings.resolver()))
             future = await asyncio.to_thread(self._engine.submit, job.sources, fail_fast=True)
             job.finish(await asyncio.wrap_future(future), keep_shape=keep_shape)
 
@@ -238,15 +245,10 @@ class Encoder:
                 this_thread.must_close = False
                 self.close()
 
-    def _passes_on(self, source: object) -> bool:
-        """Whether this is a remote URL that we do not fetch."""
-        scheme = scheme_of(source) if isinstance(source, str) else None
-        return scheme is not None and scheme not in self._engine.settings.fetch.split(",")
-
-    def _gym_parts(self, examples: Iterable[object], under: Keys = PARTS) -> list[Any]:
+    def _gym_parts(self, examples: Iterable[object]) -> list[Any]:
         """Warns once if rows of another kind have images, since those are left unencoded."""
         others: list[Any] = []
-        parts = gym_parts(examples, others, under)
+        parts = gym_parts(examples, others)
         if others and not self._warned_of_other_rows and row_slots(others):
             self._warned_of_other_rows = True
             log.warning(
@@ -263,6 +265,38 @@ class Encoder:
             yield
         finally:
             self._engine.add_seconds(time.perf_counter() - started)
+
+
+class _Job:
+    """One call's slots, grouped by source, so that each distinct image is fetched once."""
+
+    def __init__(self, slots: Iterable[Slot], resolver: Resolver) -> None:
+        groups = defaultdict[object, list[Slot]](list)
+        for slot in slots:
+            given = slot[2]
+            if type(given) is not str:
+                groups[id(given) if isinstance(given, Image.Image) else given].append(slot)
+            elif len(given) <= LONGEST_PATH or not given.startswith("data:"):  # slow to hash
+                groups[given].append(slot)
+        self.sources: list[Source] = []
+        self._places: list[list[Slot]] = []
+        # A URL that was given as `bytes` needs no fetch, but is written back as text.
+        self._urls_in_bytes: list[tuple[str, list[Slot]]] = []
+        for group in groups.values():
+            source = resolver(given := group[0][2])
+            if not isinstance(source, str):
+                self.sources.append(source)
+                self._places.append(group)
+            elif source is not given:
+                self._urls_in_bytes.append((source, group))
+
+    def finish(
+        self, results: Sequence[Result], *, keep_shape: bool, return_exceptions: bool = False
+    ) -> None:
+        """Write the URLs. If any source failed, raise the first one's error and write none."""
+        urls = [(return_exceptions and result.error) or result.url() for result in results]
+        for url, places in (*zip(urls, self._places, strict=True), *self._urls_in_bytes):
+            fill(places, url, keep_shape=keep_shape)
 
 
 def _not_a_source(thing: object) -> TypeError:

@@ -16,7 +16,7 @@ from typing import Any, Literal, Self
 from PIL import Image
 
 from dataurl_cache._cpus import usable_cpus
-from dataurl_cache._imaging.checking import corrected, holds_pixels_of, is_ours_to_serve
+from dataurl_cache._imaging.checking import corrected, is_ours_to_serve
 from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
 from dataurl_cache._imaging.reading import facts_of, pixels_in
@@ -24,7 +24,7 @@ from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
 from dataurl_cache._pool import Pool
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import FileSource, InlineSource, Snapshot, Source
+from dataurl_cache._sources import InlineSource, Snapshot, Source
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.tiers import Cache, Miss
@@ -162,24 +162,6 @@ class Engine:
         copied: Image.Image = image.copy()
         return copied
 
-    may_serve = staticmethod(is_ours_to_serve)
-
-    @staticmethod
-    def audit(source: Source, snapshot: Snapshot, entry: Entry) -> bool | None:
-        """Whether an entry has the right pixels for this source, or None if we cannot tell."""
-        if not isinstance(snapshot.content, bytes) or not is_ours_to_serve(entry.facts):
-            return None
-        path = source.name if isinstance(source, FileSource) else None
-        return holds_pixels_of(path, snapshot.content, entry.key.recipe, entry.payload())
-
-    @staticmethod
-    def vet(entry: Entry) -> Entry | None:
-        """Correct a stored entry if it needs that. None if this process must not serve it."""
-        if not is_ours_to_serve(entry.facts):
-            return None
-        url = corrected(entry.url, entry.facts)
-        return entry if url is entry.url else entry._replace(url=url)
-
     @property
     def stats(self) -> Stats:
         with self._lock:
@@ -192,13 +174,13 @@ class Engine:
 
     def close(self) -> None:
         self._pool.drain()
-        self.cache.access.close()
+        self.cache.close()
 
     def abandon(self) -> None:
         """Drop queued work, give what is under way a moment to finish, and close if it does."""
         _engines.discard(self)
         if self._pool.drain(everything=True, timeout=3):
-            self.cache.access.close()
+            self.cache.close()
 
     def __enter__(self) -> Self:
         return self
@@ -208,7 +190,7 @@ class Engine:
 
     def _fetch(self, result: Result, names: RecipeNames) -> Entry:
         """Try each route to the URL in turn, from the cheapest to the most costly."""
-        if entry := result.entry or self._recall(result, names):
+        if entry := self._recall(result, names):
             return entry
         source = result.source
         if isinstance(source, InlineSource):  # there is nothing to make or keep, only to check
@@ -222,8 +204,7 @@ class Engine:
         snapshot = source.read(patient=self._patient)
         if snapshot.stamp is None:
             result.misses += (Miss.TOO_NEW,)
-        # Should the store hang in `keep`, the thread that takes over starts from this entry.
-        entry = result.entry = self._by_content(result, snapshot, names)
+        entry = self._by_content(result, snapshot, names)
         record = snapshot.stamp and SourceRecord(source.name, snapshot.stamp, snapshot.digest)
         return self.cache.keep(entry, record or None, is_first=Miss.NO_RECORD in result.misses)
 
@@ -234,8 +215,7 @@ class Engine:
         """The entry for this content: the cache's, another thread's, or a new one.
 
         Threads share an encode if they have read the same content. The same name is not enough,
-        because the file may have changed since the other thread read it. A thread never touches the
-        store while others may be waiting for its encode, or a hung store would stop them all.
+        because the file may have changed since the other thread read it.
         """
         result.route = "content_hits"
         found = self.cache.by_content(snapshot.digest, names.accepted)
@@ -287,11 +267,19 @@ class Engine:
     def _start_afresh(self) -> None:
         """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
         self._pool = Pool(self.settings.workers, self.cpus)
-        self.cache = Cache(self.settings.cache, self.vet, patient=self._patient)
+        self.cache = Cache(self.settings.cache, _vetted, patient=self._patient)
         self._lock = threading.RLock()  # a signal handler may ask for the stats
         self._under_way: dict[ContentKey, Future[Entry | None]] = {}
         self._counts: Counter[Route] = Counter()
         self._seconds = 0.0
+
+
+def _vetted(entry: Entry) -> Entry | None:
+    """Correct a stored entry if it needs that. None if this process must not serve it."""
+    if not is_ours_to_serve(entry.facts):
+        return None
+    url = corrected(entry.url, entry.facts)
+    return entry if url is entry.url else entry._replace(url=url)
 
 
 def _size_of(image: Image.Image) -> int:

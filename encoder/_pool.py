@@ -12,8 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from dataurl_cache.cache.guard import Abandoned, this_thread
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -42,7 +40,10 @@ class _Batch:
 
 
 class Pool:
-    """More threads than `cpus` slow each other, so the rest work only if items wait for I/O."""
+    """More threads than `cpus` slow each other, so the rest work only if items wait for I/O.
+
+    That gains nothing on photos, but halves the time of a tiny image's hit (260 µs against 520).
+    """
 
     def __init__(self, workers: int, cpus: int) -> None:
         self._cpus = cpus
@@ -65,8 +66,7 @@ class Pool:
     ) -> Future[R]:
         """Run `work` on each item. `finish` then returns the future's result, or its error.
 
-        Cancelling the future drops the items that have not started. An item is run again if the
-        store hangs while it is under way.
+        Cancelling the future drops the items that have not started.
         """
         batch = _Batch(work, deque(items), finish, background)
         if not items:
@@ -109,15 +109,10 @@ class Pool:
             started = self._last_progress = time.monotonic()
         cpu_before = time.thread_time()
         try:
-            this_thread.rescue = lambda: self._go_on_without_a_thread(batch, item)
             if not batch.future.cancelled():
                 batch.work(item)
-        except Abandoned:
-            return False
         except BaseException as error:
             batch.error = error
-        finally:
-            this_thread.rescue = None
         with self._lock:
             self._score(time.monotonic() - started, time.thread_time() - cpu_before)
             batch.running -= 1
@@ -136,16 +131,6 @@ class Pool:
                 self._has_work.notify_all()
         batch.settle()
         return not batch.background
-
-    def _go_on_without_a_thread(self, batch: _Batch, item: object) -> None:
-        """Replace a thread that is stuck in a hung store, and put its item back in the queue."""
-        with self._lock:
-            self._threads -= 1
-            batch.running -= 1
-            batch.waiting.appendleft(item)
-            with suppress(RuntimeError):
-                self._hire_for(self._batches)
-            self._has_work.notify_all()
 
     def _wait_for_batch(self) -> _Batch | None:
         while (batch := self._next_batch()) is None:

@@ -19,8 +19,8 @@ from dataurl_cache._sources import (
     without_secrets,
     working_directory,
 )
-from dataurl_cache.cache.access import CacheSettings
 from dataurl_cache.cache.sizes import parse_size
+from dataurl_cache.cache.tiers import CacheSettings
 
 NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS = 8
 _SHORTEST_URL = 114  # a PNG of one pixel

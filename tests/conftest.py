@@ -10,46 +10,14 @@ import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
 
-from dataurl_cache import Encoder, _engine, _nemo
+from dataurl_cache import Encoder, _default, _engine
 from dataurl_cache.tools.cli import app
 from support import STORES, Clock, noise
 
-# Ray stays on loopback and reports nothing, here and in every process that a test starts.
-os.environ.update(
-    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on Linux too, this keeps it to 127.0.0.1
-    RAY_USAGE_STATS_ENABLED="0",
-    RAY_USAGE_STATS_REPORT_URL="",  # or it would report that it does not report
-)
-# Cloud clients get made-up credentials, and look for no others. `datasets` stays offline.
-for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "FSSPEC_"))]:
-    del os.environ[name]
-os.environ.update(
-    AWS_ACCESS_KEY_ID="made-up",
-    AWS_SECRET_ACCESS_KEY="made-up",
-    AWS_DEFAULT_REGION="us-east-1",
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",
-    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
-    FSSPEC_GS='{"token": "anon", "project": "made-up"}',
-    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
-    NO_GCE_CHECK="true",
-    HF_HUB_OFFLINE="1",
-    HF_DATASETS_DISABLE_PROGRESS_BARS="1",
-    no_proxy="*",
-)
+os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1", no_proxy="*")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(autouse=True, scope="session")
-def home(tmp_path_factory):
-    """Without this file Ray asks cloud metadata servers where it is, even with usage stats off."""
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        yield
 
 
 @pytest.fixture(autouse=True)
@@ -59,11 +27,11 @@ def cache_dir(tmp_path, monkeypatch):
         if name.startswith("DATAURL_CACHE_") and name != "DATAURL_CACHE_TEST_IMAGES":
             monkeypatch.delenv(name)
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(_nemo, "_default", None)
+    monkeypatch.setattr(_default, "_default", None)
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "cache"
-    if _nemo._default:
-        _nemo._default.close()
+    if _default._default:
+        _default._default.close()
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import pytest
 import typer.main
 
 from dataurl_cache.tools.cli import app
-from nemo_stand_in import write_stand_in
-from openai_stand_in import echo_server
 from support import PROJECT
+from support.nemo_stand_in import write_stand_in
+from support.openai_stand_in import echo_server
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 EXAMPLES = [

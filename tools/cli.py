@@ -1,7 +1,9 @@
 """The `dataurl-cache` command: flags in, one verb's result out, and an exit code."""
 
 import errno
+import io
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, fields
@@ -12,23 +14,22 @@ from typing import Annotated, Literal
 
 import typer
 
+from dataurl_cache import _inspect as inspection
 from dataurl_cache._settings import RECIPE_SETTINGS, Settings
 from dataurl_cache._sources import Resolver
 from dataurl_cache.cache import upkeep
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.tools import display, options
+from dataurl_cache.tools import run as running
+from dataurl_cache.tools import warm as warming
 from dataurl_cache.tools.command import Text, app, fail, flag, load_settings, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
-from dataurl_cache.tools.output import print_json, say
-from dataurl_cache.tools.progress import progress_bar
-from dataurl_cache.tools.verbs import inline as inlining
-from dataurl_cache.tools.verbs import inspection
-from dataurl_cache.tools.verbs import run as running
-from dataurl_cache.tools.verbs import warm as warming
-from dataurl_cache.tools.verbs.jobs import local_workforce
-from dataurl_cache.tools.verbs.report import Report
-from dataurl_cache.tools.verbs.sheet import MOST_TILES, contact_sheet
-from dataurl_cache.tools.verbs.work import Workforce
+from dataurl_cache.tools.output import print_json, progress_bar, say
+from dataurl_cache.tools.sheet import MOST_TILES, contact_sheet
+from dataurl_cache.tools.warm import inline as inlining
+from dataurl_cache.tools.warm.jobs import local_workforce
+from dataurl_cache.tools.warm.report import Report
+from dataurl_cache.tools.warm.work import Workforce
 
 _ALL = tuple(setting.name for setting in fields(Settings))
 _LOOKING = ("cache_dir", "fetch", *RECIPE_SETTINGS)
@@ -36,6 +37,8 @@ _ENCODING = (*_LOOKING, "root", "check", "max_size", "store", "workers")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     app(prog_name="dataurl-cache")
 
 
@@ -269,7 +272,7 @@ def clear(settings: Settings, json: options.Json = False) -> None:
 
 def _ray_workforce() -> Callable[[Settings], AbstractContextManager[Workforce]]:
     try:
-        from dataurl_cache.tools.verbs.cluster import ray_workforce
+        from dataurl_cache.tools.warm.cluster import ray_workforce
     except ImportError as error:
         fail(f"--ray needs Ray ({error}). Install the extra dataurl-cache[ray], or just ray.", 2)
     return ray_workforce

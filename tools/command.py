@@ -13,10 +13,9 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from dataurl_cache._settings import Settings
-from dataurl_cache.cache.guard import Guard, Unanswered
-from dataurl_cache.cache.trouble import CacheError, describe
+from dataurl_cache.cache import guard
+from dataurl_cache.cache.trouble import CacheError, describe, explain
 from dataurl_cache.tools.output import say
-from dataurl_cache.tools.verbs.report import explain
 
 Text = str | None
 
@@ -83,20 +82,8 @@ def fail(message: str, code: int = 1) -> NoReturn:
 @contextmanager
 def _saying_when_hung(cache_dir: str) -> Iterator[None]:
     """A verb waits for its cache for as long as it takes. Meanwhile, a thread says why."""
-    guard, over = Guard(cache_dir, timeout=2), threading.Event()
-
-    def watch() -> None:
-        was_hung = False
-        while not over.wait(0.5):
-            try:
-                guard.call(guard.probe)
-                was_hung = False
-            except Unanswered:
-                if not was_hung and not over.is_set():
-                    say(f"Waiting for the cache {cache_dir}, which does not answer", stderr=True)
-                was_hung = True
-
-    threading.Thread(target=watch, daemon=True).start()
+    over, news = threading.Event(), f"Waiting for the cache {cache_dir}, which does not answer"
+    guard.watch(cache_dir, over, lambda: say(news, stderr=True))
     try:
         yield
     finally:

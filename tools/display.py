@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
+from dataurl_cache._inspect import Info, Listed, Shown
 from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.output import say
-from dataurl_cache.tools.verbs.inspection import Info, Listed, Shown
-from dataurl_cache.tools.verbs.report import Report, Skips
-from dataurl_cache.tools.verbs.spool import Spool
+from dataurl_cache.tools.warm.report import Report, Skips, Spool
 
 _SKIPS_SHOWN, _NOTES_SHOWN = 10, 50
 _MEANINGS = {

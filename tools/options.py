@@ -15,7 +15,7 @@ from dataurl_cache.tools.command import flag, switch
 from dataurl_cache.tools.datasets.formats import has_image_extension, is_shard
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import refusal_of
-from dataurl_cache.tools.verbs.warm import Shard
+from dataurl_cache.tools.warm import Shard
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 

@@ -1,19 +1,18 @@
-"""Write lines of text, and JSON of any length."""
+"""Write lines of text, JSON of any length, and a progress bar."""
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from dataurl_cache.cache.trouble import printable
-from dataurl_cache.tools.verbs.spool import Spool
 
 
 def say(line: str = "", *, stderr: bool = False) -> None:
     """Print one line as plain text, whatever a file's name has put in it."""
-    stream = sys.stderr if stderr else sys.stdout
-    line = printable(line)
-    print(line.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
+    print(printable(line), file=sys.stderr if stderr else sys.stdout)
 
 
 def print_json(result: Mapping[str, Any] | Iterable[Any]) -> None:
@@ -28,7 +27,7 @@ def _json_pieces(value: object) -> Iterator[str]:
             yield f"{', ' if number else '{'}{json.dumps(key)}: "
             yield from _json_pieces(item)
         yield "}"
-    elif isinstance(value, list | Spool | Iterator):
+    elif isinstance(value, Iterable) and not isinstance(value, str):
         opening = "["
         for item in value:
             yield f"{opening}\n  {json.dumps(item)}"
@@ -36,3 +35,42 @@ def _json_pieces(value: object) -> Iterator[str]:
         yield "[]" if opening == "[" else "\n]"
     else:
         yield json.dumps(value)
+
+
+@contextmanager
+def progress_bar(
+    count: Callable[[], int | None] = lambda: None, doing: str = "reading", unit: str = "records"
+) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar. Off a terminal, `count` is never called."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich import console, progress  # slow to import, and most verbs have no bar
+
+    columns: tuple[progress.ProgressColumn, ...] = (
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(bar_width=28),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[rate]:,.0f} " + unit + "/s"),
+    )
+    if unit == "images":
+        columns += progress.TimeRemainingColumn(), progress.TextColumn("left")
+    terminal = console.Console(stderr=True)
+    with progress.Progress(*columns, console=terminal, transient=True) as bar:
+        task = bar.add_task("counting", total=None, rate=0)
+        bar.reset(task, total=count(), description=doing, rate=0)
+        pending, shown_at = 0, 0.0
+
+        def show() -> None:
+            nonlocal pending, shown_at
+            bar.update(task, advance=pending, rate=bar.tasks[0].speed or 0)
+            pending, shown_at = 0, time.monotonic()
+
+        def advance(done: int) -> None:  # called for each row, while an update is slow
+            nonlocal pending
+            pending += done
+            if time.monotonic() > shown_at + 0.1:
+                show()
+
+        yield advance
+        show()

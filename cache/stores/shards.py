@@ -9,15 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from dataurl_cache.cache.guard import progress
-from dataurl_cache.cache.keys import ENTRIES, NAME_PATTERN, SOURCES
+from dataurl_cache.cache.keys import KINDS, NAME_PATTERN
 from dataurl_cache.cache.stores import Bulk, Listing, Stored
 from dataurl_cache.cache.stores.writing import FileWriter
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord
 
-SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in (ENTRIES, SOURCES)]
+SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in KINDS]
+DATABASE = "cache.db"
 _OURS = re.compile(rf"(?:{NAME_PATTERN})(?:\.[0-9a-f]{{16}}\.tmp)?")
-_PIECE = 8 << 20
 _LARGEST_SMALL = 32 << 10  # a source record with the longest path, all of it escaped
 _TO_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _GONE = (errno.ENOENT, errno.ESTALE)
@@ -25,6 +24,17 @@ _GONE = (errno.ENOENT, errno.ESTALE)
 
 def is_temporary(name: str) -> bool:
     return name.endswith(".tmp")
+
+
+def remove_database(root: str) -> int:
+    """Returns the bytes freed. Safe beside other processes, which notice on their next use."""
+    freed = 0
+    for ending in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            size = os.lstat(path := f"{root}/{DATABASE}{ending}").st_size
+            os.unlink(path)
+            freed += size
+    return freed
 
 
 def _status(name: str, folder: int) -> os.stat_result | None:
@@ -43,34 +53,29 @@ def _read(descriptor: int, name: str, at_most: int | None) -> Stored:
     if not stat.S_ISREG(status.st_mode):
         raise DamagedRecord(name, "it is not a regular file")
     size, pieces = min(status.st_size, at_most or status.st_size), []
-    while size and (piece := os.read(descriptor, min(size, _PIECE))):
+    while size and (piece := os.read(descriptor, size)):
         pieces.append(piece)
         size -= len(piece)
-        progress()
     return Stored(b"".join(pieces), status.st_mtime)
-
-
-def _read_small(descriptor: int) -> Stored:
-    return Stored(os.read(descriptor, _LARGEST_SMALL), used=math.nan)
 
 
 class Shards:
     """Touches only files with names of our making, and follows no link out of `root`."""
 
     def __init__(self, root: str) -> None:
-        self.writer = FileWriter()
+        self._writer = FileWriter()
         self._root = root
         self._seen: set[str] = set()  # shards known to be folders, which saves a check on each read
         self._listed: dict[str, os.DirEntry[str]] | None = None
 
-    def read(self, name: str, at_most: int | None = None, *, small: bool = False) -> Stored | None:
+    def read(self, name: str, at_most: int | None = None) -> Stored | None:
         if name[:3] not in self._seen and not self._is_known(name[:3]):
             return None
         for _ in range(2):  # on NFS a replaced file's handle goes stale; opening again renews it
             try:
                 descriptor = os.open(self._path(name), _TO_READ)
                 try:
-                    return _read_small(descriptor) if small else _read(descriptor, name, at_most)
+                    return _read(descriptor, name, at_most)
                 finally:
                     os.close(descriptor)
             except OSError as error:
@@ -86,9 +91,9 @@ class Shards:
         for _ in range(4):
             with suppress(FileNotFoundError):  # `clear` took the folder, or the temporary file
                 if name[:3] in self._seen:
-                    return self.writer.write(self._path(name), record, used)
+                    return self._writer.write(self._path(name), record, used)
             self._make_folder(name[:3])
-        return self.writer.write(self._path(name), record, used)
+        return self._writer.write(self._path(name), record, used)
 
     def touch(self, name: str, used: float) -> None:
         with suppress(FileNotFoundError):
@@ -111,6 +116,10 @@ class Shards:
             with suppress(FileNotFoundError):
                 return os.lstat(self._path(name)).st_size
         return None
+
+    def place_of(self, name: str) -> str:
+        """The path of a record's file, from the root."""
+        return f"{name[:3]}/{name}"
 
     def existing(self) -> list[str]:
         """The shards that have a folder, or something else by that name."""
@@ -169,7 +178,7 @@ class Shards:
                 os.close(folder)
 
     def _path(self, name: str) -> str:
-        return f"{self._root}/{name[:3]}/{name}"
+        return f"{self._root}/{self.place_of(name)}"
 
     def _is_known(self, shard: str) -> bool:
         """Whether the shard has a folder. One listing answers that for all that exist already."""

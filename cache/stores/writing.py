@@ -5,10 +5,7 @@ import os
 import time
 from contextlib import suppress
 
-from dataurl_cache.cache.guard import progress
-
 _NO_RENAME = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EXDEV)
-_FIRST_PIECE, _LARGEST_PIECE = 256 << 10, 4 << 20
 
 
 class FileWriter:
@@ -47,28 +44,18 @@ def _write(path: str, flags: int, data: bytes, mtime: float | None) -> None:
     descriptor = os.open(path, flags, 0o666)
     try:
         try:
-            _write_in_pieces(descriptor, data)
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
             if mtime is not None and abs(mtime - time.time()) > 1:  # or it has that time already
                 with suppress(PermissionError):  # mounts that give all files to one owner
                     os.utime(descriptor, (mtime, mtime))
-            progress(unflushed_bytes=len(data))
         finally:
             os.close(descriptor)
     except BaseException:
         with suppress(OSError):
             os.unlink(path)
         raise
-    progress()
-
-
-def _write_in_pieces(descriptor: int, data: bytes) -> None:
-    """After each piece the guard hears of progress. A quick store gets larger pieces."""
-    rest, piece = memoryview(data), _FIRST_PIECE
-    while rest:
-        started = time.monotonic()
-        rest = rest[os.write(descriptor, rest[:piece]) :]
-        piece = _LARGEST_PIECE if time.monotonic() - started < 0.01 else _FIRST_PIECE
-        progress()
 
 
 def _is_sticky(path: str) -> bool:

@@ -8,7 +8,8 @@ from PIL import Image
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not stuffing, a restart or padding
 _LONGEST_SIDE = 65_500
 _END, _START_OF_SCAN = 0xD9, 0xDA
-_FRAMES, _TABLES = (0xC0, 0xC1, 0xC2), (0xC4, 0xDB, 0xDD)
+_FRAMES = (0xC0, 0xC1, 0xC2)
+_FRAMES_AND_TABLES = (*_FRAMES, 0xC4, 0xDB, 0xDD)
 _METADATA = (*range(0xE0, 0xF0), 0xFE)
 _COLOUR_SPACE = {0xE0: b"JFIF\0", 0xEE: b"Adobe"}  # metadata that changes the decoded pixels
 
@@ -52,7 +53,7 @@ def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
         elif kind in _METADATA:
             if kind not in _COLOUR_SPACE or not data.startswith(_COLOUR_SPACE[kind], start + 4):
                 continue
-        elif kind not in _FRAMES + _TABLES:
+        elif kind not in _FRAMES_AND_TABLES:
             return None
         kept.append((data[start:end], data[end:position]))
     return None

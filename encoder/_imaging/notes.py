@@ -1,6 +1,8 @@
 """Find the ways in which the pixels that a trainer gets differ from what a viewer shows."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -88,3 +90,11 @@ def _alpha_from_key(image: Image.Image, key: object, raw_mode: object) -> Image.
     colour >>= 8 if raw_mode == "RGB;16B" else 0
     samples = np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
     return Image.fromarray((samples != colour).any(axis=2)).convert("L")
+
+
+def notes_of(facts: Mapping[str, Any]) -> list[str]:
+    """An entry's notes, and those that follow from its size. Qwen-VL refuses such images."""
+    if not facts:
+        return []
+    short, long = sorted((facts["width"], facts["height"]))
+    return [*facts["notes"], *["tiny"] * (short < 28), *["thin"] * (long > 200 * short)]

@@ -1,6 +1,5 @@
 """Read a data URL as a server does."""
 
-import binascii
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,8 +15,8 @@ def pixels_in(url: str) -> Image.Image:
     if not comma or not header.lower().rstrip().endswith(";base64"):
         raise ValueError("a data URL must have the form data:image/png;base64,...")
     try:
-        data = _base64_decoded(text)
-    except (binascii.Error, ValueError) as error:
+        data = pybase64.b64decode(text)
+    except ValueError as error:
         raise ValueError(f"it is not valid base64 ({error})") from None
     with ExitStack() as images:
         image = open_bytes(data, images)
@@ -30,10 +29,3 @@ def facts_of(url: str) -> dict[str, Any]:
     """The facts of a URL that we did not make. Raises unless its whole image decodes."""
     width, height = pixels_in(url).size
     return {"bytes": len(url), "width": width, "height": height, "source_pixels": 0, "notes": []}
-
-
-def _base64_decoded(text: str) -> bytes:
-    try:
-        return pybase64.b64decode(text, validate=True)
-    except binascii.Error:  # the lenient way, which skips line breaks, is several times slower
-        return pybase64.b64decode(text)

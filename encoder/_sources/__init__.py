@@ -10,8 +10,7 @@ from PIL import Image
 
 from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
 from dataurl_cache._sources.file import FileSource
-from dataurl_cache._sources.held import BytesSource, ImageSource
-from dataurl_cache._sources.inline import InlineSource
+from dataurl_cache._sources.held import BytesSource, ImageSource, InlineSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 from dataurl_cache._sources.remote import SCHEMES, RemoteSource
 from dataurl_cache._sources.urls import is_whole, scheme_of, without_secrets
@@ -104,6 +103,11 @@ class Resolver:
         if self._schemes and (url := self._url_to_fetch(given)):
             return RemoteSource(url, self._schemes, trust_stamp=self._trust_stamps)
         return given if ":" in given and is_url(given) else self.file(given)
+
+    def passes_on(self, source: object) -> bool:
+        """Whether this is a remote URL that is not fetched."""
+        scheme = scheme_of(source) if isinstance(source, str) else None
+        return scheme is not None and scheme not in self._schemes
 
     def file(self, given: str) -> FileSource:
         return FileSource(locate(given, self.root), given, trust_stat=self._trust_stamps)

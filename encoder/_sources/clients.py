@@ -125,9 +125,8 @@ class _S3:
     pauses = _PAUSES
 
     def __init__(self, allowed: tuple[str, ...]) -> None:
-        once = {"retries": {"total_max_attempts": 1}, "read_timeout": SILENCE}
+        once = {"retries": {"total_max_attempts": 1}, "read_timeout": SILENCE}  # the source retries
         self._files = _filesystem("s3", config_kwargs=once)
-        self._files.retries = 1  # `RemoteSource` does the retrying
 
     async def validator(self, url: str) -> str | None:
         return self._validator_in(await self._call("head_object", url))
@@ -142,15 +141,24 @@ class _S3:
 
     async def is_deleted(self, url: str) -> bool:
         """An object counts as deleted only if its bucket exists. A wrong endpoint has neither."""
-        with suppress(FileNotFoundError):
+        try:
             await self.validator(url)
             return False
-        await self._files._call_s3("head_bucket", Bucket=url.split("/")[2])
+        except Exception as error:
+            if not isinstance(plain_error(error), FileNotFoundError):
+                raise
+        bucket, _ = _bucket_and_key(url)
+        await (await self._client(bucket)).head_bucket(Bucket=bucket)
         return True
 
     async def _call(self, method: str, url: str) -> Any:
         bucket, key = _bucket_and_key(url)
-        return await self._files._call_s3(method, Bucket=bucket, Key=key, **self._files.req_kw)
+        call = getattr(await self._client(bucket), method)
+        return await call(Bucket=bucket, Key=key, **self._files.req_kw)
+
+    async def _client(self, bucket: str) -> Any:
+        await self._files.set_session()
+        return await self._files.get_s3(bucket)
 
     @staticmethod
     def _validator_in(reply: dict[str, Any]) -> str | None:
@@ -177,7 +185,7 @@ class _Google:
         with suppress(FileNotFoundError):
             await self._about(url)
             return False
-        await self._files._call("GET", "b/{}/o", url.split("/")[2], maxResults=1)
+        await asyncio.to_thread(self._files.call, "GET", "b/{}/o", url.split("/")[2], maxResults=1)
         return True
 
     async def _about(self, url: str) -> tuple[str, int]:
@@ -185,7 +193,8 @@ class _Google:
         return str(about["generation"]), int(about["size"])
 
     async def _call(self, url: str, **options: Any) -> Any:
-        return await self._files._call("GET", "b/{}/o/{}", *_bucket_and_key(url), **options)
+        place = _bucket_and_key(url)
+        return await asyncio.to_thread(self._files.call, "GET", "b/{}/o/{}", *place, **options)
 
 
 _KINDS: dict[str, Callable[[tuple[str, ...]], Client]] = {

@@ -45,6 +45,25 @@ class BytesSource(Source):
         return Snapshot(self._data, self.identity, None)
 
 
+class InlineSource(Source):
+    """A data URL that a dataset holds already. It is checked and decoded, but never changed."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.given = self.name = f"<data URL of {len(url):,} characters>"
+
+    @functools.cached_property
+    def identity(self) -> str:
+        return self.read().digest
+
+    def stamp(self) -> None:
+        return None
+
+    def read(self, *, patient: bool = False) -> Snapshot:
+        text = self.url.encode(errors="replace")
+        return Snapshot(text, digest_of(text), None)
+
+
 class ImageSource(Source):
     """A PIL image. All work is done on a copy, so the caller's is never changed or closed."""
 

@@ -20,7 +20,7 @@ from images import batch, photos, save_all
 from race import check, settle, timed_on
 from scale import add_sources
 from slow_mount import slow_mount
-from web_server import WebServer
+from support.web_server import WebServer
 
 
 def prefetch_wait(paths, work, step):

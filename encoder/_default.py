@@ -1,0 +1,37 @@
+"""The one `Encoder` that a process's patched functions share."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+
+from dataurl_cache._encoder import Encoder
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.trouble import printable
+
+_default: Encoder | None = None
+_announced_in: int | None = None
+
+
+def default_encoder() -> Encoder:
+    """This process's shared `Encoder`, made from the environment at first use."""
+    global _default
+    made = _default or Encoder()
+    _default = _default or made  # another thread may have been quicker
+    return _default
+
+
+def default_settings() -> Settings:
+    return default_encoder().__getstate__()
+
+
+def announce() -> None:
+    """Print the directory and the settings, once in each process."""
+    global _announced_in
+    if _announced_in != os.getpid():
+        _announced_in = os.getpid()
+        settings = asdict(default_settings())
+        directory = settings.pop("cache_dir")
+        listed = " ".join(f"{name}={value}" for name, value in settings.items() if value)
+        with suppress(OSError, ValueError):
+            print(printable(f"dataurl-cache: caching in {directory} ({listed})"), file=sys.stderr)

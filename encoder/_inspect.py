@@ -1,0 +1,235 @@
+"""`info`, `ls`, `show` and `verify --deep`: questions about a cache, answered without writing."""
+
+import fnmatch
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from dataurl_cache._engine import Engine
+from dataurl_cache._imaging.checking import holds_pixels_of, is_ours_to_serve
+from dataurl_cache._imaging.notes import notes_of
+from dataurl_cache._settings import Settings
+from dataurl_cache._sources import (
+    FileSource,
+    Resolver,
+    Source,
+    absolute,
+    scheme_of,
+    working_directory,
+)
+from dataurl_cache.cache import records
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.keys import ENTRIES, SOURCES, ContentKey, source_name
+from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.stores import Store, WholeStore
+from dataurl_cache.cache.tiers import Miss
+from dataurl_cache.cache.trouble import DamagedRecord, explain
+from dataurl_cache.cache.upkeep import Advance, Damage, all_records, opened, read_entry
+
+State = Literal["fresh", "changed", "missing", "uncached", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Bucket:
+    below_bytes: int
+    entries: int
+
+
+@dataclass(frozen=True)
+class Info:
+    directory: str
+    store: str | None
+    sources: int
+    entries: int
+    bytes: int
+    max_bytes: int
+    histogram: list[Bucket]
+
+
+@dataclass(frozen=True)
+class Listed:
+    source: str
+    state: State
+    bytes: int | None
+    width: int | None
+    height: int | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Shown(Listed):
+    reason: str
+
+
+def info(directory: Directory, advance: Advance) -> Info:
+    bits, counts, total = Counter[int](), Counter[str](), 0
+    with opened(directory) as store:
+        for kind in (SOURCES, ENTRIES):
+            for size, count in store.sizes(kind):
+                total += size * count
+                counts[kind] += count
+                if kind == ENTRIES:
+                    bits[size.bit_length()] += count
+                advance(count)
+    return Info(
+        directory=directory.path,
+        store=directory.kind(),
+        sources=counts[SOURCES],
+        entries=counts[ENTRIES],
+        bytes=total,
+        max_bytes=directory.limit(),
+        histogram=[
+            Bucket(1 << n, bits[n]) for n in range(min(bits, default=1), max(bits, default=0) + 1)
+        ],
+    )
+
+
+def ls(
+    store: WholeStore,
+    resolver: Resolver,
+    recipe: str,
+    advance: Advance,
+    *,
+    glob: str | None,
+    sort: str,
+    limit: int | None,
+) -> Iterator[tuple[Listed, ContentKey]]:
+    """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
+    matches = _matcher(glob)
+    first: list[tuple[tuple[float, str], SourceRecord]] = []
+    cutoff = (math.inf, "")  # a source that sorts after this cannot be among the first `limit`
+    for name, data, used in all_records(store, SOURCES, advance, with_use=sort == "used"):
+        try:
+            path = records.peek_path(name, data := data or b"")
+            if matches and not matches(path):
+                continue
+            rank = -used if sort == "used" else 0
+            if sort in ("bytes", "pixels"):
+                facts = _facts(store, ContentKey(records.unpack_source(name, data).digest, recipe))
+                pixels = facts.get("width", 0) * facts.get("height", 0)
+                rank = -(facts.get("bytes", 0) if sort == "bytes" else pixels)
+            if (rank, path) < cutoff:
+                first.append(((rank, path), records.unpack_source(name, data)))
+        except DamagedRecord:
+            continue
+        if limit is not None and len(first) > 2 * limit + 100:
+            first.sort()
+            cutoff, first = first[limit][0], first[:limit]
+    return (_listed(store, resolver, record, recipe) for _, record in sorted(first)[:limit])
+
+
+def _matcher(glob: str | None) -> Callable[[str], object] | None:
+    """A glob selects by name, by path or by folder."""
+    if glob is None:
+        return None
+    whole = absolute(glob or "*", working_directory())
+    globs = map(fnmatch.translate, (glob, f"*/{glob}", whole, f"{whole}/*"))
+    return re.compile("|".join([re.escape(whole), *globs])).fullmatch
+
+
+def _facts(store: Store, key: ContentKey) -> Mapping[str, Any]:
+    """Reads only the start of the entry, where the engine would read and check all of it."""
+    with suppress(DamagedRecord):
+        if head := store.get(key.name, records.HEAD_BYTES):
+            facts = records.peek_facts(key.name, head.record)
+            return facts if is_ours_to_serve(facts) else {}
+    return {}
+
+
+def _listed(
+    store: Store, resolver: Resolver, record: SourceRecord, recipe: str
+) -> tuple[Listed, ContentKey]:
+    facts = _facts(store, key := ContentKey(record.digest, recipe))
+    state = _state_of(resolver.recorded(record.path), record)
+    if state == "fresh" and not facts:
+        state = "uncached"
+    return Listed(record.path, state, *_described(facts)), key
+
+
+def _state_of(source: Source | None, record: SourceRecord) -> State:
+    if source is None:
+        return "unchecked"
+    try:
+        stamp = source.stamp()
+    except OSError:
+        stamp = None
+    if stamp is None:
+        return "missing" if isinstance(source, FileSource) or source.is_deleted() else "unchecked"
+    return "fresh" if record.matches(stamp) else "changed"
+
+
+def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | None, list[str]]:
+    return facts.get("bytes"), facts.get("width"), facts.get("height"), notes_of(facts)
+
+
+def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry | None]:
+    """Whether a source would hit, and the entry that the model would get, if any."""
+    with Engine(replace(settings, read_only=True, timeout=0), log_notes=False) as engine:
+        engine.cache.troubles.quiet = True
+        [result] = engine.fetch_many([source])
+    if Miss.TROUBLE in result.misses and Directory(settings.cache_dir).kind():
+        raise engine.cache.troubles.last or OSError(Miss.TROUBLE.value)
+    misses = [Miss.NO_RECORD if miss is Miss.TROUBLE else miss for miss in result.misses]
+    reasons = [miss.value for miss in dict.fromkeys(misses)]
+    state: State = "changed" if Miss.CHANGED in misses else "uncached"
+    if result.entry is None:
+        if isinstance(result.error, FileNotFoundError | NotADirectoryError):
+            state = "missing"
+        reasons.append(f"it cannot be encoded: {explain(result.error)}")
+        name = source.given if scheme_of(source.given) else source.name  # which has no password
+        return Shown(name, state, *_described({}), "; ".join(reasons)), None
+    if not misses and result.route != "encoded":
+        state, reasons = "fresh", ["it would hit"]
+    elif result.route == "content_hits":
+        reasons.append("its bytes are cached, so it would be read but not encoded")
+    else:
+        key = result.entry.key
+        if others := [e.key.recipe for e in _entries_of(store, key.digest) if e.key != key]:
+            reasons[-1] = f"its bytes are cached only with other options ({' and '.join(others)})"
+        reasons[-1] += ", so it would be encoded"
+    facts = _described(result.entry.facts)
+    return Shown(source.name, state, *facts, "; ".join(reasons)), result.entry
+
+
+def _entries_of(store: Store, digest: str) -> Iterator[Entry]:
+    for name, _, _ in store.scan(ENTRIES + digest):
+        with suppress(DamagedRecord):
+            if entry := read_entry(store, name):
+                yield entry
+
+
+def compare_with_source(
+    resolver: Resolver, store: Store, record: SourceRecord
+) -> Iterator[Damage | None]:
+    """Check that an unchanged source still has its digest, and its entries the right pixels."""
+    source, snapshot = resolver.recorded(record.path), None
+    with suppress(OSError):
+        snapshot = source and source.read()
+    if not (source and snapshot):
+        if _state_of(source, record) != "missing":
+            yield None
+        return
+    if not record.matches(snapshot.stamp):
+        return
+    if snapshot.digest != record.digest:
+        cause = f"{record.path} has changed, but its times and size have not"
+        yield Damage(source_name(record.path), cause)
+        return
+    path = source.name if isinstance(source, FileSource) else None
+    for entry in _entries_of(store, record.digest):
+        is_right = None
+        if isinstance(snapshot.content, bytes) and is_ours_to_serve(entry.facts):
+            is_right = holds_pixels_of(path, snapshot.content, entry.key.recipe, entry.payload())
+        if is_right is None:
+            yield None
+        elif not is_right and _state_of(source, record) == "fresh":
+            yield Damage(entry.key.name, f"its pixels are not those of {record.path}")
+
+
+def is_deleted(resolver: Resolver, name: str) -> bool:
+    source = resolver.recorded(name)
+    return source is not None and source.is_deleted()

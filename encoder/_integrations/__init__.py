@@ -1,0 +1,29 @@
+"""One file for each outside program that we speed up, and what those files share.
+
+An integration is a row in the hook's table, and a module here by the same name. Its function
+`patch(module)` is called as soon as each module in that row has been imported.
+"""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+
+class CannotPatch(Exception):
+    """The program is not as its integration expects. The message gives the cause and the remedy."""
+
+
+def namespaces() -> dict[str, dict[str, Any]]:
+    """The globals of each module that has been imported."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        with suppress(AttributeError):  # a plain `vars` would make a lazy module load itself
+            found[name] = object.__getattribute__(module, "__dict__")
+    return found
+
+
+def replace_everywhere(name: str, theirs: object, ours: object) -> None:
+    """Replace a function in its own module, and in all that have imported it by name."""
+    for namespace in namespaces().values():
+        if namespace.get(name) is theirs:
+            namespace[name] = ours

@@ -1,0 +1,170 @@
+"""NeMo RL: our functions in place of its own, in this process and in the actors that it makes."""
+
+import functools
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from PIL import Image
+
+from dataurl_cache._default import announce, default_encoder, default_settings
+from dataurl_cache._encoder import Payload
+from dataurl_cache._engine import Stats
+from dataurl_cache._integrations import CannotPatch, namespaces, replace_everywhere
+from dataurl_cache._normalize import normalize
+from dataurl_cache.cache.trouble import log
+
+_CALLER = "nemo_rl.environments.nemo_gym"
+_RESOLVER = "nemo_rl.data.multimodal_utils"
+_MODULES = (_RESOLVER, "nemo_rl.environments.nemo_gym_multimodal", _CALLER)
+_ENCODERS = ("encode_images_in_examples", "normalize_media_in_examples")
+_PATCHED = "DATAURL_CACHE_PATCHED"  # NeMo RL hands its environment on to its actors
+
+_originals: dict[str, Any] = {}
+_reported = Stats()
+
+
+def encode_images_in_examples(nemo_gym_examples: Payload) -> Payload:
+    """Replace every local image in the rows by its data URL, in place, and return the rows."""
+    _on_use()
+    return default_encoder().encode_examples(nemo_gym_examples)
+
+
+def normalize_media_in_examples(nemo_gym_examples: Payload) -> Payload:
+    """Also inline local videos, and give every image and video part its canonical form."""
+    _on_use()
+    normalize(list(nemo_gym_examples), default_encoder(), default_settings().resolver())
+    return nemo_gym_examples
+
+
+def resolve_to_image(image_path_or_image: Any) -> Image.Image:
+    """Gives the trainer the same pixels as the server."""
+    source, encoder = image_path_or_image, default_encoder()
+    if isinstance(source, Image.Image) or default_settings().resolver().passes_on(source):
+        if "resolve_to_image" not in _originals:  # in an actor, which got this function by name
+            importlib.import_module(_RESOLVER)
+            _patch_loaded_modules()
+        image: Image.Image = _originals["resolve_to_image"](source)
+        return image
+    _on_use()
+    return encoder.decode(source)
+
+
+_OURS = (encode_images_in_examples, normalize_media_in_examples, resolve_to_image)
+
+
+def patch(module: ModuleType) -> None:
+    if module.__name__ != "nemo_rl":
+        _patch_loaded_modules()
+        return
+    # The driver and the actor must agree, so this is settled before either has a function of ours.
+    callers = (Path(folder, "environments", "nemo_gym.py") for folder in module.__path__)
+    source = b"".join(path.read_bytes() for path in callers if path.is_file())
+    if not any(name.encode() in source for name in _ENCODERS):
+        raise CannotPatch(
+            f"this NeMo RL is unknown: its nemo_gym.py calls neither {' nor '.join(_ENCODERS)}. "
+            "Upgrade NeMo RL or dataurl-cache, or train on the output of `dataurl-cache inline`."
+        )
+
+
+def patch_nemo_rl() -> list[str]:
+    """Make NeMo RL call our functions. Call it before its actors are created.
+
+    Returns the dotted names patched, and raises `RuntimeError` if there were none.
+    """
+    modules, failures = [], {}
+    for name in _MODULES:
+        try:
+            modules.append(importlib.import_module(name))
+        except ImportError as error:
+            failures[name] = error
+    cause = failures.get(_CALLER)
+    if not any(hasattr(module, name) for module in modules for name in _ENCODERS):
+        raise RuntimeError(
+            "nothing was patched: no encode_images_in_examples or normalize_media_in_examples "
+            f"was found in nemo_rl ({cause or 'is this release supported?'})"
+        ) from cause
+    if cause:
+        log.warning("%s cannot be imported (%s), so its actors are not patched", _CALLER, cause)
+    _patch_loaded_modules()
+    patched = [
+        f"{module}.{ours.__name__}"
+        for ours in _OURS
+        for module, namespace in namespaces().items()
+        if module.startswith("nemo_rl.") and namespace.get(ours.__name__) is ours
+    ]
+    return sorted(patched, key=lambda name: name.startswith(f"{_CALLER}."))
+
+
+def _patch_loaded_modules() -> None:
+    os.environ[_PATCHED] = "1"
+    for module in map(sys.modules.get, _MODULES):
+        for ours in _OURS:
+            if (theirs := getattr(module, ours.__name__, ours)) is not ours:
+                _originals[ours.__name__] = theirs
+                replace_everywhere(ours.__name__, theirs, ours)
+    _patch_actor_class(getattr(sys.modules.get(_CALLER), "NemoGym", None))
+
+
+@functools.cache
+def _patch_actors_modules() -> None:
+    """Without `run`, an actor gets our functions through its class alone."""
+    _patch_loaded_modules()
+
+
+def _on_use() -> None:
+    if os.environ.get(_PATCHED):
+        _patch_actors_modules()
+        announce()
+
+
+def _patch_actor_class(actor_class: object) -> None:
+    """Ray pickles the class when the first actor is made, and sends that pickle to all others."""
+    metadata: Any = getattr(actor_class, "__ray_metadata__", None)
+    methods = getattr(metadata, "modified_class", None)
+    if methods is None or getattr(methods, "_dataurl_cache_patched", False):
+        return
+    methods._dataurl_cache_patched = True
+    if inspect.isasyncgenfunction(run_rollouts := getattr(methods, "run_rollouts", None)):
+        methods.run_rollouts = _with_metrics(run_rollouts)
+    if getattr(metadata, "last_export_cluster_and_job", None) is not None:
+        metadata.last_export_cluster_and_job = None  # so that the next actor gets a new pickle
+        log.warning(
+            "patch_nemo_rl() was called after a NemoGym actor had been made. Later actors are "
+            "patched, but that one is NOT, and may send other pixels than this process sees. "
+            "Call it earlier, or start the job with `dataurl-cache run`."
+        )
+
+
+def _with_metrics(
+    original: Callable[..., AsyncGenerator[Any]],
+) -> Callable[..., AsyncGenerator[Any]]:
+    # The wrapper keeps its own qualified name, or pickle would take it for NeMo RL's method.
+    @functools.wraps(original, assigned=("__name__", "__doc__"))
+    async def run_rollouts(*arguments: Any, **options: Any) -> AsyncGenerator[Any]:
+        _patch_actors_modules()
+        async with aclosing(original(*arguments, **options)) as items:
+            async for item in items:
+                add_metrics(item)
+                yield item
+
+    return run_rollouts
+
+
+def add_metrics(item: object) -> None:
+    """`item` is what `run_rollouts` yields. Only a step's last has metrics, as its third value."""
+    global _reported
+    match item:
+        case (_, _, dict() as metrics) if all(isinstance(v, int | float) for v in metrics.values()):
+            before, _reported = _reported, default_encoder().stats
+            step = {name: now - getattr(before, name) for name, now in vars(_reported).items()}
+            hits = step["memory_hits"] + step["disk_hits"] + step["content_hits"]
+            step["hit_rate"] = hits / (hits + step["encoded"]) if step["encoded"] else 1.0
+            for name in ("hit_rate", "encoded", "seconds", "store_errors"):
+                metrics[f"dataurl_cache/{name}"] = step[name]

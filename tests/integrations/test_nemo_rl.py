@@ -1,0 +1,81 @@
+"""`patch_nemo_rl`, against a stand-in. Its Ray actor is in the system tests."""
+
+import logging
+
+import pytest
+
+from dataurl_cache import encode_images_in_examples, patch_nemo_rl
+from dataurl_cache._integrations.nemo_rl import add_metrics
+from support import noise, row, run_python
+from support.nemo_stand_in import GENERATIONS, write_stand_in
+
+PATCH = "import dataurl_cache; dataurl_cache.patch_nemo_rl()\n"
+
+
+@pytest.fixture(params=GENERATIONS)
+def function(request, tmp_path, monkeypatch):
+    write_stand_in("nemo", request.param)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "nemo"))
+    return request.param
+
+
+def test_importing_patches_nothing_and_patching_does_every_name(function):
+    modules = [
+        "nemo_rl.data.multimodal_utils",
+        *(f"nemo_rl.environments.nemo_gym{end}" for end in ("", "_video")),
+    ]
+    names = [f"{GENERATIONS[function]}.{function}", f"nemo_rl.environments.nemo_gym.{function}"]
+    names += [f"{module}.resolve_to_image" for module in modules]
+    script = f"""
+        import dataurl_cache, {", ".join(modules)}
+        from nemo_rl.data.multimodal_utils import resolve_to_image
+        def are_ours():
+            functions = resolve_to_image, {", ".join(names)}
+            return list({{each.__module__.startswith("dataurl_cache") for each in functions}})
+        print(json.dumps([are_ours(), sorted(dataurl_cache.patch_nemo_rl()), are_ours()]))
+    """
+    assert run_python(script)[0] == [[False], sorted(names), [True]]
+
+
+@pytest.mark.parametrize(
+    "setting", ["MAX_PIXELS=96", "PIXELS=displayed", "FORMAT=jpeg", "MAX_SIDE=7", "MAX_BYTES=900"]
+)
+@pytest.mark.parametrize("function", ["encode_images_in_examples"], indirect=True)
+def test_the_trainer_sees_the_servers_pixels_under_any_setting(
+    function, setting, tmp_path, monkeypatch
+):
+    monkeypatch.setenv(*f"DATAURL_CACHE_{setting}".split("="))
+    noise(mode="RGBA").save("a b.png")
+    script = """
+from nemo_rl.data.multimodal_utils import encode_images_in_examples, resolve_to_image
+[url] = urls_in(encode_images_in_examples([row(*paths)]))
+assert pixels(resolve_to_image(paths[0])) == pixels(resolve_to_image(url)) == pixels(url)
+assert pixels(url) != pixels("a b.png")
+assert resolve_to_image(noise()) == resolve_to_image("https://127.0.0.1:9/a") == "NeMo RL's own"
+"""
+    _, stderr = run_python(PATCH + script, (tmp_path / "a b.png").as_uri())
+    [line] = [line for line in stderr.splitlines() if line.startswith("dataurl-cache: ")]
+    assert f"caching in {tmp_path}/cache (" in line
+    assert setting.lower() in line
+
+
+@pytest.mark.parametrize(
+    "item", [None, (1, {}), (1, 2, {"text": "a"}), (1, 2, None), {"a": 1}, "abc"]
+)
+def test_what_another_nemo_rl_might_yield_is_left_alone(item):
+    before = repr(item)
+    add_metrics(item)
+    assert repr(item) == before
+
+
+def test_it_raises_if_nothing_was_patched():
+    with pytest.raises(RuntimeError, match=r"nothing was patched.*No module named 'nemo_rl'"):
+        patch_nemo_rl()
+
+
+def test_without_the_patch_the_directory_is_only_logged(image, cache_dir, caplog, capsys):
+    caplog.set_level(logging.INFO, "dataurl_cache")
+    for _ in range(2):
+        encode_images_in_examples([row(image)])
+    assert caplog.messages == [f"caching data URLs in {cache_dir} (diskcache store)"]
+    assert capsys.readouterr().err == ""

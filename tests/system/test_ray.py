@@ -1,0 +1,152 @@
+"""`warm --ray` and NeMo RL's actor, on one real cluster of two nodes on loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from ray.cluster_utils import Cluster
+
+from support import (
+    assert_right,
+    command,
+    fresh_run,
+    jsonl,
+    make_images,
+    noise,
+    pixels,
+    row,
+    run_python,
+)
+from support.nemo_stand_in import GENERATIONS, ROLLOUT, write_stand_in
+from support.venvs import make_venv, run
+
+# Run in every worker. Each notes who read a source. The first to open `fatal.png` is killed, and so
+# are all that open `poison.png`.
+WATCHER = """
+import os, signal, sys
+
+def watch(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".png"):
+        folder, name = os.path.split(arguments[0])
+        open(f"{folder}/read by {os.environ['RAY_RAYLET_PID']}", "w").close()
+        if name == "fatal.png" and not os.path.exists(f"{folder}/killed"):
+            os.mkdir(f"{folder}/killed")
+            os.kill(os.getpid(), signal.SIGKILL)
+        if name == "poison.png":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(watch)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text(WATCHER)
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(site))
+        patch.chdir(site)
+        cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+        cluster.add_node(**node)
+    yield cluster
+    cluster.shutdown()
+
+
+@pytest.fixture
+def warm_on_ray(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    return lambda *arguments: subprocess.run(
+        command("warm", "--ray", "--json", *arguments), capture_output=True, text=True
+    )
+
+
+def test_the_report_is_that_of_a_local_run_although_a_worker_is_killed(warm_on_ray, cli):
+    paths = make_images("images", 200)
+    paths[100] = shutil.move(paths[100], "images/fatal.png")
+    noise(mode="RGBA").save("images/clear.png")
+    rows = jsonl(map(row, ["missing.png", *paths, "images/clear.png", *paths]))
+    Path("d.jsonl").write_text(rows + "bad line\n")
+
+    done = warm_on_ray("d.jsonl")
+    assert done.returncode == 1, done.stderr
+    report = json.loads(done.stdout)
+    local = cli.json("warm", "d.jsonl", "--cache-dir", "local", code=1)
+    # What the killed worker had stored is already cached when its batch is run again.
+    assert report["cached"] < 16
+    assert report | {"cached": 0, "encoded": report["encoded"] + report["cached"]} == local
+    assert os.path.exists("images/killed")
+    assert len(list(Path("images").glob("read by *"))) == 2
+
+    assert cli.json("info")["store"] == "files"
+    assert fresh_run(paths) == {"disk_hits": 200}
+    assert json.loads(warm_on_ray("d.jsonl").stdout) == local | {"cached": 201, "encoded": 0}
+
+
+def test_an_image_that_kills_every_worker_fails_alone(warm_on_ray):
+    shutil.move(make_images("images", 5)[2], "images/poison.png")
+    report = json.loads(warm_on_ray("images").stdout)
+    [failure] = report["failed"]
+    assert "poison.png: its worker failed 3 times" in failure["error"]
+    assert report["cached"] + report["encoded"] == 4
+
+
+def test_a_directory_that_the_nodes_do_not_share_is_refused(warm_on_ray, image, cli):
+    done = warm_on_ray(image, "--cache-dir", "/proc/self/cwd/cache")  # each process has its own
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "does not see the same directory" in done.stderr
+    assert cli.json("info")["entries"] == 0
+
+
+PATCH = "import dataurl_cache; dataurl_cache.patch_nemo_rl()\n"
+
+
+@pytest.fixture(params=GENERATIONS)
+def function(request, cluster, tmp_path, monkeypatch):
+    write_stand_in("nemo", request.param, on_ray=True)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "nemo"))
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    return request.param
+
+
+def test_the_drivers_patch_reaches_the_actor_and_its_metrics(function, cli):
+    paths = make_images("images", 3)
+    script = PATCH + ROLLOUT + "actor = new_actor(); print(json.dumps([step(actor), step(actor)]))"
+    steps, _ = run_python(script, *paths)
+    assert cli.json("info")["entries"] == 3
+    for step, encoded in zip(steps, (3, 0), strict=True):
+        assert_right(step["urls"], paths)
+        assert step["sizes"] == [[16, 16]] * 3
+        assert step["metrics"].pop("dataurl_cache/seconds") > 0
+        assert step["metrics"] == {
+            "timing/await_results": 1.5,
+            "dataurl_cache/hit_rate": 1 - encoded / 3,
+            "dataurl_cache/encoded": encoded,
+            "dataurl_cache/store_errors": 0,
+        }
+
+
+@pytest.mark.parametrize("function", ["encode_images_in_examples"], indirect=True)
+def test_a_late_patch_reaches_later_actors_and_warns_of_the_earlier(function, image):
+    script = ROLLOUT + f"first = step(new_actor())\n{PATCH}{PATCH}"
+    steps, stderr = run_python(script + "print(json.dumps([first, step(new_actor())]))", image)
+    assert steps[0]["urls"] == [str(image)]
+    assert_right(steps[1]["urls"], [image])
+    assert stderr.count("that one is NOT") == 1
+
+
+def test_a_driver_and_an_actor_in_venvs_of_their_own_agree(function, monkeypatch, cli):
+    python = make_venv("driver")[0]
+    monkeypatch.setenv("ACTOR_PYTHON", make_venv("actor")[0])
+    paths = make_images("images", 2)
+    script = ROLLOUT + "print(json.dumps(step(new_actor())))"
+    done = run("--max-side", "8", "--cache-dir", "mine", "--", python, "-c", script, *paths)
+    step = json.loads(done.stdout.splitlines()[-1])
+    assert step["in"].endswith("/actor")
+    assert [pixels(url)[0] for url in step["urls"]] == [(8, 8)] * 2
+    assert step["sizes"] == step["driver_sizes"] == [[8, 8]] * 2
+    assert step["metrics"]["dataurl_cache/encoded"] == 2
+    assert cli.json("info", "--cache-dir", "mine")["entries"] == 2

@@ -1,0 +1,313 @@
+"""Remote sources, against a real S3 server (moto's) and a web server, both on loopback."""
+
+import json
+import pickle
+import threading
+import time
+from email.utils import formatdate
+from pathlib import Path
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from dataurl_cache import Encoder
+from dataurl_cache._sources import base, clients
+from support import counts, jsonl, noise, pixels, row, run_python, saved, tree
+from support.web_server import web_server
+
+OLD, NEW = (saved(noise(seed), "BMP") for seed in (1, 2))  # of one length
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    for client in (clients._Web, clients._S3):
+        monkeypatch.setattr(client, "pauses", (0, 0))
+
+
+@pytest.fixture
+def web():
+    with web_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def moto():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://127.0.0.1:{1}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def s3(moto, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto)
+    client = boto3.client("s3")
+    client.create_bucket(Bucket="bucket")
+    return client
+
+
+class Remote:
+    """Objects at `root`, in any of the three kinds of store."""
+
+    def __init__(self, scheme, request, monkeypatch):
+        monkeypatch.setenv("DATAURL_CACHE_FETCH", scheme)
+        self.scheme = scheme
+        if scheme == "s3":
+            self.s3 = request.getfixturevalue("s3")
+        else:
+            self.web = request.getfixturevalue("web")
+            self.web.files["/storage/v1/b/bucket/o"] = b"{}"
+            monkeypatch.setenv("STORAGE_EMULATOR_HOST", self.web.url)
+            monkeypatch.setenv("GOOGLE_FOR_A_NEW_CLIENT", self.web.url)
+        self.root = f"{self.web.url}/bucket" if scheme == "http" else f"{scheme}://bucket"
+        self._folder = "/bucket" if scheme == "http" else "/storage/v1/b/bucket/o"
+
+    def put(self, key, data):
+        if self.scheme == "s3":
+            self.s3.put_object(Bucket="bucket", Key=key, Body=data)
+        else:
+            self.web.files[f"{self._folder}/{key}"] = data
+        return f"{self.root}/{key}"
+
+    def delete(self, key):
+        if self.scheme == "s3":
+            self.s3.delete_object(Bucket="bucket", Key=key)
+        else:
+            del self.web.files[f"{self._folder}/{key}"]
+
+
+@pytest.fixture(params=["s3", "gs", "http"])
+def remote(request, monkeypatch):
+    return Remote(request.param, request, monkeypatch)
+
+
+def fresh(url, **settings):
+    with Encoder(**settings) as encoder:
+        return pixels(encoder.encode(url)), counts(encoder)
+
+
+def test_it_hits_until_the_object_changes(remote):
+    url = remote.put("a b.bmp", OLD)
+    with Encoder() as encoder:
+        assert pixels(encoder.encode(url)) == pixels(encoder.decode(url)) == pixels(OLD)
+        assert fresh(url) == (pixels(OLD), {"disk_hits": 1})
+        remote.put("a b.bmp", NEW)
+        assert pixels(encoder.encode(url)) == pixels(NEW)
+        assert counts(encoder) == {"encoded": 2, "memory_hits": 1}
+        remote.delete("a b.bmp")
+        with pytest.raises(FileNotFoundError) as raised:
+            encoder.encode(url)
+    assert url in str(pickle.loads(pickle.dumps(raised.value)))
+
+
+def test_a_remote_root_and_every_verb(remote, cli):
+    urls = [remote.put(f"images/{key}", saved(noise(n))) for n, key in enumerate("abc")]
+    Path("d.jsonl").write_text(jsonl([{"images": ["a", "./b"]}, {"image": urls[2]}]))
+    root = ("--root", f"{remote.root}/images/")
+    assert cli.json("warm", "d.jsonl", *root)["encoded"] == 3
+    assert fresh("a", root=root[1]) == (pixels(noise(0)), {"disk_hits": 1})
+    cli("inline", "d.jsonl", "-o", "out.jsonl", *root)
+    assert Path("out.jsonl").read_text().count("data:image/png") == 3
+    assert cli.json("show", "a", *root)["state"] == "fresh"
+    assert cli.json("verify", "--deep") == {
+        "checked": 6,
+        "damaged": 0,
+        "unchecked": 0,
+        "problems": [],
+    }
+
+    remote.put("images/b", NEW)
+    remote.delete("images/c")
+    assert [each["state"] for each in cli.json("ls")] == ["fresh", "changed", "missing"]
+    assert cli.json("show", urls[2])["state"] == "missing"
+    assert cli.json("prune", "--fetch", "")["removed"] == 0
+    assert cli.json("prune")["removed"] == 1
+
+
+def test_an_object_out_of_reach_is_not_taken_for_deleted(s3, web, cli, monkeypatch):
+    monkeypatch.setenv("DATAURL_CACHE_FETCH", "s3,http")
+    s3.put_object(Bucket="bucket", Key="far.bmp", Body=OLD)
+    web.files["/a.bmp"] = NEW
+    cli("warm", "-", input=f"s3://bucket/far.bmp\n{web.url}/a.bmp\n{web.url}/a.bmp?token=1\n")
+    # A wrong endpoint lacks the bucket too, and a server that is down or refuses knows nothing.
+    for endpoint, status in ((web.url, 404), ("http://127.0.0.1:9", 503), (web.url, 403)):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        web.faults[:] = [lambda h, s=status: h.answer(s if "bucket" in h.path else 403)] * 99
+        assert cli.json("prune")["removed"] == 0
+        assert {each["state"] for each in cli.json("ls")} == {"unchecked"}
+        assert cli.json("verify", "--deep")["unchecked"] == 3
+
+
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_a_hit_is_one_request_for_metadata(web, scheme, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    web.files["/bucket/a"] = OLD
+    url = f"{web.url}/bucket/a" if scheme == "http" else "s3://bucket/a"
+    with Encoder(fetch=scheme) as first, Encoder(fetch=scheme) as second:
+        for encoder in (first, first, second):
+            encoder.encode(url)
+    assert [method for method, _ in web.requests] == ["HEAD", "GET", "HEAD", "HEAD"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        dict,
+        lambda: {"ETag": 'W/"1"'},
+        lambda: {"Last-Modified": formatdate(0)},
+        lambda: {"ETag": '"made-from-the-time"', "Last-Modified": formatdate(time.time() + 10)},
+    ],
+    ids=["none", "weak", "a time", "a new file's"],
+)
+def test_without_a_validator_to_trust_it_is_downloaded_each_time(web, headers):
+    web.headers = lambda data: headers()
+    with Encoder(fetch="http") as encoder:
+        for data in (OLD, OLD, NEW):
+            web.files["/a"] = data
+            assert pixels(encoder.encode(f"{web.url}/a")) == pixels(data)
+        assert counts(encoder) == {"encoded": 2, "content_hits": 1}
+
+
+def test_one_etag_at_two_addresses_is_not_one_image(web):
+    web.headers = lambda data: {"ETag": '"1"'}
+    web.files |= {"/a?id=1": OLD, "/a?id=2": NEW}
+    with Encoder(fetch="http") as encoder:
+        for query, data in (("id=1", OLD), ("id=2", NEW)):
+            assert pixels(encoder.encode(f"{web.url}/a?{query}")) == pixels(data)
+            web.files["/latest"] = f"/a?{query}"
+            assert pixels(encoder.encode(f"{web.url}/latest")) == pixels(data)
+
+
+def test_downloads_overlap(web):
+    together = threading.Barrier(8)
+    web.files["/a"] = OLD
+    web.faults[:] = [lambda handler: (together.wait(30), handler.answer(200, OLD))] * 16
+    with Encoder(fetch="http") as encoder:
+        assert len(set(encoder.encode_many(f"{web.url}/{n}" for n in range(8)))) == 1
+    assert not together.broken
+
+
+def cut_off(handler):
+    handler.answer(200, OLD[:100], {"Content-Length": len(OLD)})
+    handler.close_connection = True
+
+
+def silent(handler):
+    threading.Event().wait(1)
+    handler.close_connection = True
+
+
+@pytest.mark.parametrize("fault", [503, 429, cut_off, silent])
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_a_passing_failure_is_tried_three_times(web, scheme, fault, monkeypatch):
+    monkeypatch.setattr(clients, "SILENCE", 0.4 if fault is silent else 15)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    web.files["/bucket/a"] = OLD
+    url = f"{web.url}/bucket/a" if scheme == "http" else "s3://bucket/a"
+    with Encoder(fetch=scheme, check="content") as encoder:
+        web.faults[:] = [fault] * 2
+        assert pixels(encoder.encode(url)) == pixels(OLD)
+        web.faults[:] = [fault] * 9
+        with pytest.raises((ConnectionError, TimeoutError), match="bucket/a"):
+            encoder.encode(url)
+
+
+@pytest.mark.parametrize("scheme", ["http", "s3", "gs"])
+def test_a_refusal_is_a_permission_error_with_its_url(web, scheme, monkeypatch):
+    for name in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
+        monkeypatch.setenv(name, web.url)
+    web.faults[:] = [403] * 9
+    url = f"{web.url}/bucket/a" if scheme == "http" else f"{scheme}://bucket/a"
+    with pytest.raises(PermissionError, match=url):
+        fresh(url, fetch=scheme)
+    assert len(web.requests) <= 2
+
+
+def endless(handler):
+    handler.answer(200, headers={"Content-Length": None, "Connection": "close"})
+    for _ in range(100_000):
+        handler.wfile.write(bytes(1 << 16))
+    pytest.fail("the client never hung up")
+
+
+@pytest.mark.parametrize(
+    "answer", [endless, lambda h: h.answer(200, headers={"Content-Length": 1 << 40})]
+)
+def test_the_limit_holds_while_it_streams(web, answer, monkeypatch):
+    monkeypatch.setattr(base, "MAX_SOURCE_BYTES", 1 << 20)
+    web.faults[:] = [answer]
+    with pytest.raises(OSError, match="over the limit"):
+        fresh(f"{web.url}/a", fetch="http", check="content")
+
+
+@pytest.mark.parametrize("fetch", ["", "gs"])
+def test_an_unlisted_scheme_is_never_reached(web, image, cli, fetch, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", "http://127.0.0.1:9")
+    web.files["/bucket/a"] = OLD
+    plain = f"{web.url}/bucket/a"
+    chained = ["s3://bucket/a", f"simplecache::{plain}", f"zip://a::{plain}", f"gs://::{plain}"]
+    with Encoder(fetch=fetch) as encoder:
+        first, *others = encoder.encode_many([plain, *chained], return_exceptions=True)
+    assert first == plain
+    assert [type(each) for each in others] == [FileNotFoundError] * 4
+    assert "must list s3" in cli("warm", image, "--root", "s3://bucket", code=2)
+    assert web.requests == []
+
+
+@pytest.mark.parametrize("target", ["https://127.0.0.1:9/a", "file:///etc/passwd", "s3://b/a"])
+def test_a_redirect_cannot_lead_to_an_unlisted_scheme(web, target):
+    web.faults[:] = [lambda handler: handler.answer(302, headers={"Location": target})]
+    with pytest.raises(PermissionError, match="redirects to"):
+        fresh(f"{web.url}/a", fetch="http,s3")
+
+
+def test_a_url_that_is_signed_anew_still_hits(s3):
+    s3.put_object(Bucket="bucket", Key="signed.bmp", Body=OLD)
+    place = {"Bucket": "bucket", "Key": "signed.bmp"}
+    for lifetime, route in ((600, "encoded"), (900, "disk_hits")):
+        url = s3.generate_presigned_url("get_object", place, lifetime)
+        assert fresh(url, fetch="http") == (pixels(OLD), {route: 1})
+
+
+@pytest.mark.parametrize("fetch", ["", "http,s3"])
+def test_secrets_reach_no_log_message_or_record(web, cli, cache_dir, caplog, fetch, monkeypatch):
+    caplog.set_level("DEBUG", "dataurl_cache")
+    monkeypatch.setenv("DATAURL_CACHE_FETCH", fetch)
+    web.files |= {"/good": saved(noise(mode="RGBA")), "/bad": b"junk"}
+    host = web.url.removeprefix("http://")
+    urls = ["s3://key:SE/CRET@bucket/a", "ftp://me:SECRET@host/a?b=SECRET", "http://me:SECRET@[/a"]
+    for place in (f"{host}/good", f"{host}/bad", f"{host}/missing", "127.0.0.1:9/down"):
+        urls += [f"http://me:SECRET@{place}", f"http://{place}?X-Amz-Signature=SECRET&t=SECRET"]
+    with Encoder() as encoder:
+        errors = [
+            e for e in encoder.encode_many(urls, return_exceptions=True) if type(e) is not str
+        ]
+    assert len(errors) == (9 if fetch else 2)
+    said = [repr([(e, e.args, e.__cause__, e.__context__) for e in errors]), *map(str, errors)]
+    rows = jsonl(row(url) | {"also": f"{url}.png"} for url in urls)
+    said += [json.dumps(cli.json("warm", "-", input=rows, code=1)), cli("ls"), cli("verify")]
+    said += [cli("show", urls[3], code=None), cli("warm", ".", "--root", urls[0], code=2)]
+    assert "CRET" not in " ".join([*said, caplog.text, repr(tree(cache_dir))])
+
+
+def test_without_the_extra_it_is_named():
+    script = (
+        "print(json.dumps(str(Encoder(fetch='s3').encode_many(paths, return_exceptions=True))))"
+    )
+    for missing in ("fsspec", "s3fs"):
+        first = f"import sys; sys.modules[{missing!r}] = None"
+        assert "dataurl-cache[remote]" in run_python(script, "s3://bucket/a", first=first)[0]
+
+
+def test_a_forked_child_fetches_too(web):
+    web.files["/a"] = OLD
+    script = """
+        encoder = Encoder(fetch="http")
+        url = encoder.encode(paths[0])
+        if not (child := os.fork()):
+            os._exit(encoder.encode(paths[0]) != url)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(script, f"{web.url}/a") == (0, "")

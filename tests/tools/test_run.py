@@ -1,0 +1,134 @@
+"""`dataurl-cache run`, with a trainer whose venvs have never heard of us."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import command
+from support.nemo_stand_in import write_stand_in
+from support.venvs import make_venv, run
+
+
+@pytest.fixture
+def python(tmp_path, monkeypatch):
+    write_stand_in("nemo", "encode_images_in_examples")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "nemo"))
+    return make_venv("driver")[0]
+
+
+def test_the_trainers_packages_win_and_it_is_lent_none(python):
+    script = """
+import importlib.util, json, sys
+before = [name for name in sys.modules if name.startswith(("dataurl_cache.", "numpy", "PIL"))]
+import nemo_rl.data.multimodal_utils
+where = {name: sys.modules[name].__file__ for name in ("xxhash", "cachetools", "isal")}
+print(json.dumps([before, where, importlib.util.find_spec("typer")]))
+"""
+    before, where, typer = json.loads(run(python, "-c", script).stdout)
+    assert (before, typer) == ([], None)
+    assert ["/driver/" in path for path in where.values()] == [True, True, False]
+
+
+@pytest.mark.parametrize("place", ["nemo", "driver/lib/*/site-packages"])
+def test_an_existing_sitecustomize_still_runs_also_when_runs_are_nested(python, place):
+    (next(Path().glob(place)) / "sitecustomize.py").write_text("print('theirs')\nmark = 1")
+    script = """
+import sitecustomize, nemo_rl.data.multimodal_utils as module
+print(sitecustomize.mark, module.resolve_to_image.__module__)
+"""
+    lines = run(*command("run", python, "-c", script)).stdout.splitlines()
+    assert lines[-2:] == ["theirs", "1 dataurl_cache._integrations.nemo_rl"]
+
+
+IS_PATCHED = """
+import subprocess, sys
+import nemo_rl.data.multimodal_utils as module
+print(module.resolve_to_image.__module__, flush=True)
+if len(sys.argv) > 1:
+    subprocess.run([sys.executable, "-c", sys.argv[1]])
+"""
+
+
+def break_version():
+    here = "{}.{}".format(*sys.version_info)
+    return ["sh", "-c", f'DATAURL_CACHE_RUN=3.99${{DATAURL_CACHE_RUN#{here}}} exec "$@"', "sh"]
+
+
+def break_nemo_rl():
+    Path("nemo/nemo_rl/environments/nemo_gym.py").write_text("def something_else(): pass")
+    return []
+
+
+@pytest.mark.parametrize(
+    ("spoil", "remedy"),
+    [
+        (break_version, "is installed for Python 3.99, but"),
+        (break_nemo_rl, "Upgrade NeMo RL or dataurl-cache"),
+    ],
+)
+def test_what_cannot_be_patched_says_so_once_and_runs_unpatched_throughout(python, spoil, remedy):
+    done = run(*spoil(), python, "-c", IS_PATCHED, IS_PATCHED)
+    assert done.stdout.split() == ["nemo_rl.data.multimodal_utils"] * 2
+    [line] = done.stderr.splitlines()
+    assert "NOT patched" in line
+    assert remedy in line
+
+
+def test_a_package_of_the_trainers_that_we_cannot_use_is_named(python):
+    site = next(Path().glob("driver/lib/*/site-packages"))
+    (site / "isal.py").write_text("")
+    done = run(python, "-c", IS_PATCHED)
+    assert "'isal'" in done.stderr
+    assert "Upgrade or remove that package" in done.stderr
+
+
+def test_arguments_streams_and_the_exit_code_pass_through():
+    script = 'cat; printf "<%s>" "$@" >&2; exit 7'
+    done = run("--", "sh", "-c", script, "sh", "--format", "a b", "--", "", input="in", code=7)
+    assert (done.stdout, done.stderr) == ("in", "<--format><a b><--><>")
+    assert run("sh", "-c", "kill -PIPE $$", code=-signal.SIGPIPE).stderr == ""
+    assert "no-such-command: No such file" in run("no-such-command", code=127).stderr
+
+
+def test_a_signal_reaches_the_command():
+    script = "trap 'exit 9' TERM; echo $$; while :; do sleep 0.05; done"
+    with subprocess.Popen(command("run", "sh", "-c", script), stdout=subprocess.PIPE) as process:
+        assert int(process.stdout.readline()) == process.pid
+        process.terminate()
+    assert process.returncode == 9
+
+
+def test_settings_become_variables_and_a_flag_wins(monkeypatch, tmp_path):
+    monkeypatch.setenv("DATAURL_CACHE_FORMAT", "auto")
+    flags = "--format png --read-only --root . --max-bytes 1kB"
+    lines = run(*flags.split(), "env").stdout.splitlines()
+    expected = ["FORMAT=png", "READ_ONLY=True", f"ROOT={tmp_path}", "MAX_BYTES=1000"]
+    assert {f"DATAURL_CACHE_{each}" for each in expected} <= set(lines)
+    assert not any(line.startswith("DATAURL_CACHE_WORKERS") for line in lines)
+    assert "bad format" in run("--format", "gif", "env", code=2).stderr
+
+
+def test_a_variable_turns_an_integration_off(python, monkeypatch):
+    monkeypatch.setenv("DATAURL_CACHE_DISABLE", "other, NeMo-RL")
+    done = run(python, "-c", IS_PATCHED)
+    assert (done.stdout, done.stderr) == ("nemo_rl.data.multimodal_utils\n", "")
+
+
+def test_a_patched_module_keeps_its_own_loader(python):
+    script = "import nemo_rl.data.multimodal_utils as m; print(m.__loader__, m.__spec__.loader)"
+    assert run(python, "-c", script).stdout.count(".SourceFileLoader object") == 2
+
+
+def test_our_entry_points_show_in_the_trainers_venv_and_no_others_do(python):
+    script = """
+from importlib.metadata import distributions, entry_points
+print(*(each.name for each in entry_points(group="console_scripts")))
+print(len(list(distributions(path=["nemo"]))))
+"""
+    scripts, elsewhere = run(python, "-c", script).stdout.splitlines()
+    assert ("dataurl-cache" in scripts.split(), "typer" in scripts.split()) == (True, False)
+    assert elsewhere == "0"

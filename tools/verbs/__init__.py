@@ -1,1 +1,0 @@
-"""What the verbs do. They return plain results, which `display` prints."""

@@ -1,0 +1,91 @@
+"""`warm --jobs`: worker processes, since the GIL keeps one process to three or four cores."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+
+from dataurl_cache._engine import Engine
+from dataurl_cache._settings import Settings
+from dataurl_cache._sources import Source
+from dataurl_cache.tools.warm.report import Outcome
+from dataurl_cache.tools.warm.work import Workforce, submit_to, warm_in_worker, warming_engine
+
+SMALL_INPUT = 256
+"""This many sources are done in the command's own process, before any other is started."""
+
+
+@contextmanager
+def local_workforce(settings: Settings, jobs: int | None) -> Iterator[Workforce]:
+    with warming_engine(settings) as engine:
+        processes = _Processes(engine, jobs or engine.cpus)
+        try:
+            yield Workforce(processes.submit, max(4 + settings.workers // 2, 3 * processes.jobs))
+            processes.shut_down()
+        finally:
+            for process in multiprocessing.active_children():  # one may be stuck on a hung mount
+                process.kill()
+            processes.shut_down()
+
+
+class _Processes:
+    """A process pool that starts only for a large input, and starts again after a death."""
+
+    def __init__(self, engine: Engine, jobs: int) -> None:
+        self.jobs = jobs
+        self._settings = engine.settings
+        self._here = submit_to(engine)
+        self._sources = 0
+        self._pool: ProcessPoolExecutor | None = None
+
+    def submit(self, sources: list[Source]) -> Future[list[Outcome]]:
+        self._sources += len(sources)
+        if self.jobs == 1 or not sources or self._sources <= SMALL_INPUT:
+            return self._here(sources)
+        if self._pool:
+            with suppress(BrokenExecutor):
+                return self._pool.submit(warm_in_worker, self._settings, sources)
+        self.shut_down()
+        self._start()
+        return self.submit(sources)
+
+    def shut_down(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
+        self._pool = None
+
+    def _start(self) -> None:
+        """If no process can be had, the work is done in this one."""
+        try:
+            spawn = multiprocessing.get_context("spawn")
+            self._pool = ProcessPoolExecutor(self.jobs, spawn, _end_with_the_parent)
+            with _workers_ignoring_ctrl_c():
+                trials = [self._pool.submit(int) for _ in range(self.jobs)]  # each starts a worker
+            for trial in trials:
+                trial.result()
+        except (OSError, ValueError, NotImplementedError, BrokenExecutor):
+            self.jobs = 1
+
+
+@contextmanager
+def _workers_ignoring_ctrl_c() -> Iterator[None]:
+    """It is for this process to handle. A process that starts meanwhile inherits the mask."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _end_with_the_parent() -> None:
+    """A pool's worker would otherwise wait for ever once its parent has been killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()

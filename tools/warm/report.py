@@ -1,0 +1,204 @@
+"""What `warm` and `inline` found, in memory that does not grow with the number of faults."""
+
+import json
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cachetools import FIFOCache
+
+from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver, Source
+from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.trouble import log
+from dataurl_cache.tools.datasets.inputs import Item
+from dataurl_cache.tools.datasets.skipped import Skipped
+
+_JSON_FIELDS = (
+    *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
+    *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped"),
+)
+_RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
+_EXAMPLES_OF_A_KIND = 100
+_MOST_EXAMPLES = 1000
+
+
+class Outcome(NamedTuple):
+    """What became of one source. Without the URL it is small, for a worker to send."""
+
+    error: str | None = None
+    url: str = ""
+    entry_name: str = ""
+    encoded: bool = False
+    stored: bool = True
+    url_bytes: int = 0
+    long_side: int = 0
+    notes: Sequence[str] = ()
+    write_trouble: str | None = None
+    warnings: Sequence[tuple[str, str]] = ()
+    """Each remedy for the cache's trouble so far, with its message."""
+
+
+class Spool:
+    """A list of JSON objects that moves to a temporary file when it grows."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._length = 0
+
+    def append(self, item: dict[str, Any]) -> None:
+        self._file.write(json.dumps(item).encode() + b"\n")
+        self._length += 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._file.seek(0)
+        return map(json.loads, self._file)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+@dataclass
+class Skips:
+    """The skipped images. All are counted, and the first few of each kind are listed."""
+
+    total: int = 0
+    listed: list[dict[str, Any]] = field(default_factory=list)
+    kinds: Counter[Skipped] = field(default_factory=Counter)
+    """Counts by kind, where `where` is a pattern such as `messages[].content[]` or `*.heic`."""
+
+    def add(self, item: Item, skipped: Skipped) -> None:
+        self.total += 1
+        if item.line is None:
+            pattern = "*" + os.path.splitext(skipped.where)[1].lower()
+        else:
+            pattern = re.sub(r"\[\d+]", "[]", skipped.where)
+        kind = Skipped(pattern, skipped.reason)
+        if kind in self.kinds or len(self.kinds) < _MOST_EXAMPLES:
+            self.kinds[kind] += 1
+            if self.kinds[kind] <= _EXAMPLES_OF_A_KIND and len(self.listed) < _MOST_EXAMPLES:
+                self.listed.append({"file": item.file, "line": item.line, **skipped._asdict()})
+
+
+@dataclass
+class Report:
+    strict: bool = False
+    """Whether a skipped image counts as a failure."""
+    drops_rows: bool = False
+    """Whether an output is written without the bad rows, rather than not at all."""
+    is_incomplete: bool = False
+    sources: int = 0
+    inline: int = 0
+    cached: int = 0
+    encoded: int = 0
+    not_stored: int = 0
+    unstored_bytes: int = 0
+    write_trouble: str | None = None
+    max_size_needed: int | None = None
+    interrupted: bool = False
+    video_frames: int = 0
+    largest_url: dict[str, Any] | None = None
+    longest_side: dict[str, Any] | None = None
+    failed: Spool = field(default_factory=Spool)
+    notes: Spool = field(default_factory=Spool)
+    dropped: Spool = field(default_factory=Spool)
+    remedies_given: set[str] = field(default_factory=set)
+    bad_sources: set[int] = field(default_factory=set)
+    lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
+    skipped: Skips = field(default_factory=Skips)
+    advance: Callable[[int], None] = lambda done: None
+    """Called with the number of sources done since its last call, to show progress."""
+
+    def fields(self) -> dict[str, object]:
+        """The fields that `--json` prints."""
+        fields = {name: getattr(self, name) for name in _JSON_FIELDS}
+        return fields | {"skipped": self.skipped.listed, "skipped_total": self.skipped.total}
+
+    def is_clean(self) -> bool:
+        return not self.failed and self.may_write()
+
+    def may_write(self) -> bool:
+        """Whether the output may be written. Part of an input is never passed off as the whole."""
+        is_spoilt = self.is_incomplete if self.drops_rows else self.failed
+        return not is_spoilt and not (self.strict and self.skipped.total)
+
+    def fail(self, item: Item, error: str, source: str | None = None) -> None:
+        """Without a `source`, the fault is in the line or the file itself."""
+        self.is_incomplete |= item.is_fatal
+        self.failed.append({"source": source, "file": item.file, "line": item.line, "error": error})
+
+    def add(self, item: Item, outcomes: Mapping[str, Outcome]) -> bool:
+        """Returns whether the item is good. A bad source is listed only where it first comes."""
+        is_good = not item.error
+        if item.error:
+            self.fail(item, item.error)
+        for skipped in item.skipped:
+            self.skipped.add(item, skipped)
+        for source in item.new:
+            self._add_source(source, outcomes[source.identity])
+        for source in item.sources:
+            is_good &= self._is_sound(item, source, outcomes.get(source.identity))
+        for source in item.inline:
+            self.inline += 1
+            if error := outcomes[source.identity].error:
+                self.fail(item, error, source.given)
+                is_good = False
+            else:
+                self._describe(f"{item.file}:{item.line}", outcomes[source.identity])
+        if self.drops_rows and not is_good and not item.is_fatal:
+            self.dropped.append({"file": item.file, "line": item.line})
+        self.advance(len(item.new) + len(item.inline))
+        return is_good
+
+    def _is_sound(self, item: Item, source: Source, outcome: Outcome | None) -> bool:
+        """A source that an earlier batch has tried has no `outcome` in this one."""
+        if self.bad_sources and path_hash(source.identity) in self.bad_sources:
+            return False
+        if outcome and outcome.error:
+            self.bad_sources.add(path_hash(source.identity))
+            self.fail(item, outcome.error + _root_hint(item, source), source.given[:LONGEST_PATH])
+            return False
+        return True
+
+    def _add_source(self, source: Source, outcome: Outcome) -> None:
+        self.sources += 1
+        if outcome.error:
+            return
+        # If two workers encode equal files at once, the second counts as cached, as in one process.
+        encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
+        if encoded and outcome.stored:
+            self.lately_encoded[outcome.entry_name] = None
+        self.encoded += encoded
+        self.cached += not encoded
+        if not outcome.stored:
+            self.not_stored += 1
+            self.unstored_bytes += outcome.url_bytes + len(source.name) + _RECORD_OVERHEAD
+        for remedy, message in outcome.warnings:
+            if remedy not in self.remedies_given:
+                self.remedies_given.add(remedy)
+                log.warning("%s", message)
+        self.write_trouble = outcome.write_trouble or self.write_trouble
+        self._describe(source.given, outcome)
+
+    def _describe(self, source: str, outcome: Outcome) -> None:
+        for note in outcome.notes:
+            self.notes.append({"source": source, "note": note})
+        if not self.largest_url or outcome.url_bytes > self.largest_url["bytes"]:
+            self.largest_url = {"source": source, "bytes": outcome.url_bytes}
+        if not self.longest_side or outcome.long_side > self.longest_side["pixels"]:
+            self.longest_side = {"source": source, "pixels": outcome.long_side}
+
+
+def _root_hint(item: Item, source: Source) -> str:
+    folder = os.path.dirname(item.file) or "."
+    if item.line is None or not isinstance(source, FileSource) or os.path.exists(source.name):
+        return ""
+    if not os.path.exists(Resolver(folder).file(source.given).name):
+        return ""
+    return f" (it exists beside the dataset: try --root {folder})"

@@ -1,0 +1,159 @@
+"""Send the images of a stream of items through an engine, here or elsewhere, in batches."""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NamedTuple
+
+from dataurl_cache._engine import Engine, Result
+from dataurl_cache._imaging.notes import notes_of
+from dataurl_cache._settings import Settings
+from dataurl_cache._sources import Source
+from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.trouble import explain
+from dataurl_cache.tools.datasets.inputs import Item
+from dataurl_cache.tools.warm.report import Outcome, Report
+
+BATCH_SOURCES = 16
+_BATCH_TEXT = 2 << 20
+_TRIES_ALONE = 3
+_MOST_DEATHS = 15
+
+Submit = Callable[[list[Source]], Future[list[Outcome]]]
+
+
+class Workforce(NamedTuple):
+    """Whoever does the work: this process's pool, worker processes, or a Ray cluster."""
+
+    submit: Submit
+    batches_in_flight: int
+
+
+def warming_engine(settings: Settings, cpus: int | None = None) -> Engine:
+    """It has no memory tier, since `warm` fetches each source only once.
+
+    Its warnings go with its outcomes, so that the report gives each once for all workers.
+    """
+    engine = Engine(replace(settings, memory_size=0), patient=True, log_notes=False, cpus=cpus)
+    engine.cache.troubles.quiet = True
+    return engine
+
+
+_worker_engine = functools.cache(warming_engine)
+
+
+def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
+    troubles = engine.cache.troubles
+
+    def outcome_of(result: Result) -> Outcome:
+        if (entry := result.entry) is None:
+            return Outcome(error=explain(result.error))
+        return Outcome(
+            url=entry.url if with_urls else "",
+            entry_name=entry.key.name,
+            encoded=result.route == "encoded",
+            stored=entry.stored,
+            url_bytes=len(entry.url),
+            long_side=max(entry.facts["width"], entry.facts["height"]),
+            notes=notes_of(entry.facts),
+            write_trouble=None if entry.stored else engine.cache.budget.trouble,
+            warnings=tuple(troubles.warned.items()) if troubles.quiet else (),
+        )
+
+    return lambda sources: engine.submit(sources, outcome_of)
+
+
+def warm_in_worker(settings: Settings, sources: list[Source]) -> list[Outcome]:
+    """What a worker runs for each batch, be it one of our processes or one of Ray's."""
+    engine = _worker_engine(settings, cpus=1)
+    with engine.cache.batched() as refused:
+        outcomes = submit_to(engine)(sources).result()
+    trouble, warnings = engine.cache.budget.trouble, tuple(engine.cache.troubles.warned.items())
+    return [
+        each._replace(stored=False, write_trouble=trouble, warnings=warnings)
+        if each.entry_name in refused
+        else each
+        for each in outcomes
+    ]
+
+
+def encode_items(
+    items: Iterable[Item], workforce: Workforce, report: Report, *, with_urls: bool = False
+) -> Iterator[tuple[Item, list[str] | None]]:
+    """Yield each item with its sources' URLs (empty unless `with_urls`), or None if it is bad.
+
+    `report` is filled in the order of `items`, so that it is the same whoever does the work.
+    """
+    in_flight: deque[tuple[list[Item], dict[str, Source], Future[list[Outcome]]]] = deque()
+
+    def finish_oldest() -> Iterator[tuple[Item, list[str] | None]]:
+        batch, sources, future = in_flight[0]
+        try:
+            results = future.result()
+        except Exception:  # its worker died, most likely because of just one of these sources
+            results = _one_at_a_time(sources.values(), workforce)
+        outcomes = dict(zip(sources, results, strict=True))
+        in_flight.popleft()
+        for item in batch:
+            is_good = report.add(item, outcomes)
+            urls = [outcomes[source.identity].url for source in item.sources if with_urls]
+            yield item, urls if is_good else None
+
+    try:
+        for batch, sources in _batches(items, with_urls):
+            in_flight.append((batch, sources, workforce.submit(list(sources.values()))))
+            while in_flight and (
+                len(in_flight) >= workforce.batches_in_flight or in_flight[0][2].done()
+            ):
+                yield from finish_oldest()
+        while in_flight:
+            yield from finish_oldest()
+    finally:
+        for _, _, future in in_flight:
+            future.cancel()
+
+
+def _one_at_a_time(sources: Iterable[Source], workforce: Workforce) -> list[Outcome]:
+    outcomes, deaths_in_a_row = list[Outcome](), 0
+    for source in sources:
+        for _ in range(_TRIES_ALONE):
+            try:
+                outcomes += workforce.submit([source]).result()
+                deaths_in_a_row = 0
+                break
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0] or type(error).__name__
+                deaths_in_a_row += 1
+        else:
+            if deaths_in_a_row >= _MOST_DEATHS:
+                raise OSError(f"workers fail whatever image they are given: {cause}")
+            failure = f"{source.name}: its worker failed {_TRIES_ALONE} times: {cause}"
+            outcomes.append(Outcome(error=failure))
+    return outcomes
+
+
+def mark_new(items: Iterable[Item]) -> Iterator[Item]:
+    """Note on each item which of its sources no earlier item had."""
+    seen: set[int] = set()
+    for item in items:
+        for source in item.sources:
+            if (key := path_hash(source.identity)) not in seen:
+                seen.add(key)
+                item.new.append(source)
+        yield item
+
+
+def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], dict[str, Source]]]:
+    """Batches of items and their sources. A repeated source is left out unless `again`."""
+    batch, sources, size = [], dict[str, Source](), 0
+    for item in mark_new(items):
+        batch.append(item)
+        wanted = (item.sources if again else item.new) + item.inline
+        sources.update((source.identity, source) for source in wanted)
+        size += 1000 + (item.row.size if item.row else 0)
+        if len(sources) >= BATCH_SOURCES or size >= _BATCH_TEXT:
+            yield batch, sources
+            batch, sources, size = [], {}, 0
+    yield batch, sources
