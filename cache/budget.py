@@ -16,10 +16,11 @@ from contextlib import suppress
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.directory import Space
+from dataurl_cache.cache.keys import KINDS
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.stores import Listing, Store
-from dataurl_cache.cache.stores.shards import SHARDS
 from dataurl_cache.cache.trouble import FREE_SPACE, CacheError, Troubles
+from dataurl_cache.cache.upkeep import is_lent
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
 _UNMEASURED_SHARE = 0.05  # of the limit: what may be added to a store that was never measured
@@ -175,7 +176,7 @@ class Budget:
             return False
         started, busy = time.perf_counter(), 0
         for record in self._sweep():
-            if record.used < clock.now() - clock.IDLE:
+            if record.used < clock.now() - clock.IDLE and not is_lent(self._store, record.name):
                 self._store.delete([record.name])
                 needed -= record.size
                 busy = 0
@@ -189,11 +190,12 @@ class Budget:
     def _sweep(self) -> Iterator[Listing]:
         """The records left in this round through the store, and then those of one more round.
 
-        Each round takes the shards in a new order, so that processes do not all evict in one place.
+        Each round takes its parts in a new order, so that processes do not all evict in one place.
         """
         yield from self._hand
-        shards = random.Random().sample(SHARDS, len(SHARDS))  # not from the trainer's generator
-        self._hand = itertools.chain.from_iterable(map(self._store.scan, shards))
+        parts = [f"{kind}{digit:x}" for kind in KINDS for digit in range(16)]
+        random.Random().shuffle(parts)  # not with the trainer's generator
+        self._hand = itertools.chain.from_iterable(map(self._store.scan, parts))
         yield from self._hand
 
 

@@ -2,9 +2,12 @@
 
 import time
 
-DAY = 24 * 60 * 60
+HOUR = 60 * 60
+DAY = 24 * HOUR
 IDLE = 7 * DAY
 """A record unused for this long may be evicted."""
+LENT = DAY + HOUR
+"""An image file used within this time may be in a request. Its use is recorded hourly."""
 
 
 def now() -> float:

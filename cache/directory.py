@@ -12,6 +12,7 @@ from typing import NamedTuple
 from dataurl_cache.cache.stores import WholeStore
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.ledger import Ledger
+from dataurl_cache.cache.stores.shards import REFERENCES
 from dataurl_cache.cache.stores.writing import FileWriter
 from dataurl_cache.cache.trouble import CLEAR, CacheError, Troubles, log
 
@@ -40,7 +41,11 @@ class Directory:
     def __init__(self, path: str) -> None:
         self.path = path
         self._base = f"{path}/{_VERSION}"
+        self.references = f"{self._base}/{REFERENCES}"
         self._writer = FileWriter()
+
+    def reference_to(self, image_name: str) -> str:
+        return Path(self.references, image_name[:3], image_name).as_uri()
 
     def kind(self) -> str | None:
         """The kind of store, if there is one. It is the folder's name, which cannot be damaged."""
@@ -71,7 +76,8 @@ class Directory:
         """Make the cache if there is none, and raise its limit to an explicit `max_size`."""
         kind = self.kind()
         if kind is None:
-            os.makedirs(self._base, exist_ok=True)
+            # vLLM refuses every image while the folder that it may read does not exist.
+            os.makedirs(self.references, exist_ok=True)
             # Backup tools skip a tagged folder, so one that holds a user's files is not tagged.
             only_ours = all(name.startswith((_VERSION, _TAG)) for name in os.listdir(self.path))
             self._writer.write(f"{self.path if only_ours else self._base}/{_TAG}", _TAG_TEXT)

@@ -1,4 +1,4 @@
-"""The names under which a store files its two kinds of record."""
+"""The names under which a store files its three kinds of record."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,11 @@ SOURCES = "s"
 """The name of every source record starts with this."""
 ENTRIES = "v"
 """The name of every entry starts with this."""
-KINDS = (ENTRIES, SOURCES)
-NAME_PATTERN = r"s[0-9a-f]{32}|v[0-9a-f]{32}-[0-9a-f]{16}"
+IMAGES = "i"
+"""The name of every image file, which a reference leads to, starts with this."""
+KINDS = (ENTRIES, IMAGES, SOURCES)
+IMAGE_PATTERN = r"i[0-9a-f]{32}\.(?:png|jpeg)"
+NAME_PATTERN = rf"s[0-9a-f]{{32}}|v[0-9a-f]{{32}}-[0-9a-f]{{16}}|{IMAGE_PATTERN}"
 
 
 class ContentKey(NamedTuple):
@@ -37,5 +40,10 @@ def digest_of(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def digest_in(entry_name: str) -> str:
-    return entry_name[1:33]
+def image_name(data: bytes, subtype: str) -> str:
+    return f"{IMAGES}{digest_of(data)}.{subtype}"
+
+
+def digest_in(name: str) -> str:
+    """The digest in the name of an entry or an image file."""
+    return name[1:33]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pybase64
 import xxhash
 
-from dataurl_cache.cache.keys import ContentKey
+from dataurl_cache.cache.keys import IMAGES, ContentKey, digest_in, digest_of
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
@@ -50,6 +50,10 @@ class Entry(NamedTuple):
     stored: bool = False
     """Whether the store has it too."""
 
+    @property
+    def subtype(self) -> str:
+        return self.url[len("data:image/") : self.url.index(";")]
+
     def payload(self) -> bytes:
         """The file inside the URL."""
         return pybase64.b64decode(self.url.partition(",")[2], validate=True)
@@ -76,7 +80,12 @@ def unpack_entry(name: str, record: bytes) -> Entry:
 
 
 def check(name: str, record: bytes) -> None:
-    if record[:_CHECKSUM_BYTES] != _checksum(name, memoryview(record)[_CHECKSUM_BYTES:]):
+    """An image file has no header, since its name is its checksum."""
+    if name.startswith(IMAGES):
+        is_sound = digest_of(record) == digest_in(name)
+    else:
+        is_sound = record[:_CHECKSUM_BYTES] == _checksum(name, memoryview(record)[_CHECKSUM_BYTES:])
+    if not is_sound:
         raise DamagedRecord(name, "wrong checksum")
 
 

@@ -10,7 +10,7 @@ from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.directory import Directory, load_diskcache
 from dataurl_cache.cache.guard import Guard
-from dataurl_cache.cache.keys import ContentKey, source_name
+from dataurl_cache.cache.keys import IMAGES, ContentKey, image_name, source_name
 from dataurl_cache.cache.memory import Memory
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Store
@@ -70,7 +70,7 @@ class Cache:
         self._read_only = settings.read_only
         self._vet = vet
         self._batch: list[dict[str, bytes]] | None = None
-        self._touch_at = math.inf if settings.read_only else -math.inf
+        self._touch_at = -math.inf
         if settings.store != "files":
             load_diskcache()  # now, since a fork during an import on another thread would deadlock
 
@@ -97,8 +97,9 @@ class Cache:
         return self._ask(look_up)
 
     def by_content(self, digest: str, recipes: Sequence[str]) -> Entry | Miss:
-        in_memory = self.memory.entry(digest, recipes)
-        return in_memory or self._ask(lambda store: self._entry(store, digest, recipes))
+        if entry := self.memory.entry(digest, recipes):
+            return entry
+        return self._ask(lambda store: self._entry(store, digest, recipes))
 
     def remember(self, entry: Entry) -> Entry:
         self.memory.add(entry)
@@ -124,6 +125,18 @@ class Cache:
         if new and self._write(new):
             return self.remember(entry._replace(stored=True))
         return entry
+
+    def reference_to(self, entry: Entry) -> str | None:
+        """The URL of a file with the bytes that the entry's URL holds, if we can have one whole.
+
+        The file is read and checked each time. A damaged one is made again, for the next time.
+        """
+        name = image_name(data := entry.payload(), entry.subtype)
+        found = self._ask(lambda store: self._read(store, name, _is_sound))
+        if found in (None, Miss.DAMAGED) and not self._read_only:
+            is_stored = self.budget.write({name: data})
+            found = found or is_stored
+        return self._directory.reference_to(name) if found is True else None
 
     @contextmanager
     def batched(self) -> Iterator[set[str]]:
@@ -197,10 +210,20 @@ class Cache:
         return found
 
     def _record_use(self, store: Store, name: str, last_use: float) -> None:
-        """Use is recorded at most daily, so that nearly every hit is only a read."""
-        if (now := clock.now()) > max(last_use + clock.DAY, self._touch_at):
+        """Use is recorded seldom, so that nearly every hit is only a read."""
+        due = (
+            last_use + clock.HOUR
+            if name[0] == IMAGES
+            else max(last_use + clock.DAY, self._touch_at)
+        )
+        if (now := clock.now()) > due and not self._read_only:
             try:
                 store.touch(name, now)
             except OSError as error:
-                self._touch_at = now + 3600
+                self._touch_at = now + clock.HOUR
                 self.troubles.report(error)
+
+
+def _is_sound(name: str, record: bytes) -> bool:
+    records.check(name, record)
+    return True

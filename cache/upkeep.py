@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import STORES, Directory
-from dataurl_cache.cache.keys import ENTRIES, SOURCES, digest_in
+from dataurl_cache.cache.keys import ENTRIES, IMAGES, KINDS, SOURCES, digest_in
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Bulk, Listing, Store, WholeStore
 from dataurl_cache.cache.stores.ledger import Ledger
@@ -54,6 +54,14 @@ def read_entry(store: Store, name: str) -> Entry | None:
     return records.unpack_entry(name, stored.record) if stored else None
 
 
+def is_lent(store: Store, name: str) -> bool:
+    """Whether this is an image file that a request may still name. Ask just before deleting."""
+    with suppress(DamagedRecord):
+        stored = store.get(name, at_most=1) if name.startswith(IMAGES) else None
+        return stored is not None and stored.used > clock.now() - clock.LENT
+    return False
+
+
 def all_records(
     store: WholeStore, kind: str, advance: Advance, *, with_use: bool = False
 ) -> Iterator[Bulk]:
@@ -80,7 +88,7 @@ def verify(
     with opened(directory) as store:
         if fault := store.check(repair=repair):
             return Verified(checked, [Damage("cache.db", fault)])
-        for name, record, _ in chain(*(all_records(store, k, advance) for k in (SOURCES, ENTRIES))):
+        for name, record, _ in chain(*(all_records(store, k, advance) for k in KINDS[::-1])):
             checked += 1
             try:
                 if record is None:
@@ -114,8 +122,12 @@ def prune(
         plan = _plan_prune(store, is_deleted, advance, unused_for, max_size)
     if not dry_run and directory.kind():
         with opened(directory, read_only=False) as store:
-            for start in range(0, len(plan), 5000):  # short transactions leave writers their turn
-                store.delete([record.name for record in plan[start : start + 5000]])
+            names = [record.name for record in plan if not record.name.startswith(IMAGES)]
+            for start in range(0, len(names), 500):  # short transactions leave writers their turn
+                store.delete(names[start : start + 500])
+            for name in {record.name for record in plan}.difference(names):
+                if not is_lent(store, name):  # it may have been handed out since the plan was made
+                    store.delete([name])
         if max_size is not None:
             directory.set_limit(max_size)
     return Removal(len(plan), sum(record.size for record in plan))
@@ -156,7 +168,17 @@ def _plan_prune(
             plan.append(entry)
         elif max_size is not None:
             entries.append(entry)
-    return plan if max_size is None else [*plan, *_over_limit(entries, naming, max_size)]
+    lent_bytes = 0
+    for image in store.scan(IMAGES):
+        if image.used > now - clock.LENT:
+            lent_bytes += image.size
+        elif image.used < max(expired_before, now - clock.IDLE):
+            plan.append(image)
+        else:
+            entries.append(image)
+    if max_size is not None:
+        plan += _over_limit(entries, naming, max_size - lent_bytes)
+    return plan
 
 
 def _over_limit(
@@ -165,7 +187,8 @@ def _over_limit(
     """Keep the most recently used entries that fit, with their source records. Yield the rest."""
     room = max_size
     for entry in sorted(entries, key=lambda entry: (-entry.used, entry.name)):
-        group = [entry, *naming.pop(digest_in(entry.name), [])]
+        sources = naming.pop(digest_in(entry.name), []) if entry.name[0] == ENTRIES else []
+        group = [entry, *sources]
         room -= sum(record.size for record in group)
         if room < 0:
             yield from group

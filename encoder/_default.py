@@ -33,5 +33,10 @@ def announce() -> None:
         settings = asdict(default_settings())
         directory = settings.pop("cache_dir")
         listed = " ".join(f"{name}={value}" for name, value in settings.items() if value)
-        with suppress(OSError, ValueError):
-            print(printable(f"dataurl-cache: caching in {directory} ({listed})"), file=sys.stderr)
+        tell(f"caching in {directory} ({listed})")
+
+
+def tell(news: str) -> None:
+    """Print one line for whoever started the job. Trainers often silence other programs' logs."""
+    with suppress(OSError, ValueError):
+        print(printable(f"dataurl-cache: {news}"), file=sys.stderr)

@@ -72,6 +72,7 @@ class Encoder:
         max_bytes: int | str | None = None,
         quality: int | None = None,
         optimize: Literal["encode", "decode"] | None = None,
+        send: Literal["inline", "reference"] | None = None,
     ) -> None:
         settings = Settings.load(
             cache_dir=cache_dir,
@@ -91,11 +92,12 @@ class Encoder:
             max_bytes=max_bytes,
             quality=quality,
             optimize=optimize,
+            send=send,
         )
         self.__setstate__(settings)
 
     def encode(self, source: ImageLike) -> str:
-        """The data URL of an image.
+        """The data URL of an image, or with `send="reference"` the `file://` URL of our copy.
 
         A data URL is returned as it is. So is an http(s) URL, unless `fetch` lists its scheme.
         """
@@ -103,11 +105,15 @@ class Encoder:
 
     def decode(self, source: ImageLike) -> Image.Image:
         """The RGB pixels that a server gets from `encode(source)`, as a new image each time."""
-        url = self.encode(source)
-        if not is_data_url(url):
-            raise ValueError("cannot decode a remote URL, unless `fetch` lists its scheme")
+        if (given := as_given(source)) is None:
+            raise _not_a_source(source)
         with self._entered() as engine, self._timed():
-            return engine.decode(InlineSource(url))
+            resolved = engine.settings.resolver()(given)
+            if not isinstance(resolved, str):
+                return engine.decode(resolved)
+            if not is_data_url(resolved):
+                raise ValueError("cannot decode a remote URL, unless `fetch` lists its scheme")
+            return engine.decode(InlineSource(resolved))
 
     @overload
     def encode_many(

@@ -16,15 +16,16 @@ from typing import Any, Literal, Self
 from PIL import Image
 
 from dataurl_cache._cpus import usable_cpus
+from dataurl_cache._decoder import Decoder
 from dataurl_cache._imaging.checking import corrected, is_ours_to_serve
 from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
-from dataurl_cache._imaging.reading import facts_of, pixels_in
+from dataurl_cache._imaging.reading import facts_of
 from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
 from dataurl_cache._pool import Pool
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import InlineSource, Snapshot, Source
+from dataurl_cache._sources import FileSource, InlineSource, ReferenceSource, Snapshot, Source
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.tiers import Cache, Miss
@@ -47,6 +48,11 @@ class Stats:
     store_errors: int = 0
     seconds: float = 0.0
     """How long calls have kept their callers waiting."""
+    sent_inline: int = 0
+    """Sources that got a data URL, because the cache could not give the reference asked for."""
+    decoded: int = 0
+    decode_hits: int = 0
+    """Calls of `decode` that were served from memory, or by another thread's work."""
 
 
 @dataclass(slots=True)
@@ -59,12 +65,13 @@ class Result:
     route: Route = "memory_hits"
     misses: tuple[Miss, ...] = ()
     """Why the cheaper routes did not serve it."""
+    reference: str | None = None
 
     def url(self) -> str:
         if self.entry is None:
             # A copy, since the error itself would form a cycle with the frames that hold us.
             raise copy.copy(self.error or RuntimeError("it was not tried after an earlier failure"))
-        return self.entry.url
+        return self.reference or self.entry.url
 
 
 _Then = Callable[[Result], object]
@@ -89,6 +96,7 @@ class Engine:
         self.settings = settings
         self._recipe = settings.recipe
         self._patient = patient
+        self._refers = settings.send == "reference"
         self.cpus = cpus or usable_cpus()
         self._unlogged_notes = dict(NOTES) if log_notes else {}
         load_plugins()
@@ -110,13 +118,14 @@ class Engine:
 
         Memory hits are served on this thread, so that they never wait for a busy pool. Each
         needs a `stat`, though, so if two of those are slow the pool takes the remaining sources.
+        References need the store, and so always go to the pool.
         """
         names = self._recipe.names()
         results: list[Any] = [Result(source) for source in sources]
         rest, failed, slow = [], list[int](), 0
         for index, result in enumerate(results):
             started = time.perf_counter()
-            if slow < 2 and self._attempt(self._recall, result, names):
+            if slow < 2 and not self._refers and self._attempt(self._recall, result, names):
                 slow += time.perf_counter() - started > _SLOW_STAMP
                 results[index] = then(result)
             else:
@@ -125,7 +134,7 @@ class Engine:
         def fetch(index: int) -> None:
             result = results[index]
             if not (failed and index > min(failed)):
-                self._attempt(self._fetch, result, self._recipe.names())
+                self._attempt(self._fetch_to_send, result, self._recipe.names())
             if result.error and fail_fast:
                 failed.append(index)
             results[index] = then(result)
@@ -140,7 +149,7 @@ class Engine:
         errors: dict[int, Exception] = {}
 
         def fetch(index: int) -> None:
-            self._attempt(self._fetch, results[index], self._recipe.names())
+            self._attempt(self._fetch_to_send, results[index], self._recipe.names())
             if error := results.pop(index).error:  # only the memory tier may hold on to a URL
                 errors[index] = error
 
@@ -149,23 +158,22 @@ class Engine:
 
         return self._pool.submit(fetch, range(len(sources)), first_error, background=True)
 
-    def decode(self, url: InlineSource) -> Image.Image:
-        """The pixels in a data URL, as an image that the caller may change or close."""
-        key = "pixels", url.identity, self._recipe.names().own
+    def decode(self, source: Source) -> Image.Image:
+        """The pixels that a server gets. No URL is made if the file itself has those pixels."""
+        names = self._recipe.names()
+        is_finished = isinstance(source, InlineSource | ReferenceSource)
+        if not (is_finished or (self._recipe.keeps_pixels and isinstance(source, FileSource))):
+            self._attempt(self._fetch, result := Result(source), names)
+            source = InlineSource(result.url())
         try:
-            if image := self.cache.memory.get(key):
-                check_pixel_limit(image.width * image.height)
-            elif not self.cache.memory.put(key, image := pixels_in(url.url), _size_of(image)):
-                return image
+            return self._decoder.decode(source, names.own)
         except Exception as error:
-            raise url.named(error) from None
-        copied: Image.Image = image.copy()
-        return copied
+            raise source.named(error) from None
 
     @property
     def stats(self) -> Stats:
         with self._lock:
-            counts = {str(route): count for route, count in self._counts.items()}
+            counts = dict(self._counts)
         return Stats(**counts, store_errors=self.cache.troubles.errors, seconds=self._seconds)
 
     def add_seconds(self, seconds: float) -> None:
@@ -188,13 +196,23 @@ class Engine:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self.abandon() if failure else self.close()
 
+    def _fetch_to_send(self, result: Result, names: RecipeNames) -> Entry:
+        entry = self._fetch(result, names)
+        if self._refers and not isinstance(result.source, InlineSource):
+            result.reference = self.cache.reference_to(entry)
+            if result.reference is None:
+                self._count("sent_inline")
+                return entry._replace(stored=False)
+        return entry
+
     def _fetch(self, result: Result, names: RecipeNames) -> Entry:
         """Try each route to the URL in turn, from the cheapest to the most costly."""
         if entry := self._recall(result, names):
             return entry
         source = result.source
-        if isinstance(source, InlineSource):  # there is nothing to make or keep, only to check
-            return Entry(ContentKey(source.identity, ""), source.url, facts_of(source.url), True)
+        if url := source.finished_url():  # there is nothing to make or keep, only to check
+            result.route = "content_hits"
+            return Entry(ContentKey(source.identity, ""), url, facts_of(url), stored=True)
         if stamp := source.stamp():
             found = self.cache.by_source(source.name, stamp, names.accepted)
             if isinstance(found, Entry):
@@ -221,19 +239,14 @@ class Engine:
         found = self.cache.by_content(snapshot.digest, names.accepted)
         if isinstance(found, Entry):
             return found
-        job, mine = ContentKey(snapshot.digest, names.own), Future[Entry | None]()
-        while (first := self._under_way.setdefault(job, mine)) is not mine:
-            if shared := first.result():
-                return shared
-        entry = self.cache.memory.entry(snapshot.digest, names.accepted)  # perhaps just made
-        try:
-            if entry is None:
-                result.route, result.misses = "encoded", (*result.misses, found)
-                entry = self._encode(snapshot, names)
-            return entry
-        finally:
-            del self._under_way[job]
-            mine.set_result(entry)
+
+        def encode() -> Entry:
+            if just_made := self.cache.memory.entry(snapshot.digest, names.accepted):
+                return just_made
+            result.route, result.misses = "encoded", (*result.misses, found)
+            return self._encode(snapshot, names)
+
+        return self.cache.memory.share((snapshot.digest, names.own), encode)[0]
 
     def _encode(self, snapshot: Snapshot, names: RecipeNames) -> Entry:
         url, facts = render(snapshot.content, self._recipe)
@@ -260,17 +273,20 @@ class Engine:
                     "%s: %s %s. It is sent with pixels=%r; `dataurl-cache warm` lists such files.",
                     *(note, result.source.name, difference, self._recipe.pixels),
                 )
-        with self._lock:
-            self._counts[result.route] += 1
+        self._count(result.route)
         return True
+
+    def _count(self, field: str) -> None:
+        with self._lock:
+            self._counts[field] += 1
 
     def _start_afresh(self) -> None:
         """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
         self._pool = Pool(self.settings.workers, self.cpus)
         self.cache = Cache(self.settings.cache, _vetted, patient=self._patient)
         self._lock = threading.RLock()  # a signal handler may ask for the stats
-        self._under_way: dict[ContentKey, Future[Entry | None]] = {}
-        self._counts: Counter[Route] = Counter()
+        self._decoder = Decoder(self.cache.memory, self._count)
+        self._counts = Counter[str]()
         self._seconds = 0.0
 
 
@@ -280,10 +296,6 @@ def _vetted(entry: Entry) -> Entry | None:
         return None
     url = corrected(entry.url, entry.facts)
     return entry if url is entry.url else entry._replace(url=url)
-
-
-def _size_of(image: Image.Image) -> int:
-    return 4 * image.width * image.height  # Pillow pads each RGB pixel
 
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()

@@ -23,7 +23,7 @@ from dataurl_cache._sources import (
 )
 from dataurl_cache.cache import records
 from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.keys import ENTRIES, SOURCES, ContentKey, source_name
+from dataurl_cache.cache.keys import ENTRIES, IMAGES, KINDS, SOURCES, ContentKey, source_name
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Store, WholeStore
 from dataurl_cache.cache.tiers import Miss
@@ -48,6 +48,8 @@ class Info:
     bytes: int
     max_bytes: int
     histogram: list[Bucket]
+    references: int
+    references_directory: str
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Shown(Listed):
 def info(directory: Directory, advance: Advance) -> Info:
     bits, counts, total = Counter[int](), Counter[str](), 0
     with opened(directory) as store:
-        for kind in (SOURCES, ENTRIES):
+        for kind in KINDS:
             for size, count in store.sizes(kind):
                 total += size * count
                 counts[kind] += count
@@ -82,6 +84,8 @@ def info(directory: Directory, advance: Advance) -> Info:
         entries=counts[ENTRIES],
         bytes=total,
         max_bytes=directory.limit(),
+        references=counts[IMAGES],
+        references_directory=directory.references,
         histogram=[
             Bucket(1 << n, bits[n]) for n in range(min(bits, default=1), max(bits, default=0) + 1)
         ],
@@ -168,7 +172,9 @@ def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | 
 
 def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry | None]:
     """Whether a source would hit, and the entry that the model would get, if any."""
-    with Engine(replace(settings, read_only=True, timeout=0), log_notes=False) as engine:
+    with Engine(
+        replace(settings, read_only=True, timeout=0, send="inline"), log_notes=False
+    ) as engine:
         engine.cache.troubles.quiet = True
         [result] = engine.fetch_many([source])
     if Miss.TROUBLE in result.misses and Directory(settings.cache_dir).kind():

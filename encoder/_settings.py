@@ -129,6 +129,7 @@ class Settings:
         90, _whole_number(1, 100), "N", "JPEG quality for --format jpeg, 1 to 100."
     )
     optimize: str = _choice("Make PNGs quickest to encode, or to decode.", "encode", "decode")
+    send: str = _choice("Send data URLs, or short file:// URLs.", "inline", "reference")
 
     @property
     def recipe(self) -> Recipe:

@@ -16,6 +16,8 @@ from support import STORES, Clock, noise
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1", no_proxy="*")
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child would compile the project anew
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -61,9 +61,14 @@ def _before_any_verb(
 
 @verb(*_ALL, context_settings={"allow_interspersed_args": False})
 def run(
-    settings: Settings, command: Annotated[list[str], typer.Argument(metavar="COMMAND")]
+    settings: Settings,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND")],
+    route: Annotated[
+        Literal["session", "prompt"],
+        flag("--route", "session|prompt", "What NeMo Gym keeps together on one replica."),
+    ] = "session",
 ) -> None:
-    """Run a training command with NeMo RL patched.
+    """Run a training command with its trainer and its servers patched.
 
     Every Python process under the command is patched, and so are its Ray actors.
 
@@ -71,12 +76,12 @@ def run(
     """
     options.check_root(settings)
     try:
-        running.run(command, settings)
+        running.run(command, settings, route)
     except OSError as error:
         fail(f"{command[0]}: {error.strerror}", 127 if error.errno == errno.ENOENT else 126)
 
 
-@verb(*_ENCODING)
+@verb(*_ENCODING, "send")
 def warm(
     settings: Settings,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT")],

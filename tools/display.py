@@ -88,6 +88,8 @@ def print_info(info: Info) -> None:
     say(f"size       {format_size(info.bytes)} of {format_size(info.max_bytes)}{share}")
     say(f"sources    {info.sources:,}")
     say(f"entries    {info.entries:,}")
+    if info.references:
+        say(f"references {info.references:,}, in {info.references_directory}")
     if info.histogram:
         say()
         say("entries by size")

@@ -11,13 +11,14 @@ from typing import NoReturn
 from dataurl_cache._settings import Settings, variable_of
 
 
-def run(command: list[str], settings: Settings) -> NoReturn:
+def run(command: list[str], settings: Settings, route: str) -> NoReturn:
     """Replace this process by the command, which thereby gets its streams and signals."""
     hook = str(resources.files("dataurl_cache") / "_hook")
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     environment = {
         **os.environ,
         **_variables(settings),
+        "DATAURL_CACHE_ROUTE": route,
         "PYTHONPATH": os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")])),
         "DATAURL_CACHE_RUN": os.pathsep.join([version, *_package_folders()]),
     }

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 import diskcache
 
-from dataurl_cache.cache.keys import SOURCES
+from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES
 from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage
 from dataurl_cache.cache.stores.database import (
     CorruptDatabase,
@@ -76,16 +76,17 @@ class DiskStore:
     def put(self, records: Mapping[str, bytes], used: float) -> None:
         self._check_writable()
         rows: dict[str, bytes | InFile] = dict(records)
-        large = [name for name, record in records.items() if len(record) > _LARGEST_INLINE]
+        files = [name for name in rows if name[0] == IMAGES or len(records[name]) > _LARGEST_INLINE]
         try:
-            for name in large:
+            for name in files:
                 self._files.write(name, records[name], used)
                 rows[name] = InFile(len(records[name]), self._files.place_of(name))
             self._write(lambda cache: [cache.set(*row, tag=used) for row in rows.items()])
         except OSError:
-            for name in large:
-                with suppress(OSError):
-                    self._files.remove(name)
+            for name in files:
+                if name[0] == ENTRIES:  # another process may have handed out an image file
+                    with suppress(OSError):
+                        self._files.remove(name)
             raise
 
     def touch(self, name: str, used: float) -> None:

@@ -120,4 +120,4 @@ class Ledger:
 
 
 def _hour() -> int:
-    return int(clock.now() // 3600)
+    return int(clock.now() // clock.HOUR)

@@ -9,13 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from dataurl_cache.cache.keys import KINDS, NAME_PATTERN
+from dataurl_cache.cache.keys import IMAGES, KINDS, NAME_PATTERN
 from dataurl_cache.cache.stores import Bulk, Listing, Stored
 from dataurl_cache.cache.stores.writing import FileWriter
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord
 
 SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in KINDS]
 DATABASE = "cache.db"
+REFERENCES = "images"
+"""Beside the stores: the folder of image files, which is all that a server needs to read."""
 _OURS = re.compile(rf"(?:{NAME_PATTERN})(?:\.[0-9a-f]{{16}}\.tmp)?")
 _LARGEST_SMALL = 32 << 10  # a source record with the longest path, all of it escaped
 _TO_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -65,6 +67,7 @@ class Shards:
     def __init__(self, root: str) -> None:
         self._writer = FileWriter()
         self._root = root
+        self._images = f"{os.path.dirname(root)}/{REFERENCES}"
         self._seen: set[str] = set()  # shards known to be folders, which saves a check on each read
         self._listed: dict[str, os.DirEntry[str]] | None = None
 
@@ -119,14 +122,15 @@ class Shards:
 
     def place_of(self, name: str) -> str:
         """The path of a record's file, from the root."""
-        return f"{name[:3]}/{name}"
+        return os.path.relpath(self._path(name), self._root)
 
     def existing(self) -> list[str]:
         """The shards that have a folder, or something else by that name."""
-        with suppress(FileNotFoundError):
-            names = set(os.listdir(self._root))
-            return [shard for shard in SHARDS if shard in names]
-        return []
+        names: set[str] = set()
+        for parent in (self._root, self._images):
+            with suppress(FileNotFoundError):
+                names.update(os.listdir(parent))
+        return [shard for shard in SHARDS if shard in names]
 
     def scan(self, prefix: str = "", wanted: Callable[[str], bool] = bool) -> Iterator[Listing]:
         """Records and temporary files alike."""
@@ -165,7 +169,7 @@ class Shards:
             if not shard.startswith(prefix[:3]):
                 continue
             try:
-                folder = os.open(f"{self._root}/{shard}", _TO_READ | os.O_DIRECTORY)
+                folder = os.open(self._folder(shard), _TO_READ | os.O_DIRECTORY)
             except OSError as error:
                 if error.errno in (*_GONE, errno.ELOOP, errno.ENOTDIR):
                     continue
@@ -178,7 +182,10 @@ class Shards:
                 os.close(folder)
 
     def _path(self, name: str) -> str:
-        return f"{self._root}/{self.place_of(name)}"
+        return f"{self._folder(name[:3])}/{name}"
+
+    def _folder(self, shard: str) -> str:
+        return f"{self._images if shard.startswith(IMAGES) else self._root}/{shard}"
 
     def _is_known(self, shard: str) -> bool:
         """Whether the shard has a folder. One listing answers that for all that exist already."""
@@ -192,15 +199,18 @@ class Shards:
 
     def _is_folder(self, shard: str) -> bool:
         with suppress(FileNotFoundError):
-            if stat.S_ISDIR(os.lstat(f"{self._root}/{shard}").st_mode):
+            if stat.S_ISDIR(os.lstat(self._folder(shard)).st_mode):
                 self._seen.add(shard)
                 return True
         return False
 
     def _make_folder(self, shard: str) -> None:
+        if shard.startswith(IMAGES):
+            with suppress(FileExistsError):
+                os.mkdir(self._images)
         try:
-            os.mkdir(f"{self._root}/{shard}")
+            os.mkdir(self._folder(shard))
         except FileExistsError:
             if not self._is_folder(shard):
-                raise CacheError(f"{self._root}/{shard} is not a folder", "remove it") from None
+                raise CacheError(f"{self._folder(shard)} is not a folder", "remove it") from None
         self._seen.add(shard)

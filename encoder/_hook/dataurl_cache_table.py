@@ -14,4 +14,6 @@ INTEGRATIONS = {
             "nemo_rl.environments.nemo_gym",
         ],
     ),
+    "nemo_gym": ("NeMo Gym", ["nemo_gym.base_responses_api_model"]),
+    "vllm": ("vLLM", ["vllm.plugins"]),
 }

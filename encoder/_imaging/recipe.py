@@ -37,6 +37,12 @@ class Recipe:
         given = dict(word.split("=") for word in name.split())
         return cls(**{f.name: f.type(given[f.name]) for f in fields(cls) if f.name in given})  # type: ignore[operator]
 
+    @property
+    def keeps_pixels(self) -> bool:
+        """Whether its URLs hold exactly what Pillow makes of the file."""
+        limits = self.max_pixels or self.max_side or self.max_bytes
+        return self.pixels == "stored" and self.format != "jpeg" and not limits
+
     def names(self) -> RecipeNames:
         """What this recipe is called in the cache.
 

@@ -24,6 +24,15 @@ _CALLER = "nemo_rl.environments.nemo_gym"
 _RESOLVER = "nemo_rl.data.multimodal_utils"
 _MODULES = (_RESOLVER, "nemo_rl.environments.nemo_gym_multimodal", _CALLER)
 _ENCODERS = ("encode_images_in_examples", "normalize_media_in_examples")
+_METRICS = (
+    "hit_rate",
+    "encoded",
+    "seconds",
+    "store_errors",
+    "sent_inline",
+    "decoded",
+    "decode_hits",
+)
 _PATCHED = "DATAURL_CACHE_PATCHED"  # NeMo RL hands its environment on to its actors
 
 _originals: dict[str, Any] = {}
@@ -166,5 +175,5 @@ def add_metrics(item: object) -> None:
             step = {name: now - getattr(before, name) for name, now in vars(_reported).items()}
             hits = step["memory_hits"] + step["disk_hits"] + step["content_hits"]
             step["hit_rate"] = hits / (hits + step["encoded"]) if step["encoded"] else 1.0
-            for name in ("hit_rate", "encoded", "seconds", "store_errors"):
+            for name in _METRICS:
                 metrics[f"dataurl_cache/{name}"] = step[name]

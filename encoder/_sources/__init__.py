@@ -9,7 +9,7 @@ from urllib.parse import quote
 from PIL import Image
 
 from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
-from dataurl_cache._sources.file import FileSource
+from dataurl_cache._sources.file import FileSource, ReferenceSource, is_reference
 from dataurl_cache._sources.held import BytesSource, ImageSource, InlineSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 from dataurl_cache._sources.remote import SCHEMES, RemoteSource
@@ -22,6 +22,7 @@ __all__ = [
     "FileSource",
     "Given",
     "InlineSource",
+    "ReferenceSource",
     "RemoteSource",
     "Resolver",
     "Snapshot",
@@ -29,6 +30,7 @@ __all__ = [
     "absolute",
     "as_given",
     "is_data_url",
+    "is_reference",
     "is_url",
     "is_whole",
     "scheme_of",
@@ -110,7 +112,8 @@ class Resolver:
         return scheme is not None and scheme not in self._schemes
 
     def file(self, given: str) -> FileSource:
-        return FileSource(locate(given, self.root), given, trust_stat=self._trust_stamps)
+        kind = ReferenceSource if is_reference(given) else FileSource
+        return kind(locate(given, self.root), given, trust_stat=self._trust_stamps)
 
     def literal_file(self, path: str) -> FileSource:
         """A path from the command line. It is never read as a URL, and ignores `root`."""

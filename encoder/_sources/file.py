@@ -2,15 +2,19 @@
 
 import errno
 import os
+import re
 import stat
 import time
+
+import pybase64
 
 from dataurl_cache._sources.base import Snapshot, Source, check_size
 from dataurl_cache._sources.urls import scheme_of, without_secrets
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.keys import digest_of
+from dataurl_cache.cache.keys import IMAGE_PATTERN, digest_in, digest_of
 
 _SETTLED_AFTER = 2.0
+_REFERENCE = re.compile(rf"/v1/images/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
 _FETCH_HINT = "`fetch` can list s3, gs, http and https"
 
 
@@ -67,6 +71,29 @@ class FileSource(Source):
             cause = f"unsupported scheme {self._scheme}:// ({_FETCH_HINT})"
             return FileNotFoundError(errno.ENOENT, cause, self.given)
         return super().named(error)
+
+
+class ReferenceSource(FileSource):
+    """One of our own image files. It has been through a recipe, and is not put through another."""
+
+    @property
+    def digest(self) -> str:
+        return digest_in(os.path.basename(self.name))
+
+    def finished_url(self) -> str:
+        subtype = self.name.rpartition(".")[2]
+        return f"data:image/{subtype};base64,{pybase64.b64encode_as_string(self.read_bytes())}"
+
+    def read_bytes(self) -> bytes:
+        content, digest, _ = self.read()
+        if digest != self.digest:
+            raise OSError("this file of the cache is damaged")
+        assert isinstance(content, bytes)
+        return content
+
+
+def is_reference(given: object) -> bool:
+    return isinstance(given, str) and given.startswith("file://") and bool(_REFERENCE.search(given))
 
 
 def stamp_of(status: os.stat_result) -> str:

@@ -59,6 +59,9 @@ class InlineSource(Source):
     def stamp(self) -> None:
         return None
 
+    def finished_url(self) -> str:
+        return self.url
+
     def read(self, *, patient: bool = False) -> Snapshot:
         text = self.url.encode(errors="replace")
         return Snapshot(text, digest_of(text), None)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from dataurl_cache import Encoder, _engine
+from dataurl_cache import Encoder
 from support import jsonl, noise, oriented, part, payload_of, photo, pixels, pngs, row, saved
 
 
@@ -34,19 +34,24 @@ def test_it_gives_the_servers_pixels_for_every_kind_of_source(settings):
             assert pixels(image) == pixels(encoder.encode(source).replace("\n", ""))
 
 
-@pytest.mark.parametrize(("memory_size", "expected"), [("1MB", 1), ("2kB", 3)])
-def test_repeats_come_from_memory_and_each_is_the_callers_own(
-    image, monkeypatch, memory_size, expected
-):
-    decodes, pixels_in = [], _engine.pixels_in
-    monkeypatch.setattr(_engine, "pixels_in", lambda url: decodes.append(1) or pixels_in(url))
+@pytest.mark.parametrize(
+    ("kind", "memory_size", "expected"), [("url", "1MB", 1), ("path", "1MB", 2), ("url", "2kB", 4)]
+)
+def test_repeats_come_from_memory_and_each_is_the_callers_own(image, kind, memory_size, expected):
     with Encoder(memory_size=memory_size) as encoder:
-        for source in (image, image, encoder.encode(image)):
+        source = encoder.encode(image) if kind == "url" else image
+        for _ in range(4):
             decoded = encoder.decode(source)
             assert pixels(decoded) == pixels(image)
             decoded.paste("red", (0, 0, 9, 9))
             decoded.close()
-    assert len(decodes) == expected
+        assert (encoder.stats.decoded, encoder.stats.decode_hits) == (expected, 4 - expected)
+
+
+def test_a_file_whose_pixels_are_kept_is_decoded_without_the_cache(encoder, corpus, cache_dir):
+    for path in corpus:
+        assert pixels(encoder.decode(path)) == pixels(path)
+    assert not cache_dir.exists()
 
 
 def test_a_changed_file_and_the_hosts_pixel_limit_are_seen(encoder, image, monkeypatch):

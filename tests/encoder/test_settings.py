@@ -34,6 +34,7 @@ def test_defaults(monkeypatch):
         "max_bytes": 0,
         "quality": 90,
         "optimize": "encode",
+        "send": "inline",
     }
 
 
@@ -62,6 +63,7 @@ def test_every_setting_is_an_argument():
         ("max_bytes", "MAX_BYTES", "5MB", 5_000_000, 0),
         ("quality", "QUALITY", "75", 75, 90),
         ("optimize", "OPTIMIZE", "decode", "decode", "encode"),
+        ("send", "SEND", "reference", "reference", "inline"),
     ],
 )
 def test_an_argument_wins_over_its_variable(monkeypatch, name, variable, text, parsed, argument):

@@ -126,6 +126,9 @@ def test_the_drivers_patch_reaches_the_actor_and_its_metrics(function, cli):
             "dataurl_cache/hit_rate": 1 - encoded / 3,
             "dataurl_cache/encoded": encoded,
             "dataurl_cache/store_errors": 0,
+            "dataurl_cache/sent_inline": 0,
+            "dataurl_cache/decoded": encoded,
+            "dataurl_cache/decode_hits": 6 - encoded,
         }
 
 

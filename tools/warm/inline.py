@@ -1,6 +1,7 @@
 """`inline`: write a dataset again with data URLs in place of its images."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
@@ -17,7 +18,7 @@ def inline(
 ) -> None:
     columns = {*COLUMNS, *fields, *(field.rpartition(".")[2] for field in fields)}
     with (
-        Engine(settings, patient=True, log_notes=False) as engine,
+        Engine(replace(settings, send="inline"), patient=True, log_notes=False) as engine,
         open_writer(output, report.may_write, columns) as writer,
     ):
         workforce = Workforce(submit_to(engine, with_urls=True), batches_in_flight=2)

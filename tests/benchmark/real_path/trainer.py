@@ -1,0 +1,70 @@
+"""The trainer's part of a step: encode each prompt once, decode it once, and send its rollouts."""
+
+import asyncio
+import base64
+import io
+
+import aiohttp
+import orjson
+from PIL import Image
+
+from dataurl_cache import Encoder
+
+GENERATIONS = 16
+
+
+def baseline(prompts):
+    """What NeMo RL does with `deduplicate_multimodal_data` on, if it encodes once a prompt."""
+
+    def url_of(path):
+        Image.open(path).convert("RGB").save(png := io.BytesIO(), "PNG")
+        Image.open(path).convert("RGB")
+        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+    return [[_image(url_of(path)) for path in paths] for paths in prompts]
+
+
+def ours(prompts, **settings):
+    with Encoder("cache", format="auto", **settings) as encoder:
+        urls = iter(encoder.encode_many(path for paths in prompts for path in paths))
+        for paths in prompts:
+            for path in paths:
+                encoder.decode(path)
+        if encoder.stats.sent_inline or encoder.stats.store_errors:
+            raise SystemExit(f"the cache failed: {encoder.stats}")
+    return [[_image(next(urls)) for _ in paths] for paths in prompts]
+
+
+def text_only(prompts, tokens):
+    return [[{"type": "input_text", "text": " cat" * tokens}] for _ in prompts]
+
+
+def send(agent, contents, generations=GENERATIONS, max_tokens=64):
+    """All of a step's rollouts at once, as NeMo RL sends them."""
+
+    async def rollout(session, number, content):
+        question = {"type": "input_text", "text": f"Question {number}: what is in this picture?"}
+        messages = [{"role": "user", "content": [*content, question]}]
+        request = {"max_output_tokens": max_tokens, "input": messages}
+        row = orjson.dumps({"expected_answer": "cat", "responses_create_params": request})
+        async with session.post(f"{agent.url}/run", data=row) as answer:
+            body = await answer.read()
+        if answer.status != 200:
+            text = body.decode(errors="replace").replace("\\", "")
+            raise RuntimeError(f"the agent answered {answer.status}: {text[:2000]}")
+        orjson.loads(body)
+
+    async def step():
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Content-Type": "application/json"},
+        ) as session:
+            rows = [each for each in enumerate(contents) for _ in range(generations)]
+            await asyncio.gather(*(rollout(session, *row) for row in rows))
+
+    asyncio.run(step())
+
+
+def _image(url):
+    return {"type": "input_image", "image_url": url, "detail": "auto"}

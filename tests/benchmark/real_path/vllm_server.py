@@ -1,0 +1,85 @@
+"""vLLM's OpenAI server, with its own flags, on a fake engine core.
+
+The core takes each request through vLLM's msgpack, as the real one does, and answers with four
+tokens. It adds a line to the file `engine-inputs` for each: this process's id and, if `max_tokens`
+is 5, the request's image hashes and a digest of its token ids and pixel tensors.
+"""
+
+import asyncio
+import hashlib
+import json
+import os
+import types
+
+import numpy as np
+import torch
+import uvloop
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+from vllm.v1 import engine
+from vllm.v1.engine import async_llm
+from vllm.v1.outputs import LogprobsLists
+from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
+
+try:
+    from vllm.entrypoints.common.cli_args import make_arg_parser
+    from vllm.entrypoints.launchers.api_server.entry import run_server
+except ImportError:  # where version 0.25.1 has them
+    from vllm.entrypoints.openai.api_server import run_server
+    from vllm.entrypoints.openai.cli_args import make_arg_parser
+
+TOKENS = [100, 200, 300, 400]
+
+
+def digest_of(request):
+    digest = hashlib.sha256(repr(request.prompt_token_ids).encode())
+    for feature in request.mm_features or ():
+        digest.update(repr((feature.mm_position.offset, feature.mm_position.length)).encode())
+        for name, field in sorted(feature.data.items()):
+            is_tensor = torch.is_tensor(field.data)
+            digest.update(repr((name, field.data.shape if is_tensor else field.data)).encode())
+            if is_tensor:
+                digest.update(field.data.contiguous().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+class Core:
+    engine_ranks_managed = (0,)
+    resources = types.SimpleNamespace(engine_dead=False)
+
+    def __init__(self, **_):
+        self._outputs = asyncio.Queue()
+        self._encoder, self._decoder = MsgpackEncoder(), MsgpackDecoder(engine.EngineCoreRequest)
+
+    async def add_request_async(self, sent):
+        # The copy of each frame stands for its trip through the socket to the real core.
+        request = self._decoder.decode([bytearray(frame) for frame in self._encoder.encode(sent)])
+        record = {"replica": os.getpid(), "tokens": len(request.prompt_token_ids)}
+        if request.sampling_params.max_tokens == 5:
+            record["digest"] = digest_of(request)
+            record["hashes"] = [each.identifier for each in request.mm_features or ()]
+        with open("engine-inputs", "a") as file:
+            file.write(json.dumps(record) + "\n")
+        scores = LogprobsLists(np.array(TOKENS)[:, None], np.full((4, 1), -0.5), np.ones(4, int))
+        output = engine.EngineCoreOutput(
+            request.request_id, TOKENS, new_logprobs=scores, finish_reason=engine.FinishReason.STOP
+        )
+        self._outputs.put_nowait(engine.EngineCoreOutputs(outputs=[output]))
+
+    async def get_output_async(self):
+        return await self._outputs.get()
+
+    async def get_supported_tasks_async(self):
+        return ("generate",)
+
+    async def abort_requests_async(self, _):
+        pass
+
+    async def reset_mm_cache_async(self):
+        pass
+
+    def shutdown(self, **_):
+        pass
+
+
+async_llm.EngineCoreClient.make_async_mp_client = Core
+uvloop.run(run_server(make_arg_parser(FlexibleArgumentParser()).parse_args()))
