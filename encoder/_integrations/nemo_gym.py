@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+import tempfile
 from types import ModuleType
 from typing import Any
 
@@ -51,7 +52,8 @@ def _route_by_prompt(server: Any) -> None:
     # The first process makes the file, and uvicorn's workers inherit the variable.
     variable = f"DATAURL_CACHE_ROUTER_{server.config.port}"
     if variable not in os.environ:
-        os.environ[variable] = f"/proc/{os.getpid()}/fd/{os.memfd_create('router')}"
+        with tempfile.TemporaryFile() as nameless:
+            os.environ[variable] = f"/proc/{os.getpid()}/fd/{os.dup(nameless.fileno())}"
     router, prepare = Router(os.environ[variable]), getattr(type(server), _PREPARE)
 
     @functools.wraps(prepare)

@@ -10,10 +10,13 @@ import hashlib
 import json
 import os
 import types
+from unittest import mock
 
+import msgspec
 import numpy as np
 import torch
 import uvloop
+from vllm.platforms.cpu import CpuPlatform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1 import engine
 from vllm.v1.engine import async_llm
@@ -31,7 +34,7 @@ TOKENS = [100, 200, 300, 400]
 
 
 def digest_of(request):
-    digest = hashlib.sha256(repr(request.prompt_token_ids).encode())
+    digest = hashlib.sha256(np.array(request.prompt_token_ids, np.int32))
     for feature in request.mm_features or ():
         digest.update(repr((feature.mm_position.offset, feature.mm_position.length)).encode())
         for name, field in sorted(feature.data.items()):
@@ -51,6 +54,9 @@ class Core:
         self._encoder, self._decoder = MsgpackEncoder(), MsgpackDecoder(engine.EngineCoreRequest)
 
     async def add_request_async(self, sent):
+        if "ndarray" in str(type(sent).__annotations__["prompt_token_ids"]):  # in newer versions
+            ids = np.array(sent.prompt_token_ids, np.int32)
+            sent = msgspec.structs.replace(sent, prompt_token_ids=ids)
         # The copy of each frame stands for its trip through the socket to the real core.
         request = self._decoder.decode([bytearray(frame) for frame in self._encoder.encode(sent)])
         record = {"replica": os.getpid(), "tokens": len(request.prompt_token_ids)}
@@ -59,11 +65,16 @@ class Core:
             record["hashes"] = [each.identifier for each in request.mm_features or ()]
         with open("engine-inputs", "a") as file:
             file.write(json.dumps(record) + "\n")
-        scores = LogprobsLists(np.array(TOKENS)[:, None], np.full((4, 1), -0.5), np.ones(4, int))
+        scores = np.array(TOKENS)[:, None], np.full((4, 1), -0.5), np.ones(4, int), [0, 4]
         output = engine.EngineCoreOutput(
-            request.request_id, TOKENS, new_logprobs=scores, finish_reason=engine.FinishReason.STOP
+            request.request_id, TOKENS, finish_reason=engine.FinishReason.STOP
         )
-        self._outputs.put_nowait(engine.EngineCoreOutputs(outputs=[output]))
+        outputs = engine.EngineCoreOutputs(outputs=[output])
+        if hasattr(outputs, "packed_logprobs"):  # in newer versions
+            outputs.packed_logprobs = LogprobsLists(*scores)
+        else:
+            output.new_logprobs = LogprobsLists(*scores[:3])
+        self._outputs.put_nowait(outputs)
 
     async def get_output_async(self):
         return await self._outputs.get()
@@ -81,5 +92,10 @@ class Core:
         pass
 
 
+# Newer versions ask for the compiler of their CPU kernels, of which none runs here.
+as_if_present = mock.patch("vllm.triton_utils.HAS_TRITON", True)
+CpuPlatform.check_and_update_config = staticmethod(
+    as_if_present(CpuPlatform.check_and_update_config)
+)
 async_llm.EngineCoreClient.make_async_mp_client = Core
 uvloop.run(run_server(make_arg_parser(FlexibleArgumentParser()).parse_args()))
