@@ -44,6 +44,11 @@ def image_name(data: bytes, subtype: str) -> str:
     return f"{IMAGES}{digest_of(data)}.{subtype}"
 
 
+def recipe_in(entry_name: str) -> str:
+    """The hash of an entry's recipe."""
+    return entry_name[34:]
+
+
 def digest_in(name: str) -> str:
     """The digest in the name of an entry or an image file."""
     return name[1:33]

@@ -96,10 +96,11 @@ def peek_path(name: str, record: bytes) -> str:
     return unpack_source(name, record).path
 
 
-def peek_facts(name: str, head: bytes) -> Mapping[str, Any]:
-    """An entry's facts from its first `HEAD_BYTES`. Unchecked, so only for listings."""
+def peek_entry(name: str, head: bytes) -> tuple[str, Mapping[str, Any]]:
+    """An entry's recipe and facts from its first `HEAD_BYTES`. Unchecked, so only for listings."""
     try:
-        return dict(_split(head)[0]["facts"])
+        header, _ = _split(head)
+        return str(header["recipe"]), dict(header["facts"])
     except (ValueError, KeyError, TypeError):
         raise DamagedRecord(name, "its header is unreadable") from None
 

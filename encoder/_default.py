@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from dataurl_cache._encoder import Encoder
+from dataurl_cache._engine import Stats
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.trouble import printable
 
@@ -23,6 +24,26 @@ def default_encoder() -> Encoder:
 
 def default_settings() -> Settings:
     return default_encoder().__getstate__()
+
+
+def figures_of(encoder: Encoder | None) -> dict[str, float]:
+    """An encoder's work, in the words of `run`'s report."""
+    stats = encoder.stats if encoder else Stats()
+    hits = stats.memory_hits + stats.disk_hits + stats.content_hits
+    return {
+        "sources": hits + stats.encoded,
+        "hits": hits,
+        "sent inline": stats.sent_inline,
+        "skipped": stats.skipped,
+        "store errors": stats.store_errors,
+        "decodes": stats.decoded,
+        "decodes saved": stats.decode_hits,
+        "seconds": stats.seconds,
+    }
+
+
+def default_figures() -> dict[str, float]:
+    return figures_of(_default)
 
 
 def announce() -> None:

@@ -4,38 +4,42 @@ import asyncio
 import os
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, Literal, Self, TypeVar, overload
+from functools import partial
+from typing import IO, Any, Literal, Self, TypeVar, overload
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from dataurl_cache._engine import Engine, Result, Stats
+from dataurl_cache._job import Job, slots_in
 from dataurl_cache._settings import Settings
-from dataurl_cache._shapes import (
-    Slot,
-    fill,
-    gym_parts,
-    image_slots,
-    message_parts,
-    row_slots,
-)
+from dataurl_cache._shapes import FramesIn, Slot, gym_parts, image_slots, message_slots, row_slots
 from dataurl_cache._sources import (
     ACCEPTED,
-    LONGEST_PATH,
     InlineSource,
     Resolver,
     Source,
     as_given,
+    as_it_is_now,
     is_data_url,
 )
-from dataurl_cache.cache.trouble import log
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
 Path = str | os.PathLike[str]
-ImageLike = Path | bytes | bytearray | memoryview | Image.Image | Mapping[str, Any]
+ImageLike = (
+    Path
+    | bytes
+    | bytearray
+    | memoryview
+    | Image.Image
+    | Mapping[str, Any]
+    | IO[bytes]
+    | NDArray[Any]
+)
 
 
 class _ThisThread(threading.local):
@@ -49,8 +53,6 @@ class Encoder:
     encoder is thread-safe, survives `fork`, and pickles as its settings. Trouble with the cache is
     logged and never raised; trouble with an image is raised, and leaves the payload unchanged.
     """
-
-    _warned_of_other_rows = False
 
     def __init__(
         self,
@@ -103,17 +105,15 @@ class Encoder:
         """
         return self.encode_many([source])[0]
 
+    def encode_base64(self, source: ImageLike) -> tuple[str, str]:
+        """An image's media type and its bare base64, for a server that takes no data URL."""
+        with self._entered() as engine, self._timed():
+            return engine.bare_base64(_local_source(source, engine.settings.resolver()))
+
     def decode(self, source: ImageLike) -> Image.Image:
         """The RGB pixels that a server gets from `encode(source)`, as a new image each time."""
-        if (given := as_given(source)) is None:
-            raise _not_a_source(source)
         with self._entered() as engine, self._timed():
-            resolved = engine.settings.resolver()(given)
-            if not isinstance(resolved, str):
-                return engine.decode(resolved)
-            if not is_data_url(resolved):
-                raise ValueError("cannot decode a remote URL, unless `fetch` lists its scheme")
-            return engine.decode(InlineSource(resolved))
+            return engine.decode(_local_source(source, engine.settings.resolver()))
 
     @overload
     def encode_many(
@@ -136,42 +136,43 @@ class Encoder:
             raise TypeError("encode_many takes several sources; for one, use encode")
         cells: list[Any] = []
         slots: list[Slot] = []
+        is_lazy = not isinstance(sources, list | tuple)
         for index, source in enumerate(sources):
             if (given := as_given(source)) is not None:
-                slots.append((cells, index, given, False))
+                slots.append((cells, index, as_it_is_now(given) if is_lazy else given, False))
                 cells.append(given)
             elif return_exceptions:
                 cells.append(_not_a_source(source))
             else:
                 raise _not_a_source(source)
-        self._encode(lambda: slots, return_exceptions=return_exceptions)
+        self._encode(lambda engine: Job(slots, engine), return_exceptions=return_exceptions)
         return cells
 
     def encode_examples(self, examples: Payload) -> Payload:
         """Replace every local image in NeMo Gym rows by its data URL, in place."""
-        self._encode(lambda: image_slots(self._gym_parts(examples)), keep_shape=False)
+        self._encode(partial(Job.of_rows, examples, _gym_slots), keep_shape=False)
         return examples
 
     async def aencode_examples(self, examples: Payload) -> Payload:
         """`encode_examples` off the event loop. If cancelled, it leaves the payload unchanged."""
-        await self._aencode(lambda: image_slots(self._gym_parts(examples)), keep_shape=False)
+        await self._aencode(partial(Job.of_rows, examples, _gym_slots), keep_shape=False)
         return examples
 
     def encode_messages(self, messages: Payload) -> Payload:
         """Encode Chat Completions messages or Responses input in place. Parts keep their shapes."""
-        self._encode(lambda: _message_slots(messages))
+        self._encode(partial(Job.of_rows, _iterable(messages), message_slots))
         return messages
 
     async def aencode_messages(self, messages: Payload) -> Payload:
         """`encode_messages` off the event loop."""
-        await self._aencode(lambda: _message_slots(messages))
+        await self._aencode(partial(Job.of_rows, _iterable(messages), message_slots))
         return messages
 
     def encode_rows(self, rows: Payload) -> Payload:
         """Encode the images in any trainer's rows, in place: in messages and in image columns."""
         if isinstance(rows, Mapping):
             raise TypeError("encode_rows takes several rows; put a single one in a list")
-        self._encode(lambda: row_slots(rows))
+        self._encode(partial(Job.of_rows, rows, row_slots))
         return rows
 
     def prefetch(self, examples: Iterable[Any]) -> Future[None]:
@@ -179,9 +180,10 @@ class Encoder:
 
         The future fails with the first bad image's error, once all the others are cached.
         """
-        job = _Job(row_slots(examples), self._engine.settings.resolver())
         with self._entered() as engine:
-            return engine.prefetch(job.sources)
+            resolver = engine.settings.resolver()
+            slots = slots_in(examples, row_slots, resolver)[1]
+            return engine.prefetch(Job(slots, engine).sources)
 
     @property
     def stats(self) -> Stats:
@@ -214,21 +216,27 @@ class Encoder:
 
     def _encode(
         self,
-        walk: Callable[[], list[Slot]],
+        plan: Callable[[Engine], Job],
         *,
         keep_shape: bool = True,
         return_exceptions: bool = False,
     ) -> None:
         with self._entered() as engine, self._timed():
-            job = _Job(walk(), engine.settings.resolver())
+            job = plan(engine)
             results = engine.fetch_many(job.sources, fail_fast=not return_exceptions)
             job.finish(results, keep_shape=keep_shape, return_exceptions=return_exceptions)
 
-    async def _aencode(self, walk: Callable[[], list[Slot]], *, keep_shape: bool = True) -> None:
+    async def _aencode(self, plan: Callable[[Engine], Job], *, keep_shape: bool = True) -> None:
+        # The future is made here, so that a cancel reaches the work even while it is submitted.
+        results = Future[list[Result]]()
         with self._timed():
-            job = await asyncio.to_thread(lambda: _Job(walk(), self._engine.settings.resolver()))
-            future = await asyncio.to_thread(self._engine.submit, job.sources, fail_fast=True)
-            job.finish(await asyncio.wrap_future(future), keep_shape=keep_shape)
+            try:
+                job = await asyncio.to_thread(plan, self._engine)
+                submit = partial(self._engine.submit, fail_fast=True, future=results)
+                await asyncio.to_thread(submit, job.sources)
+                job.finish(await asyncio.wrap_future(results), keep_shape=keep_shape)
+            finally:
+                results.cancel()
 
     @contextmanager
     def _entered(self) -> Iterator[Engine]:
@@ -251,19 +259,6 @@ class Encoder:
                 this_thread.must_close = False
                 self.close()
 
-    def _gym_parts(self, examples: Iterable[object]) -> list[Any]:
-        """Warns once if rows of another kind have images, since those are left unencoded."""
-        others: list[Any] = []
-        parts = gym_parts(examples, others)
-        if others and not self._warned_of_other_rows and row_slots(others):
-            self._warned_of_other_rows = True
-            log.warning(
-                "some rows have images but are not NeMo Gym rows (they have no "
-                "responses_create_params), so they were left as they are. "
-                "Encoder.encode_rows handles them."
-            )
-        return parts
-
     @contextmanager
     def _timed(self) -> Iterator[None]:
         started = time.perf_counter()
@@ -273,41 +268,27 @@ class Encoder:
             self._engine.add_seconds(time.perf_counter() - started)
 
 
-class _Job:
-    """One call's slots, grouped by source, so that each distinct image is fetched once."""
-
-    def __init__(self, slots: Iterable[Slot], resolver: Resolver) -> None:
-        groups = defaultdict[object, list[Slot]](list)
-        for slot in slots:
-            given = slot[2]
-            if type(given) is not str:
-                groups[id(given) if isinstance(given, Image.Image) else given].append(slot)
-            elif len(given) <= LONGEST_PATH or not given.startswith("data:"):  # slow to hash
-                groups[given].append(slot)
-        self.sources: list[Source] = []
-        self._places: list[list[Slot]] = []
-        # A URL that was given as `bytes` needs no fetch, but is written back as text.
-        self._urls_in_bytes: list[tuple[str, list[Slot]]] = []
-        for group in groups.values():
-            source = resolver(given := group[0][2])
-            if not isinstance(source, str):
-                self.sources.append(source)
-                self._places.append(group)
-            elif source is not given:
-                self._urls_in_bytes.append((source, group))
-
-    def finish(
-        self, results: Sequence[Result], *, keep_shape: bool, return_exceptions: bool = False
-    ) -> None:
-        """Write the URLs. If any source failed, raise the first one's error and write none."""
-        urls = [(return_exceptions and result.error) or result.url() for result in results]
-        for url, places in (*zip(urls, self._places, strict=True), *self._urls_in_bytes):
-            fill(places, url, keep_shape=keep_shape)
+def _local_source(source: ImageLike, resolver: Resolver) -> Source:
+    if (given := as_given(source)) is None:
+        raise _not_a_source(source)
+    if not isinstance(resolved := resolver(given), str):
+        return resolved
+    if not is_data_url(resolved):
+        raise ValueError("cannot read a remote URL, unless `fetch` lists its scheme")
+    return InlineSource(resolved)
 
 
-def _not_a_source(thing: object) -> TypeError:
-    return TypeError(f"cannot encode this {type(thing).__name__}; a source is {ACCEPTED}")
+def _not_a_source(thing: Any) -> TypeError:
+    kind = type(thing).__name__
+    if isinstance(thing, np.ndarray):
+        kind = f"{thing.dtype} array of shape {thing.shape}"
+    return TypeError(f"cannot encode this {kind}; a source is {ACCEPTED}")
 
 
-def _message_slots(messages: Iterable[object]) -> list[Slot]:
-    return image_slots(message_parts(messages if isinstance(messages, Iterable) else ()))
+def _gym_slots(rows: list[Any], frames_in: FramesIn) -> list[Slot]:
+    return image_slots(gym_parts(rows, []), frames_in)
+
+
+def _iterable(messages: Iterable[Any]) -> Iterable[Any]:
+    """Responses input may be a plain text."""
+    return messages if isinstance(messages, Iterable) and not isinstance(messages, str) else ()

@@ -20,7 +20,7 @@ from dataurl_cache._decoder import Decoder
 from dataurl_cache._imaging.checking import corrected, is_ours_to_serve
 from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
-from dataurl_cache._imaging.reading import facts_of
+from dataurl_cache._imaging.reading import facts_of, parts_of
 from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
 from dataurl_cache._pool import Pool
@@ -32,6 +32,7 @@ from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.cache.trouble import log
 
 _SLOW_STAMP = 0.0003  # seconds; a local `stat` takes a hundredth of that
+_MOST_WARNINGS = 100  # a payload with ids for keys has no end of kinds of place
 
 Route = Literal["memory_hits", "disk_hits", "content_hits", "encoded"]
 
@@ -53,6 +54,8 @@ class Stats:
     decoded: int = 0
     decode_hits: int = 0
     """Calls of `decode` that were served from memory, or by another thread's work."""
+    skipped: int = 0
+    """What looked like an image in a payload, but was in no place that is encoded."""
 
 
 @dataclass(slots=True)
@@ -94,11 +97,12 @@ class Engine:
         cpus: int | None = None,
     ) -> None:
         self.settings = settings
-        self._recipe = settings.recipe
+        self.recipe = settings.recipe
         self._patient = patient
         self._refers = settings.send == "reference"
         self.cpus = cpus or usable_cpus()
         self._unlogged_notes = dict(NOTES) if log_notes else {}
+        self._warned: set[str] = set()
         load_plugins()
         self._start_afresh()
         _engines.add(self)
@@ -112,7 +116,12 @@ class Engine:
             future.cancel()
 
     def submit(
-        self, sources: Sequence[Source], then: _Then = lambda each: each, *, fail_fast: bool = False
+        self,
+        sources: Sequence[Source],
+        then: _Then = lambda each: each,
+        *,
+        fail_fast: bool = False,
+        future: Future[list[Any]] | None = None,
     ) -> Future[list[Any]]:
         """Start `fetch_many` without waiting. The future holds what `then` returns for each result.
 
@@ -120,11 +129,13 @@ class Engine:
         needs a `stat`, though, so if two of those are slow the pool takes the remaining sources.
         References need the store, and so always go to the pool.
         """
-        names = self._recipe.names()
+        names = self.recipe.names()
         results: list[Any] = [Result(source) for source in sources]
         rest, failed, slow = [], list[int](), 0
         for index, result in enumerate(results):
             started = time.perf_counter()
+            if future and future.cancelled():
+                return future
             if slow < 2 and not self._refers and self._attempt(self._recall, result, names):
                 slow += time.perf_counter() - started > _SLOW_STAMP
                 results[index] = then(result)
@@ -134,12 +145,12 @@ class Engine:
         def fetch(index: int) -> None:
             result = results[index]
             if not (failed and index > min(failed)):
-                self._attempt(self._fetch_to_send, result, self._recipe.names())
+                self._attempt(self._fetch_to_send, result, self.recipe.names())
             if result.error and fail_fast:
                 failed.append(index)
             results[index] = then(result)
 
-        return self._pool.submit(fetch, rest, lambda: results)
+        return self._pool.submit(fetch, rest, lambda: results, future=future)
 
     def prefetch(self, sources: Sequence[Source]) -> Future[None]:
         """Cache the sources when the pool is free. The future fails with the first error."""
@@ -149,7 +160,7 @@ class Engine:
         errors: dict[int, Exception] = {}
 
         def fetch(index: int) -> None:
-            self._attempt(self._fetch_to_send, results[index], self._recipe.names())
+            self._attempt(self._fetch_to_send, results[index], self.recipe.names())
             if error := results.pop(index).error:  # only the memory tier may hold on to a URL
                 errors[index] = error
 
@@ -160,21 +171,38 @@ class Engine:
 
     def decode(self, source: Source) -> Image.Image:
         """The pixels that a server gets. No URL is made if the file itself has those pixels."""
-        names = self._recipe.names()
+        names = self.recipe.names()
         is_finished = isinstance(source, InlineSource | ReferenceSource)
-        if not (is_finished or (self._recipe.keeps_pixels and isinstance(source, FileSource))):
-            self._attempt(self._fetch, result := Result(source), names)
-            source = InlineSource(result.url())
+        if not (is_finished or (self.recipe.keeps_pixels and isinstance(source, FileSource))):
+            source = InlineSource(self._entry_of(source).url)
         try:
             return self._decoder.decode(source, names.own)
         except Exception as error:
             raise source.named(error) from None
+
+    def bare_base64(self, source: Source) -> tuple[str, str]:
+        """The two parts of the source's data URL. Repeats get the same string, and not a copy."""
+        if isinstance(source, InlineSource):
+            return parts_of(source.url)
+        entry = self._entry_of(source)
+        if not (parts := self.cache.memory.get(("bare", entry.key))):
+            self.cache.memory.put(("bare", entry.key), parts := parts_of(entry.url), len(entry.url))
+        return parts  # type: ignore[no-any-return]
 
     @property
     def stats(self) -> Stats:
         with self._lock:
             counts = dict(self._counts)
         return Stats(**counts, store_errors=self.cache.troubles.errors, seconds=self._seconds)
+
+    def count(self, field: str) -> None:
+        with self._lock:
+            self._counts[field] += 1
+
+    def warn_once(self, message: str) -> None:
+        if len(self._warned) < _MOST_WARNINGS and message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
 
     def add_seconds(self, seconds: float) -> None:
         with self._lock:
@@ -196,12 +224,19 @@ class Engine:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self.abandon() if failure else self.close()
 
+    def _entry_of(self, source: Source) -> Entry:
+        """Fetch one source on this thread, and make no reference."""
+        self._attempt(self._fetch, result := Result(source), self.recipe.names())
+        result.url()  # which raises its error
+        assert result.entry
+        return result.entry
+
     def _fetch_to_send(self, result: Result, names: RecipeNames) -> Entry:
         entry = self._fetch(result, names)
         if self._refers and not isinstance(result.source, InlineSource):
             result.reference = self.cache.reference_to(entry)
             if result.reference is None:
-                self._count("sent_inline")
+                self.count("sent_inline")
                 return entry._replace(stored=False)
         return entry
 
@@ -249,9 +284,9 @@ class Engine:
         return self.cache.memory.share((snapshot.digest, names.own), encode)[0]
 
     def _encode(self, snapshot: Snapshot, names: RecipeNames) -> Entry:
-        url, facts = render(snapshot.content, self._recipe)
+        url, facts = render(snapshot.content, self.recipe)
         if names.strict:  # another thread may have changed Pillow's switches during the render
-            names = self._recipe.names()
+            names = self.recipe.names()
         return self.cache.remember(Entry(ContentKey(snapshot.digest, names.own), url, facts))
 
     def _attempt(self, route: _Step, result: Result, names: RecipeNames) -> bool:
@@ -269,23 +304,19 @@ class Engine:
         for note in entry.facts["notes"]:
             if difference := self._unlogged_notes.pop(note, None):
                 log.log(
-                    logging.WARNING if self._recipe.pixels == "stored" else logging.INFO,
+                    logging.WARNING if self.recipe.pixels == "stored" else logging.INFO,
                     "%s: %s %s. It is sent with pixels=%r; `dataurl-cache warm` lists such files.",
-                    *(note, result.source.name, difference, self._recipe.pixels),
+                    *(note, result.source.name, difference, self.recipe.pixels),
                 )
-        self._count(result.route)
+        self.count(result.route)
         return True
-
-    def _count(self, field: str) -> None:
-        with self._lock:
-            self._counts[field] += 1
 
     def _start_afresh(self) -> None:
         """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
         self._pool = Pool(self.settings.workers, self.cpus)
         self.cache = Cache(self.settings.cache, _vetted, patient=self._patient)
         self._lock = threading.RLock()  # a signal handler may ask for the stats
-        self._decoder = Decoder(self.cache.memory, self._count)
+        self._decoder = Decoder(self.cache.memory, self.count)
         self._counts = Counter[str]()
         self._seconds = 0.0
 

@@ -23,7 +23,15 @@ from dataurl_cache._sources import (
 )
 from dataurl_cache.cache import records
 from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.keys import ENTRIES, IMAGES, KINDS, SOURCES, ContentKey, source_name
+from dataurl_cache.cache.keys import (
+    ENTRIES,
+    IMAGES,
+    KINDS,
+    SOURCES,
+    ContentKey,
+    recipe_in,
+    source_name,
+)
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Store, WholeStore
 from dataurl_cache.cache.tiers import Miss
@@ -39,6 +47,15 @@ class Bucket:
     entries: int
 
 
+@dataclass
+class Share:
+    """The entries of one recipe."""
+
+    settings: str
+    entries: int = 0
+    bytes: int = 0
+
+
 @dataclass(frozen=True)
 class Info:
     directory: str
@@ -50,6 +67,7 @@ class Info:
     histogram: list[Bucket]
     references: int
     references_directory: str
+    settings: list[Share]
 
 
 @dataclass(frozen=True)
@@ -69,13 +87,18 @@ class Shown(Listed):
 
 def info(directory: Directory, advance: Advance) -> Info:
     bits, counts, total = Counter[int](), Counter[str](), 0
+    shares: dict[str, Share] = {}
     with opened(directory) as store:
         for kind in KINDS:
-            for size, count in store.sizes(kind):
+            for name, size, count in store.sizes(kind):
                 total += size * count
                 counts[kind] += count
                 if kind == ENTRIES:
                     bits[size.bit_length()] += count
+                    share = shares.setdefault(recipe_in(name), Share(""))
+                    share.settings = share.settings or _settings_of(store, name)
+                    share.entries += count
+                    share.bytes += size * count
                 advance(count)
     return Info(
         directory=directory.path,
@@ -86,10 +109,21 @@ def info(directory: Directory, advance: Advance) -> Info:
         max_bytes=directory.limit(),
         references=counts[IMAGES],
         references_directory=directory.references,
+        settings=sorted(shares.values(), key=lambda share: -share.bytes),
         histogram=[
             Bucket(1 << n, bits[n]) for n in range(min(bits, default=1), max(bits, default=0) + 1)
         ],
     )
+
+
+def _settings_of(store: Store, name: str) -> str:
+    """Empty if this entry is damaged or gone, in which case another is asked."""
+    with suppress(DamagedRecord):
+        if head := store.get(name, records.HEAD_BYTES):
+            recipe, _ = records.peek_entry(name, head.record)
+            words = (word for word in recipe.split() if not word.endswith("=0"))
+            return " ".join(word for word in words if not word.startswith("version="))
+    return ""
 
 
 def ls(
@@ -139,7 +173,7 @@ def _facts(store: Store, key: ContentKey) -> Mapping[str, Any]:
     """Reads only the start of the entry, where the engine would read and check all of it."""
     with suppress(DamagedRecord):
         if head := store.get(key.name, records.HEAD_BYTES):
-            facts = records.peek_facts(key.name, head.record)
+            _, facts = records.peek_entry(key.name, head.record)
             return facts if is_ours_to_serve(facts) else {}
     return {}
 

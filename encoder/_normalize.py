@@ -12,9 +12,7 @@ from dataurl_cache._shapes import (
     VIDEO_KEYS,
     VIDEO_PARTS,
     Slot,
-    fill,
     gym_parts,
-    image_slots,
     source_in,
 )
 from dataurl_cache._sources import Resolver, is_url
@@ -31,10 +29,7 @@ _SUBTYPES = {
 
 def normalize(examples: list[object], encoder: Encoder, resolver: Resolver) -> None:
     """Changes nothing unless every part is sound. A tool's output is only encoded."""
-    others: list[Any] = []
-    parts = gym_parts(examples, others, ("content",))
-    outputs = image_slots(gym_parts(examples, [], ("output",)))
-    encoder.encode_examples(others)  # which changes none of them, but warns if they have images
+    parts = gym_parts(examples, [], ("content",))
     images, videos = [], []
     for part in parts:
         kind = part.get("type") if isinstance(part, dict) else None
@@ -46,15 +41,17 @@ def normalize(examples: list[object], encoder: Encoder, resolver: Resolver) -> N
             images.append(_only_slot(part, IMAGE_KEYS))
     distinct = dict.fromkeys(str(given) for _, _, given, _ in videos)
     video_urls = {given: _video_url(given, resolver) for given in distinct}
-    sources: list[Any] = [given for _, _, given, _ in images + outputs]
-    image_urls = encoder.encode_many(sources)
-    for slot, url in zip(images, image_urls, strict=False):
-        _canonicalize(slot, url, "image", IMAGE_KEYS)
-    for slot, url in zip(outputs, image_urls[len(images) :], strict=True):
-        if url is not slot[2]:
-            fill([slot], url, keep_shape=False)
-    for slot in videos:
-        _canonicalize(slot, video_urls[str(slot[2])], "video", VIDEO_KEYS)
+    nested: list[Any] = [
+        part[key] if isinstance(part[key], dict) else {} for part, key, _, _ in images
+    ]
+    encoder.encode_examples(examples)
+    for (part, key, _, _), old in zip(images, nested, strict=True):
+        if old.get("detail") is not None:
+            part.setdefault("detail", old["detail"])
+        url = next(part[each] for each in (key, "image_url") if part.get(each))
+        _canonicalize(part, source_in(url), "image", IMAGE_KEYS)
+    for part, _, given, _ in videos:
+        _canonicalize(part, video_urls[str(given)], "video", VIDEO_KEYS)
 
 
 def _is_uploaded(part: dict[str, Any]) -> bool:
@@ -75,10 +72,7 @@ def _only_slot(part: dict[str, Any], keys: tuple[str, ...]) -> Slot:
     raise ValueError(f"{part['type']} requires a non-empty media URL under {present[0]}")
 
 
-def _canonicalize(slot: Slot, url: str, medium: str, keys: tuple[str, ...]) -> None:
-    part, old = slot[0], slot[0].get(slot[1])
-    if medium == "image" and isinstance(old, dict) and old.get("detail") is not None:
-        part.setdefault("detail", old["detail"])
+def _canonicalize(part: dict[str, Any], url: object, medium: str, keys: tuple[str, ...]) -> None:
     for key in keys:
         part.pop(key, None)
     part["type"] = f"input_{medium}"

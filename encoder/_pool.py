@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,9 +26,9 @@ class _Batch:
     waiting: deque[Any]
     finish: Callable[[], object]
     background: bool
+    future: Future[Any]
     running: int = 0
     error: BaseException | None = None
-    future: Future[Any] = field(default_factory=Future)
 
     def settle(self) -> None:
         if self.future.set_running_or_notify_cancel():
@@ -54,7 +54,7 @@ class Pool:
         self._has_work = threading.Condition(self._lock)
         self._has_finished = threading.Condition(self._lock)
         self._batches: list[_Batch] = []  # not yet finished; calls come before prefetches
-        self._threads = 0
+        self._threads: set[threading.Thread] = set()
 
     def submit(
         self,
@@ -63,13 +63,14 @@ class Pool:
         finish: Callable[[], R | Exception],
         *,
         background: bool = False,
+        future: Future[R] | None = None,
     ) -> Future[R]:
         """Run `work` on each item. `finish` then returns the future's result, or its error.
 
         Cancelling the future drops the items that have not started.
         """
-        batch = _Batch(work, deque(items), finish, background)
-        if not items:
+        batch = _Batch(work, deque(items), finish, background, future or Future())
+        if not items or batch.future.cancelled():
             batch.settle()
             return batch.future
         with self._lock:
@@ -80,19 +81,29 @@ class Pool:
         return batch.future
 
     def drain(self, *, everything: bool = False, timeout: float | None = None) -> bool:
-        """Cancel background work, or `everything`, and wait for the rest. True if it ended."""
+        """Cancel background work, or `everything`, and wait for the rest. True if it ended.
+
+        The threads then end too, unless another call has come meanwhile.
+        """
         with self._lock:
             batches = [batch for batch in self._batches if everything or batch.background]
         for batch in batches:
             batch.future.cancel()
         with self._lock:
-            return self._has_finished.wait_for(lambda: not self._batches, timeout)
+            if not self._has_finished.wait_for(lambda: not self._batches, timeout):
+                return False
+            dismissed, self._threads = self._threads, set()
+            self._has_work.notify_all()
+        for thread in dismissed - {threading.current_thread()}:
+            thread.join(timeout)
+        return True
 
     def _hire_for(self, batches: list[_Batch]) -> None:
         wanted = min(self._workers, sum(batch.running + len(batch.waiting) for batch in batches))
-        while self._threads < wanted:
-            threading.Thread(target=self._serve, name="dataurl-cache", daemon=True).start()
-            self._threads += 1
+        while len(self._threads) < wanted:
+            thread = threading.Thread(target=self._serve, name="dataurl-cache", daemon=True)
+            thread.start()
+            self._threads.add(thread)
 
     def _serve(self) -> None:
         while self._serve_one():
@@ -102,7 +113,7 @@ class Pool:
         with self._lock:
             batch = self._wait_for_batch()
             if batch is None:
-                self._threads -= 1
+                self._threads.discard(threading.current_thread())
                 return False
             item = batch.waiting.popleft()
             batch.running += 1
@@ -125,7 +136,7 @@ class Pool:
             if batch.background:
                 # Its future is the user's, whose callbacks may wait for this very pool. So the
                 # thread that runs them leaves the pool first.
-                self._threads -= 1
+                self._threads.discard(threading.current_thread())
                 with suppress(RuntimeError):  # no thread can be started; the next call tries again
                     self._hire_for(self._batches)
                 self._has_work.notify_all()
@@ -133,16 +144,18 @@ class Pool:
         return not batch.background
 
     def _wait_for_batch(self) -> _Batch | None:
-        while (batch := self._next_batch()) is None:
+        while threading.current_thread() in self._threads:
+            if batch := self._next_batch():
+                return batch
             if not any(batch.waiting for batch in self._batches):
-                if not self._has_work.wait(_LINGER):
-                    return self._next_batch()
+                if not self._has_work.wait(_LINGER) and not self._next_batch():
+                    return None
             elif (
                 not self._has_work.wait(_STALL) and time.monotonic() > self._last_progress + _STALL
             ):
                 self._waiting_score = _HIGHEST_SCORE
                 self._has_work.notify_all()
-        return batch
+        return None
 
     def _next_batch(self) -> _Batch | None:
         width = self._workers if self._waiting_score >= _WIDE_AT else self._cpus

@@ -174,7 +174,10 @@ class Cli:
         return result.output
 
     def json(self, *arguments, **options):
-        return json.JSONDecoder().raw_decode(self(*arguments, "--json", **options))[0]
+        """Without the time taken, so that results can be compared."""
+        result = json.JSONDecoder().raw_decode(self(*arguments, "--json", **options))[0]
+        assert "seconds" not in result or result.pop("seconds") >= 0
+        return result
 
 
 @pytest.fixture

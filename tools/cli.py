@@ -3,7 +3,9 @@
 import errno
 import io
 import os
+import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, fields
@@ -20,6 +22,7 @@ from dataurl_cache._sources import Resolver
 from dataurl_cache.cache import upkeep
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.tools import display, options
+from dataurl_cache.tools import estimate as estimating
 from dataurl_cache.tools import run as running
 from dataurl_cache.tools import warm as warming
 from dataurl_cache.tools.command import Text, app, fail, flag, load_settings, switch, verb
@@ -39,6 +42,9 @@ _ENCODING = (*_LOOKING, "root", "check", "max_size", "store", "workers")
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that no temporary file is left
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     app(prog_name="dataurl-cache")
 
 
@@ -67,6 +73,9 @@ def run(
         Literal["session", "prompt"],
         flag("--route", "session|prompt", "What NeMo Gym keeps together on one replica."),
     ] = "session",
+    require: Annotated[
+        bool, switch("--require", "Fail if a known program cannot be patched.")
+    ] = False,
 ) -> None:
     """Run a training command with its trainer and its servers patched.
 
@@ -76,7 +85,7 @@ def run(
     """
     options.check_root(settings)
     try:
-        running.run(command, settings, route)
+        running.run(command, settings, route, require=require)
     except OSError as error:
         fail(f"{command[0]}: {error.strerror}", 127 if error.errno == errno.ENOENT else 126)
 
@@ -97,8 +106,8 @@ def warm(
 ) -> None:
     """Fill the cache, and check a dataset.
 
-    An INPUT is JSON lines, a JSON array or a list of paths (compressed or not, or - for standard
-    input), a Parquet or Arrow file, an image, or a folder of images or of such files.
+    An INPUT is JSON lines, a JSON array, TSV, CSV, a tar file or a list of paths (compressed or
+    not, or - for standard input), a Parquet or Arrow file, an image, or a folder.
     """
     options.check_inputs(*inputs)
     options.check_root(settings)
@@ -107,7 +116,7 @@ def warm(
         options.check_dataset_output(good_rows, "--good-rows", spared=inputs)
         if share.of > 1:
             raise typer.BadParameter("a shard checks too few images", param_hint="--good-rows")
-    job = (inputs, Reader(settings.resolver(), field or ()), share)
+    job = (inputs, Reader(settings.resolver(), field or (), exact=bool(good_rows)), share)
     hire = _ray_workforce() if ray else partial(local_workforce, jobs=jobs)
     report = Report(strict, drops_rows=good_rows is not None)
     count = partial(warming.count_sources, *job)
@@ -138,7 +147,7 @@ def inline(
     options.check_root(settings)
     spared = [dataset] if skip_bad or os.path.isdir(dataset) else []
     options.check_dataset_output(output, "--output", spared=spared)
-    reader = Reader(settings.resolver(), field or ())
+    reader = Reader(settings.resolver(), field or (), exact=True)
     report = Report(strict, drops_rows=skip_bad)
     count = partial(warming.count_sources, [dataset], reader, warming.Shard())
     with (
@@ -147,6 +156,23 @@ def inline(
     ):
         inlining.inline(reader.items(dataset), reader.fields, output, settings, report)
     raise typer.Exit(0 if report.may_write() else 1)
+
+
+@verb("root", "fetch")
+def estimate(
+    settings: Settings,
+    inputs: Annotated[list[str], typer.Argument(metavar="DATASET")],
+    field: options.Fields = None,
+    sample: Annotated[int, typer.Option(metavar="N", min=1, help="Images to try.")] = 24,
+    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the sample.")] = 0,
+    json: options.Json = False,
+) -> None:
+    """Say what each setting would gain on a dataset, and write nothing."""
+    options.check_inputs(*inputs)
+    options.check_root(settings)
+    items = warming.shard_items(inputs, Reader(settings.resolver(), field or ()), warming.Shard())
+    result = estimating.estimate(items, sample, seed)
+    print_json(asdict(result)) if json else display.print_estimate(result)
 
 
 @verb("cache_dir")
@@ -288,10 +314,12 @@ def _reporting(
     report: Report, settings: Settings, json: bool, output: str | None, shards: int = 1
 ) -> Iterator[None]:
     """Print the report once the block has filled it, or Ctrl-C has stopped it."""
+    started = time.monotonic()
     try:
         yield
     except KeyboardInterrupt:
         report.interrupted = True
+    report.seconds = round(time.monotonic() - started, 2)
     report.max_size_needed = warming.size_to_hold(report, settings, shards)
     print_json(report.fields()) if json else display.print_report(report)
     if output and (report.interrupted or not report.may_write()):

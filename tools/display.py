@@ -8,10 +8,11 @@ from dataurl_cache._inspect import Info, Listed, Shown
 from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
+from dataurl_cache.tools.estimate import Estimate
 from dataurl_cache.tools.output import say
-from dataurl_cache.tools.warm.report import Report, Skips, Spool
+from dataurl_cache.tools.warm.report import Findings, Report, Spool
 
-_SKIPS_SHOWN, _NOTES_SHOWN = 10, 50
+_FINDINGS_SHOWN, _NOTES_SHOWN = 10, 50
 _MEANINGS = {
     "orientation": "a tag says to turn it; only --pixels displayed does",
     "transparency": "only --pixels displayed puts it on white",
@@ -24,7 +25,8 @@ _MEANINGS = {
 
 def print_report(report: Report) -> None:
     _print_notes(report.notes)
-    _print_skipped(report.skipped)
+    _print_findings("skipped", report.skipped)
+    _print_findings("warning", report.warnings)
     for failure in report.failed:
         line = "" if failure["line"] is None else f"{failure['file']}:{failure['line']}: "
         file = "" if line or failure["source"] else f"{failure['file']}: "
@@ -33,13 +35,22 @@ def print_report(report: Report) -> None:
         f"{_count(report.sources, 'source')}: {report.cached:,} already cached, "
         f"{report.encoded:,} encoded; {_count(len(report.failed), 'failure')}"
         + (f", {report.skipped.total:,} skipped" if report.skipped.total else "")
+        + (f", {_count(report.warnings.total, 'warning')}" if report.warnings.total else "")
     )
+    if report.formats:
+        mix = ", ".join(f"{count:,} {name}" for name, count in report.formats.most_common())
+        say(f"Stored {format_size(report.stored_bytes)} in {report.seconds:,.1f} s. Formats: {mix}")
+    if report.auto_would_keep:
+        jpegs = _count(report.auto_would_keep, "JPEG")
+        say(f"{jpegs} became PNG. --format auto keeps their pixels in about a sixth of the space.")
     if report.dropped and report.may_write():
         places = ", ".join("{file}:{line}".format(**each) for each in islice(report.dropped, 10))
         more = " and more (--json lists all)" if len(report.dropped) > 10 else ""
         say(f"Dropped {_count(len(report.dropped), 'row')}: {places}{more}")
     if report.inline:
         say(f"{_count(report.inline, 'data URL')} in the dataset itself: checked, and left alone")
+    for place in report.retyped:
+        say(f"{place} now holds strings, which some trainers' loaders refuse")
     if report.video_frames:
         frames = _count(report.video_frames, "part")
         say(f"{frames} marked _is_video_frame: left as paths, since NeMo RL refuses URLs there")
@@ -68,14 +79,32 @@ def _print_notes(notes: Spool) -> None:
         say(f"{note}, {_count(count, 'image')}{more}: {_MEANINGS.get(note, '')}")
 
 
-def _print_skipped(skips: Skips) -> None:
-    for each in skips.listed[:_SKIPS_SHOWN]:
+def _print_findings(label: str, findings: Findings) -> None:
+    for each in findings.listed[:_FINDINGS_SHOWN]:
         place = each["file"] if each["line"] is None else "{file}:{line}: {where}".format(**each)
-        say(f"skipped: {place}: {each['reason']}")
-    if skips.total > _SKIPS_SHOWN:
-        say(f"... and {skips.total - _SKIPS_SHOWN:,} more. The commonest of all {skips.total:,}:")
-        for kind, count in skips.kinds.most_common(10):
+        say(f"{label}: {place}: {each['reason']}")
+    if findings.total > _FINDINGS_SHOWN:
+        rest = findings.total - _FINDINGS_SHOWN
+        say(f"... and {rest:,} more. The commonest of all {findings.total:,}:")
+        for kind, count in findings.kinds.most_common(10):
             say(f"  {count:>9,}  {kind.where}: {kind.reason}")
+
+
+def print_estimate(estimate: Estimate) -> None:
+    for failure in estimate.failed[:_FINDINGS_SHOWN]:
+        say(f"failed: {failure}")
+    say(f"{_count(estimate.sources, 'source')}, of which {estimate.sampled:,} were tried")
+    columns = "{:<32} {:>10} {:>10} {:>10} {:>10}".format
+    say()
+    say(columns("A request, with", "SIZE", "ENCODE", "DECODE", "CACHE"))
+    for each in estimate.choices:
+        name = "no cache (Pillow's PNG)" if each.flags is None else each.flags or "the defaults"
+        times = (f"{ms:,.1f} ms" for ms in (each.encode_ms, each.decode_ms))
+        cache = format_size(each.cache_bytes) if each.cache_bytes else "-"
+        say(columns(name, format_size(each.request_bytes), *times, cache))
+    say()
+    say(f"With vLLM under `run`, use:  {estimate.reference_flags}")
+    say(f"With any other server, use:  {estimate.flags or 'the defaults'}")
 
 
 def print_info(info: Info) -> None:
@@ -88,6 +117,8 @@ def print_info(info: Info) -> None:
     say(f"size       {format_size(info.bytes)} of {format_size(info.max_bytes)}{share}")
     say(f"sources    {info.sources:,}")
     say(f"entries    {info.entries:,}")
+    for each in info.settings:
+        say(f"  {each.entries:>9,}  {format_size(each.bytes):>10}  {each.settings}")
     if info.references:
         say(f"references {info.references:,}, in {info.references_directory}")
     if info.histogram:

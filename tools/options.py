@@ -11,8 +11,9 @@ import typer
 
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import scheme_of
+from dataurl_cache._sources.looks import has_image_extension
 from dataurl_cache.tools.command import flag, switch
-from dataurl_cache.tools.datasets.formats import has_image_extension, is_shard
+from dataurl_cache.tools.datasets.formats import is_shard
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import refusal_of
 from dataurl_cache.tools.warm import Shard
@@ -22,7 +23,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 Json = Annotated[bool, switch("--json", "Print the result as JSON.")]
 Fields = Annotated[list[str] | None, flag("--field", "NAME", "Another place that holds images.")]
-Strict = Annotated[bool, switch("--strict", "Fail if any image was skipped.")]
+Strict = Annotated[bool, switch("--strict", "Fail on any skipped image or warning.")]
 
 
 def check_root(settings: Settings) -> None:

@@ -22,12 +22,12 @@ def print_json(result: Mapping[str, Any] | Iterable[Any]) -> None:
 
 
 def _json_pieces(value: object) -> Iterator[str]:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and value:
         for number, (key, item) in enumerate(value.items()):
             yield f"{', ' if number else '{'}{json.dumps(key)}: "
             yield from _json_pieces(item)
         yield "}"
-    elif isinstance(value, Iterable) and not isinstance(value, str):
+    elif isinstance(value, Iterable) and not isinstance(value, str | Mapping):
         opening = "["
         for item in value:
             yield f"{opening}\n  {json.dumps(item)}"

@@ -1,17 +1,22 @@
 """`run`: become another command, with a hook that patches each program that we know."""
 
+import errno
 import os
+import shutil
 import signal
 import sys
 import sysconfig
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from importlib import resources
 from typing import NoReturn
 
+from dataurl_cache import _tally
 from dataurl_cache._settings import Settings, variable_of
+from dataurl_cache.tools.reporter import Reporter
 
 
-def run(command: list[str], settings: Settings, route: str) -> NoReturn:
+def run(command: list[str], settings: Settings, route: str, *, require: bool) -> NoReturn:
     """Replace this process by the command, which thereby gets its streams and signals."""
     hook = str(resources.files("dataurl_cache") / "_hook")
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -19,12 +24,31 @@ def run(command: list[str], settings: Settings, route: str) -> NoReturn:
         **os.environ,
         **_variables(settings),
         "DATAURL_CACHE_ROUTE": route,
+        "DATAURL_CACHE_REQUIRE": "1" * require,
         "PYTHONPATH": os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")])),
         "DATAURL_CACHE_RUN": os.pathsep.join([version, *_package_folders()]),
     }
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execvpe(command[0], command, environment)
+    with ExitStack() as on_failure:
+        # Under another `run`, that one reports. Without /proc or a temporary folder, none does.
+        if _tally.VARIABLE not in environment and os.path.exists("/proc/self"):
+            with suppress(OSError):
+                on_failure.callback((reporter := Reporter(settings, hook)).cancel)
+                environment |= reporter.start()
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        _execute(command, environment)
+
+
+def _execute(command: list[str], environment: dict[str, str]) -> NoReturn:
+    """As `env` does it, which gives a script without a `#!` line to the shell."""
+    if not command[0]:
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or not (script := shutil.which(command[0])):
+            raise
+        os.execve("/bin/sh", ["/bin/sh", script, *command[1:]], environment)
 
 
 def _variables(settings: Settings) -> dict[str, str]:

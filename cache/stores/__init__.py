@@ -69,8 +69,8 @@ class WholeStore(Store, Protocol):
     def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:
         """All records of one kind, far more quickly than by `scan` and `get`."""
 
-    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
-        """`(size, number of records)` for one kind of record. A size may be yielded repeatedly."""
+    def sizes(self, kind: str) -> Iterator[tuple[str, int, int]]:
+        """`(a name, size, number)` for each group of records of one recipe and one size."""
 
     def orphans(self) -> Iterator[Listing]:
         """The files of writes that have not finished. `delete` takes their names."""

@@ -37,8 +37,8 @@ _PAGE_OF_RECORDS = """
     WHERE rowid > ? AND substr(key, 1, 1) = ? AND raw = 1 ORDER BY rowid LIMIT 500
 """
 _SIZES = """
-    SELECT ifnull(CAST(size AS INTEGER), 0), count(*) FROM Cache
-    WHERE substr(key, 1, 1) = ? GROUP BY size
+    SELECT min(key), ifnull(CAST(size AS INTEGER), 0), count(*) FROM Cache
+    WHERE substr(key, 1, 1) = ? GROUP BY substr(key, 34), size
 """
 _TOTAL_SIZE = "SELECT total(value) FROM Settings WHERE key = 'size'"
 
@@ -140,7 +140,7 @@ class DiskStore:
             yield from (row[1:] for row in rows)
             after = rows[-1][0]
 
-    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
+    def sizes(self, kind: str) -> Iterator[tuple[str, int, int]]:
         return iter(self._reader.query(_SIZES, kind))
 
     def orphans(self) -> Iterator[Listing]:

@@ -71,7 +71,7 @@ class FileStore:
     def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:
         return self._files.read_all(kind, with_use)
 
-    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
+    def sizes(self, kind: str) -> Iterator[tuple[str, int, int]]:
         return self._files.sizes(kind)
 
     def orphans(self) -> Iterator[Listing]:

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import stat
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -139,10 +138,9 @@ class Shards:
                 if status := _status(name, folder):
                     yield Listing(name, status.st_size, status.st_mtime)
 
-    def sizes(self, kind: str) -> Iterator[tuple[int, int]]:
-        for folder, names in self._folders(kind):
-            statuses = (_status(name, folder) for name in names if not name.endswith(".tmp"))
-            yield from Counter(status.st_size for status in statuses if status).items()
+    def sizes(self, kind: str) -> Iterator[tuple[str, int, int]]:
+        files = self.scan(kind, lambda name: not is_temporary(name))
+        return ((name, size, 1) for name, size, _ in files)
 
     def read_all(self, kind: str, with_use: bool) -> Iterator[Bulk]:
         for folder, names in self._folders(kind):

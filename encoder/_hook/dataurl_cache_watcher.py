@@ -56,9 +56,11 @@ class Watcher:
 
     def _give_up(self, key: str, reason: str) -> None:
         """For this process and all that it starts, or they might see different pixels."""
+        news = "dataurl-cache: " + self._table[key][0] + " is NOT patched, because " + reason
+        if os.environ.get("DATAURL_CACHE_REQUIRE"):
+            raise SystemExit(news)  # which no `except Exception` around an import can swallow
         os.environ[_DISABLE] = ",".join([*_disabled(), key])
-        title = self._table[key][0]
-        sys.stderr.write("dataurl-cache: " + title + " is NOT patched, because " + reason + "\n")
+        sys.stderr.write(news + "\n")
 
 
 class _Loader:

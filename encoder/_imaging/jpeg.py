@@ -6,7 +6,7 @@ import re
 from PIL import Image
 
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not stuffing, a restart or padding
-_LONGEST_SIDE = 65_500
+LONGEST_SIDE = 65_500
 _END, _START_OF_SCAN = 0xD9, 0xDA
 _FRAMES = (0xC0, 0xC1, 0xC2)
 _FRAMES_AND_TABLES = (*_FRAMES, 0xC4, 0xDB, 0xDD)
@@ -29,8 +29,8 @@ def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
 
 
 def write_jpeg(rgb: Image.Image, quality: int) -> bytes:
-    if max(rgb.size) > _LONGEST_SIDE:
-        raise ValueError(f"a JPEG's side is at most {_LONGEST_SIDE:,} pixels; set max_side")
+    if max(rgb.size) > LONGEST_SIDE:
+        raise ValueError(f"a JPEG's side is at most {LONGEST_SIDE:,} pixels; set max_side")
     rgb.info.clear()
     rgb.save(file := io.BytesIO(), "JPEG", quality=quality)
     return file.getvalue()
@@ -61,7 +61,7 @@ def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
 
 def _one_pixel_high(header: bytes) -> bytes:
     """A height that libjpeg refuses is left for it to refuse."""
-    if header[1] in _FRAMES and 0 < int.from_bytes(header[5:7]) <= _LONGEST_SIDE:
+    if header[1] in _FRAMES and 0 < int.from_bytes(header[5:7]) <= LONGEST_SIDE:
         return header[:5] + b"\0\1" + header[7:]
     return header
 

@@ -1,19 +1,26 @@
 """Read an image as a server or a trainer does."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pybase64
 from PIL import Image
 
 from dataurl_cache._imaging.opening import as_from_a_path, open_bytes
+from dataurl_cache._imaging.recipe import Recipe
+
+
+def parts_of(url: str) -> tuple[str, str]:
+    """A data URL's media type, and its base64."""
+    header, comma, text = url.partition(",")
+    if not comma or not header.lower().rstrip().endswith(";base64"):
+        raise ValueError("a data URL must have the form data:image/png;base64,...")
+    return header[len("data:") :].partition(";")[0], text
 
 
 def file_in(url: str) -> bytes:
     """The bytes in a data URL."""
-    header, comma, text = url.partition(",")
-    if not comma or not header.lower().rstrip().endswith(";base64"):
-        raise ValueError("a data URL must have the form data:image/png;base64,...")
+    _, text = parts_of(url)
     try:
         return pybase64.b64decode(text)
     except ValueError as error:
@@ -31,5 +38,25 @@ def pixels_in(data: bytes) -> Image.Image:
 
 def facts_of(url: str) -> dict[str, Any]:
     """The facts of a URL that we did not make. Raises unless its whole image decodes."""
-    width, height = pixels_in(file_in(url)).size
-    return {"bytes": len(url), "width": width, "height": height, "source_pixels": 0, "notes": []}
+    width, height = pixels_in(data := file_in(url)).size
+    with ExitStack() as images:
+        kind = open_bytes(data, images).format
+    facts = {"bytes": len(url), "width": width, "height": height, "source_pixels": 0, "notes": []}
+    true_type = "image/jpeg" if kind == "MPO" else Image.MIME.get(str(kind))
+    if true_type and (label := parts_of(url[:999])[0].strip().lower()) != true_type:
+        return facts | {
+            "wrong_label": f"is labelled {label[:40] or 'nothing'}, but holds {true_type}"
+        }
+    return facts
+
+
+def limits_broken_by(url: str, recipe: Recipe) -> list[str]:
+    """The recipe's limits that a data URL is over. Only the image's header is read."""
+    if not (recipe.max_bytes or recipe.max_side or recipe.max_pixels) or url[:5].lower() != "data:":
+        return []
+    width = height = 0
+    with suppress(Exception), ExitStack() as images:  # a server will say what is wrong with it
+        width, height = open_bytes(file_in(url), images).size
+    found = {"max_bytes": len(url), "max_side": max(width, height), "max_pixels": width * height}
+    limits = {name: getattr(recipe, name) for name in found}
+    return [f"{name}={limit}" for name, limit in limits.items() if 0 < limit < found[name]]

@@ -6,7 +6,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 import pybase64
 from PIL import Image, PngImagePlugin
 
-from dataurl_cache._imaging.jpeg import reuse_jpeg, write_jpeg
+from dataurl_cache._imaging.jpeg import LONGEST_SIDE, reuse_jpeg, write_jpeg
 from dataurl_cache._imaging.notes import has_more_frames, turn_upright
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
 from dataurl_cache._imaging.pixels import decode
@@ -116,7 +116,10 @@ def _rewrite(
             output = _Output("png", png, scaled.size, notes)
         return output, output.url_length
 
-    output = too_large or write(max(size))[0]
+    longest = max(size)
+    if recipe.format == "jpeg" and recipe.max_bytes:  # which allows us to scale
+        longest = min(longest, LONGEST_SIDE)
+    output = too_large or write(longest)[0]
     if 0 < recipe.max_bytes < output.url_length:
-        return largest_within(recipe.max_bytes, max(size), output.url_length, write)
+        return largest_within(recipe.max_bytes, longest, output.url_length, write)
     return output

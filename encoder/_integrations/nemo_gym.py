@@ -6,14 +6,16 @@ import itertools
 import json
 import os
 import tempfile
+from collections import Counter
 from types import ModuleType
 from typing import Any
 
 import xxhash
 
-from dataurl_cache._default import tell
+from dataurl_cache import _tally
+from dataurl_cache._default import figures_of
 from dataurl_cache._encoder import Encoder
-from dataurl_cache._integrations import CannotPatch
+from dataurl_cache._integrations import CannotPatch, give_up
 from dataurl_cache._router import Router
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import fill, image_slots, message_parts
@@ -37,7 +39,7 @@ def patch(module: ModuleType) -> None:
             elif os.environ.get("DATAURL_CACHE_ROUTE") == "prompt":
                 _route_by_prompt(server)
         except Exception as error:
-            tell(f"NeMo Gym's {type(server).__name__} is NOT patched, because {error}.")
+            give_up(f"NeMo Gym's {type(server).__name__}", error)
         return set_up(server, *arguments, **options)
 
     base.setup_webserver = setup_webserver
@@ -55,6 +57,8 @@ def _route_by_prompt(server: Any) -> None:
         with tempfile.TemporaryFile() as nameless:
             os.environ[variable] = f"/proc/{os.getpid()}/fd/{os.dup(nameless.fileno())}"
     router, prepare = Router(os.environ[variable]), getattr(type(server), _PREPARE)
+    done = Counter[str]()
+    _tally.took_hold("NeMo Gym", done.copy)
 
     @functools.wraps(prepare)
     def prepare_and_route(self: Any, request: Any, body_dict: dict[str, Any]) -> Any:
@@ -62,6 +66,7 @@ def _route_by_prompt(server: Any) -> None:
         session, clients = request.session, self._clients
         if _REPLICA not in session:
             session[_REPLICA] = router.choose(_prompt_of(body_dict["messages"]), len(clients))
+            done["sessions routed by prompt"] += 1
         client = clients[session[_REPLICA] % len(clients)]
         self._session_id_to_client[session[SESSION_ID_KEY]] = client
         return prepare(self, request, body_dict)
@@ -82,6 +87,7 @@ def _inline_references() -> None:
     from nemo_gym.openai_utils import NeMoGymAsyncOpenAI
 
     encoder = Encoder(send="inline")
+    _tally.took_hold("NeMo Gym", lambda: figures_of(encoder))
     for method, field in (("create_chat_completion", "messages"), ("create_response", "input")):
         sending = _sending_inline(getattr(NeMoGymAsyncOpenAI, method), field, encoder)
         setattr(NeMoGymAsyncOpenAI, method, sending)

@@ -6,23 +6,26 @@ import inspect
 import os
 import sys
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from PIL import Image
 
-from dataurl_cache._default import announce, default_encoder, default_settings
+from dataurl_cache import _tally
+from dataurl_cache._default import announce, default_encoder, default_figures, default_settings
 from dataurl_cache._encoder import Payload
 from dataurl_cache._engine import Stats
 from dataurl_cache._integrations import CannotPatch, namespaces, replace_everywhere
 from dataurl_cache._normalize import normalize
+from dataurl_cache._sources import is_data_url, is_reference
 from dataurl_cache.cache.trouble import log
 
 _CALLER = "nemo_rl.environments.nemo_gym"
 _RESOLVER = "nemo_rl.data.multimodal_utils"
-_MODULES = (_RESOLVER, "nemo_rl.environments.nemo_gym_multimodal", _CALLER)
+_VIDEO = "nemo_rl.environments.nemo_gym_video"
+_MODULES = (_RESOLVER, "nemo_rl.environments.nemo_gym_multimodal", _VIDEO, _CALLER)
 _ENCODERS = ("encode_images_in_examples", "normalize_media_in_examples")
 _METRICS = (
     "hit_rate",
@@ -53,16 +56,29 @@ def normalize_media_in_examples(nemo_gym_examples: Payload) -> Payload:
 
 
 def resolve_to_image(image_path_or_image: Any) -> Image.Image:
-    """Gives the trainer the same pixels as the server."""
-    source, encoder = image_path_or_image, default_encoder()
-    if isinstance(source, Image.Image) or default_settings().resolver().passes_on(source):
-        if "resolve_to_image" not in _originals:  # in an actor, which got this function by name
-            importlib.import_module(_RESOLVER)
-            _patch_loaded_modules()
-        image: Image.Image = _originals["resolve_to_image"](source)
-        return image
+    """For a source that is still to be encoded. Gives the pixels that the server will get."""
+    source, settings = image_path_or_image, default_settings()
+    is_as_it_is = isinstance(source, Image.Image) and settings.recipe.keeps_pixels
+    if is_as_it_is or settings.resolver().passes_on(source):
+        return _resolve_as_nemo_rl_does(source)
     _on_use()
-    return encoder.decode(source)
+    return default_encoder().decode(source)
+
+
+def resolve_as_sent(image_path_or_image: Any) -> Image.Image:
+    """For what the server reads for itself, such as a video's frames or a tool's file."""
+    source = image_path_or_image
+    if is_reference(source) or (isinstance(source, str) and is_data_url(source)):
+        return resolve_to_image(source)
+    return _resolve_as_nemo_rl_does(source)
+
+
+def _resolve_as_nemo_rl_does(source: Any) -> Image.Image:
+    if "resolve_to_image" not in _originals:  # in an actor, which got our function by name
+        importlib.import_module(_RESOLVER)
+        _patch_loaded_modules()
+    image: Image.Image = _originals["resolve_to_image"](source)
+    return image
 
 
 _OURS = (encode_images_in_examples, normalize_media_in_examples, resolve_to_image)
@@ -106,7 +122,7 @@ def patch_nemo_rl() -> list[str]:
         f"{module}.{ours.__name__}"
         for ours in _OURS
         for module, namespace in namespaces().items()
-        if module.startswith("nemo_rl.") and namespace.get(ours.__name__) is ours
+        if module.startswith("nemo_rl.") and namespace.get(ours.__name__) in (ours, resolve_as_sent)
     ]
     return sorted(patched, key=lambda name: name.startswith(f"{_CALLER}."))
 
@@ -115,15 +131,22 @@ def _patch_loaded_modules() -> None:
     os.environ[_PATCHED] = "1"
     for module in map(sys.modules.get, _MODULES):
         for ours in _OURS:
-            if (theirs := getattr(module, ours.__name__, ours)) is not ours:
+            if (theirs := getattr(module, ours.__name__, ours)) not in (ours, resolve_as_sent):
                 _originals[ours.__name__] = theirs
                 replace_everywhere(ours.__name__, theirs, ours)
+    for module in map(sys.modules.get, (_CALLER, _VIDEO)):
+        if module and getattr(module, "resolve_to_image", None) is resolve_to_image:
+            vars(module)["resolve_to_image"] = resolve_as_sent
+    _tally.took_hold("NeMo RL", default_figures)
     _patch_actor_class(getattr(sys.modules.get(_CALLER), "NemoGym", None))
 
 
 @functools.cache
 def _patch_actors_modules() -> None:
     """Without `run`, an actor gets our functions through its class alone."""
+    if _CALLER in sys.modules:
+        with suppress(ImportError):  # imported later, it would take our `resolve_to_image`
+            importlib.import_module(_VIDEO)
     _patch_loaded_modules()
 
 
@@ -167,10 +190,12 @@ def _with_metrics(
 
 
 def add_metrics(item: object) -> None:
-    """`item` is what `run_rollouts` yields. Only a step's last has metrics, as its third value."""
+    """`item` is what `run_rollouts` yields. Only a step's last has metrics, as its last value."""
     global _reported
     match item:
-        case (_, _, dict() as metrics) if all(isinstance(v, int | float) for v in metrics.values()):
+        case (_, _, *_, dict() as metrics) if all(
+            isinstance(v, int | float) for v in metrics.values()
+        ):
             before, _reported = _reported, default_encoder().stats
             step = {name: now - getattr(before, name) for name, now in vars(_reported).items()}
             hits = step["memory_hits"] + step["disk_hits"] + step["content_hits"]

@@ -10,6 +10,7 @@ import functools
 import itertools
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,9 @@ from typing import Any
 
 from PIL import Image
 
+from dataurl_cache import _tally
 from dataurl_cache._default import tell
+from dataurl_cache._integrations import give_up
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import digest_of
@@ -35,6 +38,8 @@ _PER_REQUEST = ("prompt", "mm_data_items", "mm_uuid_items", "mm_hashes_override"
 
 _is_under_run = False
 _serials = itertools.count()
+_done = Counter[str]()
+os.register_at_fork(after_in_child=_done.clear)
 
 
 def patch(module: ModuleType) -> None:
@@ -42,7 +47,7 @@ def patch(module: ModuleType) -> None:
     global _is_under_run
     _is_under_run = True
     if "dataurl_cache" not in os.environ.get("VLLM_PLUGINS", "dataurl_cache").split(","):
-        tell("vLLM is NOT patched, because VLLM_PLUGINS does not list dataurl_cache.")
+        give_up("vLLM", "VLLM_PLUGINS does not list dataurl_cache")
 
 
 def register() -> None:
@@ -51,7 +56,7 @@ def register() -> None:
         try:
             _install()
         except Exception as error:
-            tell(f"vLLM is NOT patched, because {error}.")
+            give_up("vLLM", error)
 
 
 @functools.cache
@@ -65,6 +70,7 @@ def _install() -> None:
     memory = Memory(settings.memory_size)
     references = Directory(settings.cache_dir).references if settings.send == "reference" else None
     media.MEDIA_CONNECTOR_REGISTRY.register("http")(_connector(media, memory, references))
+    _tally.took_hold("vLLM", _done.copy)
 
     if (hashes := _HASHES.get(vllm.__version__.partition("+")[0])) is None:
         tell(
@@ -122,6 +128,7 @@ def _decoding_once(media_io: Any, memory: Memory) -> Callable[[bytes], Any]:
         # Our digests are not proof against an attacker, so the bytes themselves must be equal.
         if not isinstance(decoded.media, Image.Image) or decoded.original_bytes != data:
             return decoded if is_mine else media_io.load_bytes(data)
+        _done.update({"images": 1, "decodes saved": not is_mine})
         if budget and not is_mine:
             budget.charge(4 * decoded.media.width * decoded.media.height)
         return dataclasses.replace(decoded, media=_view_of(decoded.media, serial))
@@ -159,6 +166,7 @@ def _processing_once(
         (result, may_share), _ = memory.share(key, find_or_process)
         if not may_share:
             return result if is_mine else apply(processor, inputs, *more, **options)
+        _done.update({"processor runs saved": not is_mine})
         # A request gets its own of everything but the tensors, which vLLM's cache shares too.
         spared = {id(each): each for each in _tensors_in(result)}
         spared[id(result["prompt_token_ids"])] = list(result["prompt_token_ids"])

@@ -1,16 +1,21 @@
 """The kinds of source, and the `Resolver` that makes one from what a caller hands us."""
 
+import io
 import os
 import posixpath
+import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import numpy as np
 from PIL import Image
 
 from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
 from dataurl_cache._sources.file import FileSource, ReferenceSource, is_reference
 from dataurl_cache._sources.held import BytesSource, ImageSource, InlineSource
+from dataurl_cache._sources.looks import has_image_extension, is_bare_base64
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 from dataurl_cache._sources.remote import SCHEMES, RemoteSource
 from dataurl_cache._sources.urls import is_whole, scheme_of, without_secrets
@@ -19,6 +24,8 @@ __all__ = [
     "ACCEPTED",
     "LONGEST_PATH",
     "SCHEMES",
+    "BytesSource",
+    "Embedded",
     "FileSource",
     "Given",
     "InlineSource",
@@ -29,6 +36,7 @@ __all__ = [
     "Source",
     "absolute",
     "as_given",
+    "as_it_is_now",
     "is_data_url",
     "is_reference",
     "is_url",
@@ -40,7 +48,8 @@ __all__ = [
 
 ACCEPTED = (
     "a path or URL (str or PathLike), an image file's bytes (bytes, bytearray or memoryview), "
-    'a PIL image, or {"bytes": ..., "path": ...}'
+    'a PIL image, {"bytes": ..., "path": ...}, a binary file, or a uint8 array of height x width, '
+    "with 1, 3 or 4 channels last"
 )
 
 
@@ -51,7 +60,13 @@ class Embedded(NamedTuple):
     label: str | None = None
 
 
-Given = str | bytes | Embedded | Image.Image
+class Opened(NamedTuple):
+    """A binary file object, which has not been read yet."""
+
+    file: Any
+
+
+Given = str | bytes | Embedded | Opened | Image.Image | Source
 """A source as the caller gave it, in one of a few plain forms."""
 
 
@@ -70,7 +85,26 @@ def as_given(value: object) -> Given | None:
             return path or None
         if isinstance(data, bytes | bytearray | memoryview):
             return Embedded(bytes(data), path and path[:200])
+    if isinstance(value, np.ndarray):
+        is_plain = value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3, 4))
+        if value.dtype == np.uint8 and is_plain and value.size:
+            return Image.fromarray(np.array(value[..., 0] if value.shape[2:] == (1,) else value))
+    elif isinstance(value, io.RawIOBase | io.BufferedIOBase) or "b" in _mode_of(value):
+        return Opened(value)
     return None
+
+
+def _mode_of(value: object) -> str:
+    """`tempfile`'s files are no `IOBase`."""
+    return str(getattr(value, "mode", "")) if hasattr(value, "read") else ""
+
+
+def as_it_is_now(given: Given) -> Given:
+    """For what a generator yields, which it may change or close before it yields the next."""
+    if isinstance(given, Image.Image):
+        (source := ImageSource(given)).detach()
+        return source
+    return BytesSource.read_from(given.file) if isinstance(given, Opened) else given
 
 
 def is_url(given: Given) -> bool:
@@ -101,10 +135,21 @@ class Resolver:
         if isinstance(given, bytes):
             given = self._as_text(given) or Embedded(given)
         if not isinstance(given, str):
-            return BytesSource(*given) if isinstance(given, Embedded) else ImageSource(given)
+            return _held(given)
+        if is_bare_base64(given):
+            return BytesSource.from_base64(given)
         if self._schemes and (url := self._url_to_fetch(given)):
             return RemoteSource(url, self._schemes, trust_stamp=self._trust_stamps)
         return given if ":" in given and is_url(given) else self.file(given)
+
+    def frames_in(self, given: str) -> list[str]:
+        """The images in a folder, with their numbers in order. Empty if this is no folder."""
+        if given and len(given) <= LONGEST_PATH and not is_url(given) and not self._remote_root:
+            with suppress(OSError, ValueError):
+                names = os.listdir(folder := locate(given, self.root))
+                frames = [name for name in names if has_image_extension(name) and name[0] != "."]
+                return [f"{folder}/{name}" for name in sorted(frames, key=_by_number)]
+        return []
 
     def passes_on(self, source: object) -> bool:
         """Whether this is a remote URL that is not fetched."""
@@ -144,3 +189,17 @@ class Resolver:
             return None
         text = os.fsdecode(data)
         return text if os.path.lexists(locate(text, self.root)) else None
+
+
+def _held(given: Embedded | Opened | Image.Image | Source) -> Source:
+    if isinstance(given, Embedded):
+        return BytesSource(*given)
+    if isinstance(given, Opened):
+        return BytesSource.read_from(given.file)
+    return ImageSource(given) if isinstance(given, Image.Image) else given
+
+
+def _by_number(name: str) -> list[Any]:
+    """A key by which `2.png` comes before `10.png`."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]

@@ -4,15 +4,34 @@ A failure that may pass becomes a `ConnectionError` or a `TimeoutError`, and is 
 error repeats the URL, which may hold secrets.
 """
 
+import copy
 import errno
 import re
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
 
+from dataurl_cache.cache import clock
 
-def error_for(status: int) -> OSError:
-    if status in (408, 429) or status >= 500:
+
+class Throttled(ConnectionRefusedError):
+    """The server asks for a pause: of `seconds`, if it has said how long."""
+
+    seconds = 0.0
+
+
+class Redirected(Exception):
+    """To this scheme, which is not fetched. aiohttp would wrap an `OSError` in one of its own."""
+
+
+def error_for(status: int, retry_after: str | None = None) -> OSError:
+    if status in (429, 503):
+        throttled = Throttled(errno.ECONNREFUSED, f"the server answered {status}")
+        throttled.seconds = _seconds_in(retry_after or "")
+        return throttled
+    if status == 408 or status >= 500:
         return ConnectionResetError(errno.ECONNRESET, f"the server answered {status}")
     code = {404: errno.ENOENT, 410: errno.ENOENT, 401: errno.EACCES, 403: errno.EACCES}
     return OSError(code.get(status, errno.EIO), f"the server answered {status}")
@@ -21,11 +40,18 @@ def error_for(status: int) -> OSError:
 def plain_error(error: Exception) -> OSError:
     cause: Any = error.__cause__ or error
     kind = type(cause).__name__
+    headers: dict[str, str] = {}
     status = None if isinstance(error, aiohttp.ClientError) else getattr(error, "code", None)
     if isinstance(reply := getattr(cause, "response", None), dict):
-        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        about = reply.get("ResponseMetadata", {})
+        status, headers = about.get("HTTPStatusCode"), about.get("HTTPHeaders", {})
     if isinstance(status, int) and status >= 300:
-        return error_for(status)
+        return error_for(status, headers.get("retry-after"))
+    if isinstance(error, Redirected | aiohttp.NonHttpUrlRedirectClientError):
+        scheme = str(error).partition(":")[0]
+        return PermissionError(errno.EACCES, f"it redirects to {scheme}://, which is not fetched")
+    if isinstance(error, aiohttp.TooManyRedirects):
+        return OSError(errno.ELOOP, "it redirects too many times")
     if isinstance(error, TimeoutError) or "Timeout" in kind:
         return TimeoutError(errno.ETIMEDOUT, "the server did not answer in time")
     if "Credentials" in kind or (type(error) is OSError and str(error).startswith("Forbidden")):
@@ -37,5 +63,14 @@ def plain_error(error: Exception) -> OSError:
     if isinstance(error, FileNotFoundError) and not error.errno:
         return FileNotFoundError(errno.ENOENT, "there is no such object")
     if isinstance(error, OSError):
-        return type(error)(*error.args)  # a copy, since its frames hold what was downloaded
+        return copy.copy(error)  # a copy, since its frames hold what was downloaded
     return OSError(errno.EIO, f"the request failed ({kind})")
+
+
+def _seconds_in(retry_after: str) -> float:
+    """The header holds a number of seconds, or a date."""
+    with suppress(ValueError, OverflowError):
+        if retry_after.strip().isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - clock.now()
+    return 0

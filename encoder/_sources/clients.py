@@ -1,17 +1,23 @@
 """Ask each kind of remote store for an object, on fsspec's event loop.
 
 Each client is made for its one scheme, and fsspec is never left to interpret a URL. So nothing in a
-dataset, such as a `::` chain, can lead to another scheme.
+dataset, such as a `::` chain, can lead to another scheme. We import s3fs and gcsfs before
+fsspec does, because `run` lends packages to us, and not to a trainer's own fsspec.
 """
 
 import asyncio
+import copy
 import errno
+import gzip
+import io
 import os
+import random
 import re
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
+from time import sleep
 from typing import Any, Protocol, TypeVar
 
 import aiohttp
@@ -21,7 +27,7 @@ import fsspec.config
 from yarl import URL
 
 from dataurl_cache._sources.base import check_size
-from dataurl_cache._sources.client_errors import error_for, plain_error
+from dataurl_cache._sources.client_errors import Redirected, Throttled, error_for, plain_error
 from dataurl_cache._sources.urls import is_signed, without_secrets
 from dataurl_cache.cache import clock
 
@@ -32,9 +38,10 @@ Download = tuple[bytes, str | None]
 SILENCE = 15.0  # seconds without a byte, after which a request is given up
 _LONGEST_REQUEST = 600
 _PAUSES: tuple[float, ...] = (0.2, 1.0)
-_MOST_REDIRECTS = 10
+LONGEST_THROTTLE = 30.0  # seconds of pauses in all, for a server that asks us to slow down
 _CONTENT_HASH = re.compile(r'"?[0-9a-f]{32,}(-\d+)?"?', re.IGNORECASE)
 
+_chance = random.SystemRandom()  # not the trainer's generator
 _clients: dict[object, "Client"] = {}
 _making: dict[int, threading.Lock] = {}  # by process, since a forked child needs one of its own
 
@@ -60,17 +67,35 @@ def client_for(scheme: str, allowed: tuple[str, ...]) -> Client:
         return _clients[key]
 
 
-def wait_for(request: Awaitable[T]) -> T:
+def ask(client: Client, request: Callable[[Client], Awaitable[T]]) -> T:
+    """Make a request, and again after a pause if it fails for a cause that may pass.
+
+    The libraries' own retries neither cover a download that is cut off, nor bound the total wait.
+    """
+    pauses = iter(client.pauses)
+    paused, backoff = 0.0, 0.2
+    while isinstance(result := _outcome_of(request(client)), OSError):
+        if isinstance(result, Throttled) and client.pauses:
+            pause: float | None = max(result.seconds, backoff * (1 + _chance.random() / 2))
+            backoff = min(2 * backoff, 4)
+        else:
+            pause = (
+                next(pauses, None) if isinstance(result, ConnectionError | TimeoutError) else None
+            )
+        if pause is None or (paused := paused + pause) > LONGEST_THROTTLE:
+            raise copy.copy(result)
+        sleep(pause)
+    return result
+
+
+def _outcome_of(request: Awaitable[T]) -> T | OSError:
     async def limited() -> T | OSError:
         try:
             return await asyncio.wait_for(request, _LONGEST_REQUEST)
         except Exception as error:
             return plain_error(error)
 
-    result = asyncio.run_coroutine_threadsafe(limited(), fsspec.asyn.get_loop()).result()
-    if isinstance(result, OSError):
-        raise type(result)(*result.args)
-    return result
+    return asyncio.run_coroutine_threadsafe(limited(), fsspec.asyn.get_loop()).result()
 
 
 class _Web:
@@ -78,20 +103,22 @@ class _Web:
 
     def __init__(self, allowed: tuple[str, ...]) -> None:
         self._allowed = allowed
-        self._files = _filesystem("https", client_kwargs={"trust_env": True})
+        self._files = _filesystem(
+            "https", client_kwargs={"trust_env": True, "requote_redirect_url": False}
+        )
 
     async def validator(self, url: str) -> str | None:
         # A signature covers the method, so a signed URL is asked for its first byte instead.
         method, headers = ("GET", {"Range": "bytes=0-0"}) if is_signed(url) else ("HEAD", {})
         async with self._request(method, url, headers) as response:
-            if response.status >= 500 and response.status != 501:
-                raise error_for(response.status)
+            if response.status in (429, 503) and "Retry-After" in response.headers:
+                raise error_for(response.status, response.headers["Retry-After"])
             return _trusted_etag(response) if response.ok else None  # then the download decides
 
     async def download(self, url: str) -> Download:
         async with self._request("GET", url, {}) as response:
-            if response.status != 200:
-                raise error_for(response.status)
+            if response.status not in (200, 203):
+                raise error_for(response.status, response.headers.get("Retry-After"))
             data = await _read_all(response.content.readany, response.content_length)
             return data, _trusted_etag(response)
 
@@ -101,35 +128,38 @@ class _Web:
 
     @asynccontextmanager
     async def _request(self, method: str, url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
-        """Redirects are followed here, since aiohttp would follow one to any scheme."""
+        async def only_listed_schemes(request: Any, send: Any) -> Any:
+            if request.url.scheme not in self._allowed:
+                raise Redirected(request.url.scheme)
+            return await send(request)
+
         session = await self._files.set_session()
-        target = URL(url, encoded=url.isascii() and " " not in url)  # a signature needs it exact
-        options = {
-            "headers": {"Accept-Encoding": "identity", **headers},
-            "timeout": _timeout(),
-            "allow_redirects": False,
-        }
-        for _ in range(_MOST_REDIRECTS):
-            async with session.request(method, target, **options) as response:
-                if not (300 <= response.status < 400 and "Location" in response.headers):
-                    yield response
-                    return
-                target = target.join(URL(response.headers["Location"], encoded=True))
-            if target.scheme not in self._allowed or not target.scheme.startswith("http"):
-                cause = f"it redirects to {target.scheme}://, which is not fetched"
-                raise PermissionError(errno.EACCES, cause)
-        raise OSError(errno.ELOOP, "it redirects too many times")
+        async with session.request(
+            method,
+            URL(url, encoded=url.isascii() and " " not in url),  # a signature needs it exact
+            headers={"Accept-Encoding": "identity", **headers},
+            timeout=_timeout(),
+            middlewares=[only_listed_schemes],
+        ) as response:
+            yield response
 
 
 class _S3:
     pauses = _PAUSES
 
     def __init__(self, allowed: tuple[str, ...]) -> None:
-        once = {"retries": {"total_max_attempts": 1}, "read_timeout": SILENCE}  # the source retries
+        once = {"retries": {"total_max_attempts": 1}, "read_timeout": SILENCE}  # `ask` retries
+        import s3fs  # noqa: F401
+
         self._files = _filesystem("s3", config_kwargs=once)
 
     async def validator(self, url: str) -> str | None:
-        return self._validator_in(await self._call("head_object", url))
+        try:
+            return self._validator_in(await self._call("head_object", url))
+        except Exception as error:
+            if isinstance(plain_error(error), ConnectionResetError):  # then the download decides
+                return None
+            raise
 
     async def download(self, url: str) -> Download:
         reply = await self._call("get_object", url)
@@ -137,12 +167,14 @@ class _S3:
             data = await _read_all(lambda: reply["Body"].read(1 << 20), reply.get("ContentLength"))
         finally:
             reply["Body"].close()
+        if "gzip" in reply.get("ContentEncoding", "").lower() and data.startswith(b"\x1f\x8b"):
+            data = await asyncio.to_thread(_unzipped, data)
         return data, self._validator_in(reply)
 
     async def is_deleted(self, url: str) -> bool:
         """An object counts as deleted only if its bucket exists. A wrong endpoint has neither."""
         try:
-            await self.validator(url)
+            await self._call("head_object", url)
             return False
         except Exception as error:
             if not isinstance(plain_error(error), FileNotFoundError):
@@ -152,9 +184,11 @@ class _S3:
         return True
 
     async def _call(self, method: str, url: str) -> Any:
+        url, has_version, version = url.partition("?versionId=")
         bucket, key = _bucket_and_key(url)
+        options = self._files.req_kw | ({"VersionId": version} if has_version else {})
         call = getattr(await self._client(bucket), method)
-        return await call(Bucket=bucket, Key=key, **self._files.req_kw)
+        return await call(Bucket=bucket, Key=key, **options)
 
     async def _client(self, bucket: str) -> Any:
         await self._files.set_session()
@@ -169,6 +203,8 @@ class _Google:
     pauses: tuple[float, ...] = ()  # gcsfs tries again by itself
 
     def __init__(self, allowed: tuple[str, ...]) -> None:
+        import gcsfs  # noqa: F401
+
         self._files = _filesystem("gs", requests_timeout=_timeout())
 
     async def validator(self, url: str) -> str | None:
@@ -229,6 +265,15 @@ async def _read_all(read: Callable[[], Awaitable[bytes]], promised: int | None) 
     while piece := await read():
         check_size(size := size + len(piece))
         pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _unzipped(data: bytes) -> bytes:
+    pieces, size = [], 0
+    with gzip.open(io.BytesIO(data)) as file:
+        while piece := file.read(1 << 20):
+            check_size(size := size + len(piece))
+            pieces.append(piece)
     return b"".join(pieces)
 
 

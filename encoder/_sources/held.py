@@ -3,12 +3,14 @@
 import functools
 import os
 import threading
+from typing import IO, Self
 
+import pybase64
 import xxhash
 from PIL import Image
 
 from dataurl_cache._imaging.notes import turn_upright
-from dataurl_cache._sources.base import Snapshot, Source, check_size
+from dataurl_cache._sources.base import MAX_SOURCE_BYTES, Snapshot, Source, check_size
 from dataurl_cache.cache.keys import digest_of
 
 _PIXELS_SEED = 1  # so that no file has the digest of an image's pixels
@@ -31,7 +33,40 @@ class BytesSource(Source):
 
     def __init__(self, data: bytes, label: str | None = None) -> None:
         self._data = data
+        self.size = len(data)
         self.given = self.name = f"<{len(data):,} bytes{f' of {label}' if label else ''}>"
+        self._error: Exception | None = None
+
+    @classmethod
+    def read_from(cls, file: IO[bytes]) -> Self:
+        """All of the file, as `Image.open` would take it. Its position stays as it was."""
+        label = name if isinstance(name := getattr(file, "name", None), str) else "a file object"
+        try:
+            if not file.seekable():
+                return cls(file.read(MAX_SOURCE_BYTES + 1), label)
+            position, size = file.tell(), file.seek(0, os.SEEK_END)
+            try:
+                check_size(size)
+                file.seek(0)
+                return cls(file.read(), label)
+            finally:
+                file.seek(position)
+        except (OSError, ValueError) as error:
+            return cls._unreadable(label, error)
+
+    @classmethod
+    def from_base64(cls, text: str) -> Self:
+        try:
+            return cls(pybase64.b64decode(text.rstrip()), "base64")
+        except ValueError as error:
+            return cls._unreadable("base64", ValueError(f"it is not valid base64 ({error})"))
+
+    @classmethod
+    def _unreadable(cls, label: str, error: Exception) -> Self:
+        source = cls(f"{label}: {error}".encode(errors="replace"))
+        source.given = source.name = f"<{label}>"
+        source._error = error.with_traceback(None)
+        return source
 
     @functools.cached_property
     def identity(self) -> str:
@@ -41,6 +76,8 @@ class BytesSource(Source):
         return None
 
     def read(self, *, patient: bool = False) -> Snapshot:
+        if self._error:
+            raise self._error
         check_size(len(self._data))
         return Snapshot(self._data, self.identity, None)
 
@@ -103,4 +140,7 @@ class ImageSource(Source):
         if 0 in self._image.size:
             raise ValueError("it has no pixels")
         with _loading[id(self._image) % len(_loading)]:
-            return self._image.copy()
+            try:
+                return self._image.copy()
+            except (AssertionError, AttributeError):  # which is all that Pillow has to say
+                raise ValueError("its file was closed before it was read") from None

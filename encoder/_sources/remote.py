@@ -1,7 +1,6 @@
 """An object in a store or on a web server, as a source. fsspec is imported at first use."""
 
 import errno
-import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -51,12 +50,7 @@ class RemoteSource(Source):
                 errno.EPROTONOSUPPORT,
                 f"fetching it needs the extra dataurl-cache[remote] ({error})",
             ) from None
-        for pause in client.pauses:
-            try:
-                return clients.wait_for(request(client))
-            except (ConnectionError, TimeoutError):
-                time.sleep(pause)
-        return clients.wait_for(request(client))
+        return clients.ask(client, request)
 
 
 def _as_stamp(validator: str | None) -> str | None:

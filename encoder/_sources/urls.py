@@ -30,12 +30,14 @@ def scheme_of(text: str) -> str | None:
 def without_secrets(url: str) -> str:
     """A name that is safe to log and to store, and the same only for the same object.
 
-    The user's name and the query can choose the object, so a hash stands in for them. The password
-    and the signature cannot, and are dropped.
+    The user's name and the query can choose the object, so a hash stands in for them. The password,
+    the signature and the fragment cannot, and are dropped.
     """
     parts = _URL.match(url)
     assert parts, "only a URL has secrets"
     scheme, login, rest, query = parts[1].lower(), parts[2], parts[3], parts[4]
+    if "#" in url[parts.start(3) :] and scheme not in ("s3", "gs"):  # whose keys may have one
+        return without_secrets(url[: url.index("#", parts.start(3))])
     if login is None and query is None:
         return f"{scheme}://{rest}"
     parameters = (query or "").split("&")

@@ -227,3 +227,33 @@ def test_the_pool_widens_while_items_wait_for_io_and_narrows_when_they_compute(m
     assert most_at_once(pool, 0.01, 0.01, monkeypatch) <= 2
     assert most_at_once(pool, 0.01, 0.0001, monkeypatch) > 2
     assert most_at_once(pool, 0.01, 0.01, monkeypatch) <= 2
+
+
+def test_a_cancel_while_the_work_is_submitted_drops_it(encoder, gate, monkeypatch):
+    submitting, cancelled, submit = threading.Event(), threading.Event(), Pool.submit
+
+    def late_submit(*arguments, **options):
+        submitting.set()
+        cancelled.wait(30)
+        return submit(*arguments, **options)
+
+    async def main():
+        call = asyncio.create_task(encoder.aencode_examples([row(*make_images("images", 20))]))
+        await asyncio.to_thread(submitting.wait)
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+        cancelled.set()
+
+    monkeypatch.setattr(Pool, "submit", late_submit)
+    asyncio.run(main())
+    gate.open.set()
+    encoder.close()
+    assert gate.arrived == []
+
+
+def test_no_thread_outlives_close(store):
+    before = set(threading.enumerate())
+    with Encoder(max_size="10kB") as encoder:
+        encoder.encode_many(make_images("images", 20))
+    assert set(threading.enumerate()) <= before

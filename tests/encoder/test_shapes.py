@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from dataurl_cache import encode_images_in_examples, normalize_media_in_examples
-from support import counts, jsonl, part, row
+from support import assert_right, counts, jsonl, noise, part, row
 
 
 def message(*parts):
@@ -46,6 +46,12 @@ ROWS = GYM_ROWS | {
     "image": lambda a: {"image": a, "conversations": [{"from": "human", "value": "<image>"}]},
     "list under image": lambda a: {"image": [a, "https://127.0.0.1:9/b.png"]},
     "images": lambda a: {"images": [a, a], "messages": [message({"type": "image"})]},
+    "transformers' path": lambda a: {"messages": [message({"type": "image", "path": a})]},
+    "no type": lambda a: {"messages": [message({"image_url": a}, {"image": a}, {"text": "?"})]},
+    "videos": lambda a: {"videos": [[a, a], "film.mp4"]},
+    "video": lambda a: {"video": [a, a]},
+    "films": lambda a: {"video": ["film.mp4"], "videos": "dir/film.mp4", "image": a},
+    "verl's frames": lambda a: {"videos": [{"video": [a, a], "fps": 1}]},
     "verl's cells": lambda a: {"prompt": "text", "images": [{"image": a, "max_pixels": 9}]},
 }
 
@@ -155,3 +161,32 @@ def test_a_failure_changes_no_row(encoder, image):
 def test_a_gym_row_without_input_is_still_a_gym_row(encoder, image):
     rows = [{"responses_create_params": {}, "image": "image.png"}]
     assert encoder.encode_rows(rows)[0]["image"] == "image.png"
+
+
+def test_vllms_pillow_part_and_ollamas_images(encoder, image):
+    messages = [message({"type": "image_pil", "image_pil": noise()}), {"images": ["image.png"]}]
+    first, second = encoder.encode_messages(messages)
+    assert first == message({"type": "image_url", "image_url": {"url": encoder.encode(noise())}})
+    assert second == {"images": [encoder.encode_base64(image)[1]]}
+    assert encoder.stats.skipped == 0
+
+
+@pytest.mark.parametrize("shape", ["video", "videos", "frames"])
+def test_a_folder_of_frames_becomes_their_list_in_order(encoder, cli, shape):
+    def shaped(video):
+        in_part = {"messages": [message({"type": "video", "video": video})]}
+        return {"video": {"video": video}, "videos": {"videos": [video]}}.get(shape, in_part)
+
+    Path("clip").mkdir()
+    paths = [f"clip/frame{number}.png" for number in (1, 2, 10)]
+    for number, path in enumerate(paths):
+        noise(number).save(path)
+    Path("clip/notes.txt").touch()
+    assert_right(urls := encoder.encode_many(paths), paths)
+    assert encoder.encode_rows([shaped("clip")]) == [shaped(urls)]
+    cli("inline", "-", "-o", "out", "--strict", input=jsonl([shaped("clip")]))
+    assert json.loads(Path("out").read_text()) == shaped(urls)
+
+    Path(paths[1]).write_bytes(Path(paths[1]).read_bytes()[:500])
+    for video, cause in (("clip", "truncated"), ([paths[0], "clip/gone.png"], "No such file")):
+        assert cause in cli("warm", "-", "--strict", input=jsonl([shaped(video)]), code=1)

@@ -51,7 +51,15 @@ from nemo_rl.data.multimodal_utils import encode_images_in_examples, resolve_to_
 [url] = urls_in(encode_images_in_examples([row(*paths)]))
 assert pixels(resolve_to_image(paths[0])) == pixels(resolve_to_image(url)) == pixels(url)
 assert pixels(url) != pixels("a b.png")
-assert resolve_to_image(noise()) == resolve_to_image("https://127.0.0.1:9/a") == "NeMo RL's own"
+assert resolve_to_image("https://127.0.0.1:9/a") == "NeMo RL's own"
+[held] = urls_in(encode_images_in_examples([row(part("") | {"image_url": noise()})]))
+assert pixels(resolve_to_image(noise())) == pixels(held)
+
+# A video's frames, and a file that a tool names, are read by the server as they are.
+from nemo_rl.environments import nemo_gym, nemo_gym_video
+for module in (nemo_gym, nemo_gym_video):
+    assert module.resolve_to_image(paths[0]) == "NeMo RL's own"
+    assert pixels(module.resolve_to_image(url)) == pixels(url)
 """
     _, stderr = run_python(PATCH + script, (tmp_path / "a b.png").as_uri())
     [line] = [line for line in stderr.splitlines() if line.startswith("dataurl-cache: ")]
@@ -79,3 +87,9 @@ def test_without_the_patch_the_directory_is_only_logged(image, cache_dir, caplog
         encode_images_in_examples([row(image)])
     assert caplog.messages == [f"caching data URLs in {cache_dir} (diskcache store)"]
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("length", [3, 4])
+def test_the_metrics_are_the_last_of_what_is_yielded(length):
+    add_metrics(item := (*[{}] * (length - 1), {"time": 1.5}))
+    assert (item[-2], item[-1]["dataurl_cache/hit_rate"]) == ({}, 1)

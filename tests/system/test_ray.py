@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from ray.cluster_utils import Cluster
@@ -74,16 +75,19 @@ def test_the_report_is_that_of_a_local_run_although_a_worker_is_killed(warm_on_r
     done = warm_on_ray("d.jsonl")
     assert done.returncode == 1, done.stderr
     report = json.loads(done.stdout)
+    del report["seconds"]
     local = cli.json("warm", "d.jsonl", "--cache-dir", "local", code=1)
     # What the killed worker had stored is already cached when its batch is run again.
     assert report["cached"] < 16
-    assert report | {"cached": 0, "encoded": report["encoded"] + report["cached"]} == local
+    whole = {"encoded": report["encoded"] + report["cached"], "stored_bytes": local["stored_bytes"]}
+    assert report | {"cached": 0} | whole == local
     assert os.path.exists("images/killed")
     assert len(list(Path("images").glob("read by *"))) == 2
 
     assert cli.json("info")["store"] == "files"
     assert fresh_run(paths) == {"disk_hits": 200}
-    assert json.loads(warm_on_ray("d.jsonl").stdout) == local | {"cached": 201, "encoded": 0}
+    again = {"cached": 201, "encoded": 0, "stored_bytes": 0, "seconds": ANY}
+    assert json.loads(warm_on_ray("d.jsonl").stdout) == local | again
 
 
 def test_an_image_that_kills_every_worker_fails_alone(warm_on_ray):

@@ -1,5 +1,6 @@
 """Remote sources, against a real S3 server (moto's) and a web server, both on loopback."""
 
+import gzip
 import json
 import pickle
 import threading
@@ -14,15 +15,17 @@ from moto.server import ThreadedMotoServer
 from dataurl_cache import Encoder
 from dataurl_cache._sources import base, clients
 from support import counts, jsonl, noise, pixels, row, run_python, saved, tree
+from support.venvs import make_venv, run
 from support.web_server import web_server
 
 OLD, NEW = (saved(noise(seed), "BMP") for seed in (1, 2))  # of one length
 
 
 @pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    for client in (clients._Web, clients._S3):
-        monkeypatch.setattr(client, "pauses", (0, 0))
+def pauses(monkeypatch):
+    """The pauses between tries, which take no time."""
+    monkeypatch.setattr(clients, "sleep", (pauses := []).append)
+    return pauses
 
 
 @pytest.fixture
@@ -198,7 +201,7 @@ def silent(handler):
     handler.close_connection = True
 
 
-@pytest.mark.parametrize("fault", [503, 429, cut_off, silent])
+@pytest.mark.parametrize("fault", [500, 502, cut_off, silent])
 @pytest.mark.parametrize("scheme", ["http", "s3"])
 def test_a_passing_failure_is_tried_three_times(web, scheme, fault, monkeypatch):
     monkeypatch.setattr(clients, "SILENCE", 0.4 if fault is silent else 15)
@@ -279,12 +282,16 @@ def test_secrets_reach_no_log_message_or_record(web, cli, cache_dir, caplog, fet
     host = web.url.removeprefix("http://")
     urls = ["s3://key:SE/CRET@bucket/a", "ftp://me:SECRET@host/a?b=SECRET", "http://me:SECRET@[/a"]
     for place in (f"{host}/good", f"{host}/bad", f"{host}/missing", "127.0.0.1:9/down"):
-        urls += [f"http://me:SECRET@{place}", f"http://{place}?X-Amz-Signature=SECRET&t=SECRET"]
+        urls += [
+            f"http://me:SECRET@{place}",
+            f"http://{place}#token=SECRET",
+            f"http://{place}?X-Amz-Signature=SECRET&t=SECRET",
+        ]
     with Encoder() as encoder:
         errors = [
             e for e in encoder.encode_many(urls, return_exceptions=True) if type(e) is not str
         ]
-    assert len(errors) == (9 if fetch else 2)
+    assert len(errors) == (12 if fetch else 2)
     said = [repr([(e, e.args, e.__cause__, e.__context__) for e in errors]), *map(str, errors)]
     rows = jsonl(row(url) | {"also": f"{url}.png"} for url in urls)
     said += [json.dumps(cli.json("warm", "-", input=rows, code=1)), cli("ls"), cli("verify")]
@@ -311,3 +318,71 @@ def test_a_forked_child_fetches_too(web):
         print(os.waitpid(child, 0)[1])
     """
     assert run_python(script, f"{web.url}/a") == (0, "")
+
+
+@pytest.fixture(params=["http", "s3"])
+def served(request, web, monkeypatch):
+    """The URL of `OLD`, on a server whose answers the test chooses."""
+    monkeypatch.setenv("DATAURL_CACHE_FETCH", request.param)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    web.files["/bucket/a"] = OLD
+    return f"{web.url}/bucket/a" if request.param == "http" else "s3://bucket/a"
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_server_that_throttles_is_waited_for_up_to_30_seconds(web, served, pauses, status):
+    web.faults[:] = [status] * 6
+    assert fresh(served)[0] == pixels(OLD)
+    assert sum(pauses) > 3
+    pauses.clear()
+    web.faults[:] = [status] * 99
+    with pytest.raises(ConnectionError, match=str(status)):
+        fresh(served, check="content")
+    assert 20 < sum(pauses) <= 30
+
+
+def test_retry_after_is_obeyed_unless_it_is_too_long(web, served, pauses, clock):
+    def wait(text):
+        return lambda handler: handler.answer(429, headers={"Retry-After": text})
+
+    web.faults[:] = [wait("7"), wait(formatdate(clock() + 12, usegmt=True))]
+    assert fresh(served)[0] == pixels(OLD)
+    assert pauses == [7, pytest.approx(10, abs=2)]
+    web.faults[:] = [wait("3600")]
+    with pytest.raises(ConnectionError, match="429"):
+        fresh(served, check="content")
+    assert len(pauses) == 2
+
+
+def test_a_failing_head_leaves_it_to_the_download(web, served):
+    def only_get(handler):
+        handler.answer(502) if handler.command == "HEAD" else handler.answer(200, OLD)
+
+    web.faults[:] = [only_get] * 9
+    assert fresh(served)[0] == pixels(OLD)
+
+
+def test_an_object_that_is_stored_gzipped(web, served):
+    web.files["/bucket/a"] = gzip.compress(OLD)
+    web.headers = lambda data: {"Content-Encoding": "gzip"}
+    assert fresh(served)[0] == pixels(OLD)
+
+
+def test_a_version_of_an_object(s3):
+    s3.create_bucket(Bucket="versions")
+    s3.put_bucket_versioning(Bucket="versions", VersioningConfiguration={"Status": "Enabled"})
+    ids = [
+        s3.put_object(Bucket="versions", Key="a#1", Body=data)["VersionId"] for data in (OLD, NEW)
+    ]
+    for version, data in zip(ids, (OLD, NEW), strict=True):
+        for route in ("encoded", "disk_hits"):
+            url = f"s3://versions/a#1?versionId={version}"
+            assert fresh(url, fetch="s3") == (pixels(data), {route: 1})
+
+
+def test_under_run_s3fs_is_lent_although_the_trainer_has_its_own_fsspec(s3):
+    s3.put_object(Bucket="bucket", Key="lent.bmp", Body=OLD)
+    python, site = make_venv("trainer")
+    (site / "s3fs").unlink()
+    script = "import dataurl_cache; print(dataurl_cache.Encoder().encode('s3://bucket/lent.bmp'))"
+    assert pixels(run("--fetch", "s3", python, "-c", script).stdout.strip()) == pixels(OLD)

@@ -1,6 +1,7 @@
 """`dataurl-cache run`, with a trainer whose venvs have never heard of us."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -25,7 +26,7 @@ def test_the_trainers_packages_win_and_it_is_lent_none(python):
 import importlib.util, json, sys
 before = [name for name in sys.modules if name.startswith(("dataurl_cache.", "numpy", "PIL"))]
 import nemo_rl.data.multimodal_utils
-where = {name: sys.modules[name].__file__ for name in ("xxhash", "cachetools", "isal")}
+where = {name: sys.modules[name].__file__ for name in ("xxhash", "numpy", "isal")}
 print(json.dumps([before, where, importlib.util.find_spec("typer")]))
 """
     before, where, typer = json.loads(run(python, "-c", script).stdout)
@@ -73,7 +74,8 @@ def break_nemo_rl():
 def test_what_cannot_be_patched_says_so_once_and_runs_unpatched_throughout(python, spoil, remedy):
     done = run(*spoil(), python, "-c", IS_PATCHED, IS_PATCHED)
     assert done.stdout.split() == ["nemo_rl.data.multimodal_utils"] * 2
-    [line] = done.stderr.splitlines()
+    line, summary = done.stderr.splitlines()
+    assert "nothing was patched" in summary
     assert "NOT patched" in line
     assert remedy in line
 
@@ -89,9 +91,20 @@ def test_a_package_of_the_trainers_that_we_cannot_use_is_named(python):
 def test_arguments_streams_and_the_exit_code_pass_through():
     script = 'cat; printf "<%s>" "$@" >&2; exit 7'
     done = run("--", "sh", "-c", script, "sh", "--format", "a b", "--", "", input="in", code=7)
-    assert (done.stdout, done.stderr) == ("in", "<--format><a b><--><>")
-    assert run("sh", "-c", "kill -PIPE $$", code=-signal.SIGPIPE).stderr == ""
-    assert "no-such-command: No such file" in run("no-such-command", code=127).stderr
+    assert done.stdout == "in"
+    assert done.stderr.startswith("<--format><a b><--><>dataurl-cache: nothing was patched")
+    run("sh", "-c", "kill -PIPE $$", code=-signal.SIGPIPE)
+
+
+@pytest.mark.parametrize("name", ["./job.sh", "job.sh", "./plain", "./lost", "nothing", ".", ""])
+def test_a_command_starts_or_fails_as_under_env(name, tmp_path, monkeypatch):
+    for file, text in {"job.sh": 'echo "$1"; exit 3', "plain": "", "lost": "#!/no/such"}.items():
+        Path(file).write_text(text)
+        Path(file).chmod(0o644 if file == "plain" else 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    expected = subprocess.run(["/usr/bin/env", name, "a b"], capture_output=True, text=True)
+    done = run("--", name, "a b", code=expected.returncode)
+    assert (done.stdout, len(done.stderr.splitlines())) == (expected.stdout, 1)
 
 
 def test_a_signal_reaches_the_command():
@@ -115,7 +128,7 @@ def test_settings_become_variables_and_a_flag_wins(monkeypatch, tmp_path):
 def test_a_variable_turns_an_integration_off(python, monkeypatch):
     monkeypatch.setenv("DATAURL_CACHE_DISABLE", "other, NeMo-RL")
     done = run(python, "-c", IS_PATCHED)
-    assert (done.stdout, done.stderr) == ("nemo_rl.data.multimodal_utils\n", "")
+    assert (done.stdout, "NOT" in done.stderr) == ("nemo_rl.data.multimodal_utils\n", False)
 
 
 def test_a_patched_module_keeps_its_own_loader(python):
@@ -132,3 +145,39 @@ print(len(list(distributions(path=["nemo"]))))
     scripts, elsewhere = run(python, "-c", script).stdout.splitlines()
     assert ("dataurl-cache" in scripts.split(), "typer" in scripts.split()) == (True, False)
     assert elsewhere == "0"
+
+
+ENCODE = """
+import subprocess, sys
+from nemo_rl.environments.nemo_gym import encode_images_in_examples
+part = {"type": "input_image", "image_url": "image.png"}
+encode_images_in_examples([{"responses_create_params": {"input": [{"content": [part]}]}}])
+"""
+
+
+def test_the_end_of_a_job_of_many_processes_gets_one_line_for_each_program(python, image):
+    done = run("sh", "-c", 'for _ in 1 2 3; do "$@"; done', "sh", python, "-c", ENCODE)
+    lines = [line for line in done.stderr.splitlines() if "caching in" not in line]
+    assert lines[:-1] in ([], ["dataurl-cache: NeMo RL is patched"])
+    assert re.fullmatch(r"dataurl-cache: NeMo RL: 3 sources, 2 hits, [\d.]+ seconds", lines[-1])
+
+
+def test_a_process_on_another_node_reports_through_the_cache(python, image, cache_dir):
+    elsewhere = 'DATAURL_CACHE_TALLY=/no/such$DATAURL_CACHE_TALLY exec "$@"'
+    assert "NeMo RL: 1 sources" in run("sh", "-c", elsewhere, "sh", python, "-c", ENCODE).stderr
+    assert not list(cache_dir.glob("v1/*run*"))
+
+
+def test_a_script_that_replaces_pythonpath_is_told_while_it_runs(python):
+    script = 'PYTHONPATH=nemo "$0" -c "input()"; true'
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command("run", "sh", "-c", script, python), **pipes) as process:
+        assert "PYTHONPATH=repo:$PYTHONPATH" in process.stderr.readline()
+        assert process.communicate("\n")[1] == ""
+
+
+@pytest.mark.parametrize("spoil", [break_version, break_nemo_rl])
+def test_with_require_what_cannot_be_patched_is_an_error_at_its_import(python, spoil):
+    script = "try: import nemo_rl\nexcept Exception: pass\nprint('training')"
+    done = run("--require", *spoil(), python, "-c", script, code=1)
+    assert (done.stdout, "NOT patched" in done.stderr) == ("", True)

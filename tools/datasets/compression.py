@@ -49,7 +49,6 @@ _CODECS = {
         lambda file: bz2.BZ2File(file, "wb"),
     ),
 }
-HEAD_BYTES = 10
 
 
 def split_name(name: str) -> tuple[str, str]:

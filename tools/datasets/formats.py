@@ -6,43 +6,24 @@ import os
 import re
 from typing import Any
 
-_READABLE = (
-    *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".webp", ".avif", ".gif"),
-    *(".bmp", ".tif", ".tiff", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".qoi", ".tga", ".ico"),
-)
-_HEIF = (".heic", ".heif", ".hif")
-_OTHERS = (
-    *_HEIF,
-    *(".jxl", ".jxr", ".svg", ".eps", ".exr", ".hdr", ".dcm", ".psd"),
-    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
-    *(".j2k", ".jpx", ".pcx", ".dds", ".sgi", ".fits", ".dib", ".pfm"),
-)
+from dataurl_cache._sources.looks import HEIF, READABLE, has_image_extension, starts_like_an_image
+
 TABLE_ENDINGS = (".parquet", ".pq", ".arrow", ".feather")
 _NEEDS_PYARROW = "a Parquet or Arrow file needs the extra dataurl-cache[parquet]"
 _NEVER_IMAGES = (".txt", ".json", ".jsonl", ".xml", ".csv", ".md", ".yaml", ".npy", ".mp4", ".py")
-_MAGIC = re.compile(
-    rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|\xff\x0a"
-    rb"|....ftyp(avi[fs]|hei[cxms]|m[is]f1)|\0\0\0\x0c(jP  |JXL )",
-    re.DOTALL,
-)
-
-
-def has_image_extension(name: str) -> bool:
-    """Whether `name` ends as the file of any image does, readable or not."""
-    return name[-32:].rstrip(' \t\n"\x0c\x1a\ufeff').lower().endswith(_READABLE + _OTHERS)
 
 
 def why_not_taken(name: str) -> str | None:
     """Why a file by this name is not taken from a folder, or None if it is."""
     name = name.lower()
-    if name.endswith(_HEIF):
+    if name.endswith(HEIF):
         has_extra = is_installed("pillow_heif")
         return None if has_extra else "a HEIC image, which needs the extra dataurl-cache[heif]"
     if name.endswith(TABLE_ENDINGS):
         return _NEEDS_PYARROW
-    if name.endswith(_READABLE):
+    if name.endswith(READABLE):
         return None
-    return "an image, but not with an extension that is read from folders"
+    return "an image, but not with an extension that is read from folders or shards"
 
 
 @functools.cache
@@ -67,10 +48,6 @@ def tables() -> Any:
         return importlib.import_module("dataurl_cache.tools.datasets.tables")
     except ImportError:
         raise OSError(_NEEDS_PYARROW) from None
-
-
-def starts_like_an_image(data: bytes) -> bool:
-    return bool(_MAGIC.match(data))
 
 
 def is_image_file(path: str) -> bool:

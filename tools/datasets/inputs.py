@@ -1,30 +1,46 @@
 """From an input, be it a dataset, a folder or an image, to the images that it refers to."""
 
+import functools
 import os
+import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import IO, Any, NamedTuple
 
 from PIL import Image
 
-from dataurl_cache._shapes import Slot, field_slots, row_slots
-from dataurl_cache._sources import InlineSource, Resolver, Source, is_data_url
+from dataurl_cache._shapes import COLUMNS, Slot, field_slots, row_slots
+from dataurl_cache._shapes.holders import place_of
+from dataurl_cache._shapes.strays import DEEPEST, ELSEWHERE, Finder, TooDeep
+from dataurl_cache._sources import BytesSource, InlineSource, Resolver, Source, is_data_url
+from dataurl_cache._sources.looks import BASE64_START, has_image_extension
 from dataurl_cache.tools.datasets import formats
+from dataurl_cache.tools.datasets.archives import images_in_tar, starts_like_a_tar
+from dataurl_cache.tools.datasets.delimited import image_columns
 from dataurl_cache.tools.datasets.folders import files_under
-from dataurl_cache.tools.datasets.rows import BadRow, Row
-from dataurl_cache.tools.datasets.skipped import Finder, Skipped
+from dataurl_cache.tools.datasets.rows import DECODER, QUICK_DECODER, BadRow, Row
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
 from dataurl_cache.tools.datasets.text import read_rows
 
 _NO_IMAGES_IN_ROWS = (
-    "no image references; looked in the columns image and images, and for image parts in "
+    "no image references; looked in the columns image, images, video and videos, "
+    "and for image parts in "
     "responses_create_params.input[].content[] (also under task_input), messages[].content[], "
     "prompt, body.messages and body.input. --field names another place"
 )
 _NO_IMAGES_IN_FOLDER = (
     "no image files; looked here and in every folder below, hidden ones aside, "
-    "for .png, .jpg, .webp and other image extensions, and in .parquet and .arrow files"
+    "for .png, .jpg, .webp and other image extensions, and in Parquet, Arrow and tar files"
 )
-_UNKNOWN = "not an image, JSON, JSON lines or a list of paths, nor a Parquet or Arrow file"
+_UNKNOWN = "not an image, JSON, JSON lines or a list of paths, nor a table or a tar file"
+_HOLDS_IMAGES = re.compile(rf"data:image/|[\t,\"'](?:{BASE64_START})")
+_MARKED_TEXTS = ("conversations", "messages", "prompt", "problem", "query", "question")
+
+
+class Finding(NamedTuple):
+    where: str
+    reason: str
 
 
 @dataclass(slots=True)
@@ -44,16 +60,26 @@ class Item:
     """Where each of `sources` stands in the row."""
     inline: list[Source] = field(default_factory=list)
     """The data URLs that the row holds already."""
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    """What a trainer or a server is likely to refuse."""
 
 
 class Reader:
-    """`fields` are further places, with dots for nesting, in which rows hold images."""
+    """`fields` are further places, with dots for nesting, in which rows hold images.
 
-    def __init__(self, resolver: Resolver, fields: Sequence[str] = ()) -> None:
+    `exact` keeps each number as it was written, for rows that will be written again.
+    """
+
+    def __init__(
+        self, resolver: Resolver, fields: Sequence[str] = (), *, exact: bool = False
+    ) -> None:
         self.fields = fields
         self._resolver = resolver
-        self._finder = Finder(resolver)
+        self._decoder = DECODER if exact else QUICK_DECODER
+        self._is_image_file = functools.lru_cache(4096)(
+            lambda text: formats.is_image_file(resolver.file(text).name)
+        )
         self._has_found = False
 
     def items(self, name: str) -> Iterator[Item]:
@@ -75,21 +101,43 @@ class Reader:
             elif formats.is_shard(path) and formats.is_installed("pyarrow"):
                 yield from self._in_file(path)
             elif formats.is_shard(path) or formats.is_image_file(path):
-                yield Item(path, skipped=[Skipped(os.path.relpath(path, top), reason)])
+                yield Item(path, skipped=[Finding(os.path.relpath(path, top), reason)])
+            else:
+                yield from self._in_other_file(path, os.path.relpath(path, top))
+
+    def _in_other_file(self, path: str, where: str) -> Iterator[Item]:
+        """A file in a folder that is no image and no table may still hold images."""
+        try:
+            if not os.path.isfile(path):
+                return
+            with open_text(path) as opened:
+                head, text = opened.unpacked_head, opened.head
+        except READ_ERRORS:
+            head, text = b"", ""
+        if starts_like_a_tar(head) or re.search(r"\.(tgz|tar(\.\w+)?)$", path):
+            yield from self._in_file(path)
+        elif _HOLDS_IMAGES.search(text):
+            yield Item(
+                path, skipped=[Finding(where, "a file with images in it; name it as an input")]
+            )
+        elif head.startswith(b"PK\3\4") and path.lower().endswith(".zip"):
+            yield Item(path, skipped=[Finding(where, "a zip file, which is not read")])
 
     def _in_file(self, name: str) -> Iterator[Item]:
         try:
-            with open_text(name) as (text, head, raw_head):
+            with open_text(name) as (text, head, raw_head, unpacked_head):
                 if formats.starts_like_a_table(raw_head):
                     if not os.path.isfile(name):
                         raise OSError("a table must be a regular file, not a pipe")
                     yield from self._in_rows(formats.tables().read_table(name, raw_head), name)
+                elif starts_like_a_tar(unpacked_head):
+                    yield from _in_tar(text.buffer, name)
                 elif _is_image(name, head):
                     yield self._lone_image(name, name)
                 elif "\0" in head:
                     yield _fatal(name, _UNKNOWN)
                 else:
-                    yield from self._in_rows(read_rows(text, name), name)
+                    yield from self._in_rows(read_rows(text, name, self._decoder), name)
         except READ_ERRORS as error:
             yield _unreadable(name, error)
 
@@ -104,9 +152,9 @@ class Reader:
                 continue
             item = Item(name, row.line, row)
             try:
-                slots = self._slots_in(item, row.value)
-            except RecursionError:
-                slots, item.error = [], "JSON nested too deeply"
+                slots = self._slots_in(item, row)
+            except (RecursionError, TooDeep):
+                slots, item.error = [], f"the row is nested too deeply: the limit is {DEEPEST}"
             for slot in slots:
                 self._has_found = True
                 if not isinstance(source := self._resolver(slot[2]), str):
@@ -116,16 +164,51 @@ class Reader:
                     item.inline.append(InlineSource(source))
             yield item
 
-    def _slots_in(self, item: Item, value: object) -> list[Slot]:
-        if not isinstance(value, dict):
+    def _slots_in(self, item: Item, row: Row) -> list[Slot]:
+        if not isinstance(value := row.value, dict):
             item.error = None if value else "the path is empty"
             return row_slots([{"image": value}])
-        slots = row_slots([value])
-        if self.fields:
-            slots += field_slots(value, self.fields)
-            slots = list({(id(slot[0]), slot[1]): slot for slot in slots}.values())
-        item.skipped = self._finder.in_row(value, slots)
+        slots = row_slots([value], self._resolver.frames_in)
+        if fields := [*self.fields, *(image_columns(value) if row.form == "delimited" else ())]:
+            places = {place_of(*slot[:2]) for slot in slots}
+            named = {place_of(*slot[:2]): slot for slot in field_slots(value, fields)}
+            slots += [slot for place, slot in named.items() if place not in places]
+        for stray in Finder(slots, self._resolver, self._is_image_file).in_row(value):
+            advice = f"; try --field {shlex.quote(stray.field)}" * (stray.reason == ELSEWHERE)
+            item.skipped.append(Finding(stray.where, stray.reason + advice))
+        item.warnings += _unmatched_marks(value)
         return slots
+
+
+def _in_tar(file: IO[bytes], name: str) -> Iterator[Item]:
+    for member in images_in_tar(file):
+        item = Item(name, member.number, Row(member.number, None, "tar", len(member.data), None))
+        if member.skipped:
+            item.skipped.append(Finding(member.name, member.skipped))
+        else:
+            item.sources.append(BytesSource(member.data, member.name))
+        yield item
+
+
+def _unmatched_marks(row: dict[str, Any]) -> list[Finding]:
+    """Trainers put the images of a column where the text has `<image>`, and insist on as many."""
+    if (column := next((each for each in reversed(COLUMNS) if each in row), None)) is None:
+        return []
+    images = sum(
+        len(cell) if isinstance(cell, list) else bool(cell) for cell in map(row.get, COLUMNS)
+    )
+    for key in _MARKED_TEXTS:
+        if marks := _marks_in(row.get(key)):
+            more = "more" if marks > images else "fewer"
+            reason = f"it has {more} <image> marks than there are images in {column}"
+            return [Finding(key, reason)] if marks != images else []
+    return []
+
+
+def _marks_in(value: object) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_marks_in, value.values() if isinstance(value, dict) else value))
+    return value.count("<image>") if isinstance(value, str) else 0
 
 
 def _fatal(name: str, error: str) -> Item:
@@ -144,7 +227,7 @@ def _is_image(name: str, head: str) -> bool:
     start = head.lstrip("\ufeff \t\r\n")
     if name == STDIN or not os.path.isfile(name) or start.startswith(("{", "[")):
         return False
-    if start and formats.has_image_extension(start.splitlines()[0]):
+    if start and has_image_extension(start.splitlines()[0]):
         return False
     try:
         Image.open(name).close()

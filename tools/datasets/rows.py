@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Form = Literal["lines", "array", "paths", "table"]
+Form = Literal["lines", "array", "paths", "table", "delimited", "tar"]
 MAX_ROW = 256 << 20
 
 
@@ -34,6 +34,19 @@ class Number:
 
 
 DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=Number)
+"""For rows that will be written again."""
+
+
+class _QuickDecoder(json.JSONDecoder):
+    def raw_decode(self, s: str, idx: int = 0) -> tuple[Any, int]:
+        try:
+            return super().raw_decode(s, idx)
+        except ValueError:  # perhaps only a number that is too long for `int`
+            return DECODER.raw_decode(s, idx)
+
+
+QUICK_DECODER = _QuickDecoder()
+"""For rows that are only searched. On lists of numbers it is many times quicker."""
 
 
 def to_json(value: object, *, ascii_only: bool = False) -> str:

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TextIO
 
-from dataurl_cache.tools.datasets.compression import HEAD_BYTES, decompressing
+from dataurl_cache.tools.datasets.compression import decompressing
 
 STDIN = "-"
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
 
+_HEAD_BYTES = 263  # which reaches the mark of a tar file
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -29,6 +30,7 @@ class Opened(NamedTuple):
     """The start of `text`, which has not been consumed."""
     raw_head: bytes
     """The start of the file itself."""
+    unpacked_head: bytes
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def open_text(name: str) -> Iterator[Opened]:
         encoding = _encoding(stream.head)
         errors = "surrogateescape" if encoding == "utf-8" else "strict"
         text = io.TextIOWrapper(buffered, encoding, errors)
-        yield Opened(text, stream.head.decode(encoding, "replace"), raw.head)
+        yield Opened(text, stream.head.decode(encoding, "replace"), raw.head, stream.head)
 
 
 def _encoding(head: bytes) -> str:
@@ -58,7 +60,7 @@ class _Peeked(io.RawIOBase):
     def __init__(self, file: io.BufferedIOBase) -> None:
         self._file = file
         self.head = b""
-        while len(self.head) < HEAD_BYTES and (more := file.read1(4096)):
+        while len(self.head) < _HEAD_BYTES and (more := file.read1(4096)):
             self.head += more
         self._unread = self.head
 

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dataurl_cache._shapes import IMAGE_KEYS
 from dataurl_cache.tools.datasets.rows import DECODER, Row, to_json
 
 Convert = Callable[[Any], Any]
@@ -48,8 +47,8 @@ def _batches(file: BinaryIO, head: bytes) -> Iterator[Any]:
 class TableWriter:
     """Writes rows that came from tables. Columns that have not changed are copied as they are.
 
-    With `url_columns`, a place that held an image's bytes, or a `{bytes, path}` cell, becomes a
-    string: in those columns, and under any key that may hold a part's source.
+    With `url_columns`, URLs have been put into the rows. Those are the names under which a place
+    for bytes or cells becomes one for strings even while it is empty.
     """
 
     def __init__(self, file: Any, name: str, url_columns: Collection[str] | None) -> None:
@@ -58,6 +57,7 @@ class TableWriter:
         self._size = 0
         self._writer: Any = None
         self._schema: Any = None
+        self.retyped: set[str] = set()
 
     def write(self, row: Row, added_bytes: int) -> None:
         self._rows.append(row)
@@ -84,21 +84,70 @@ class TableWriter:
         slices = (batch.slice(index, 1) for batch, index in (row.original for row in rows))
         table = pa.Table.from_batches(slices)
         for number, column in enumerate(table.schema if self._url_columns is not None else ()):
-            if rewriter := self._rewriter(column):
-                new_type, convert = rewriter
-                values: list[Any] = [row.value for row in rows]
-                array = _array([convert(value[column.name]) for value in values], new_type)
-                table = table.set_column(number, column.with_type(new_type), array)
+            values: list[Any] = [row.value for row in rows]
+            values = [value[column.name] for value in values]
+            array = self._changed(table[number].combine_chunks(), values, column.name)
+            if array is not None:
+                table = table.set_column(number, column.with_type(array.type), array)
         return table.combine_chunks()
 
-    def _rewriter(self, column: Any) -> tuple[Any, Convert] | None:
-        """The new type of a column that may hold URLs, and what makes its values fit that."""
-        names = {*IMAGE_KEYS, "video", *(self._url_columns or ())}
-        if not _has_name_in(column, names) and not _json_converter(column.type, str):
+    def _changed(self, old: Any, values: list[Any], place: str) -> Any | None:
+        """`old` with these values, or None if it has them. What has not changed is not rebuilt."""
+        kind = old.type
+        if _is_json(kind):
+            if values == [text and DECODER.decode(text) for text in old.storage.to_pylist()]:
+                return None
+            texts = [None if value is None else to_json(value) for value in values]
+            return pa.ExtensionArray.from_storage(kind, pa.array(texts, kind.storage_type))
+        if _is_list(kind):
+            return self._changed_list(old, values, place)
+        if pa.types.is_struct(kind) or _is_binary(kind):
+            if self._becomes_text(old, values, place):
+                self.retyped.add(place)
+                return pa.array(map(_as_text, values), pa.string())
+            return self._changed_struct(old, values, place) if pa.types.is_struct(kind) else None
+        plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if not _is_string(plain) or values == old.to_pylist():
             return None
-        new_type, flatten = _for_urls(column.type, column.name in names, names)
-        dump = _json_converter(new_type, to_json) or (lambda value: value)
-        return new_type, lambda value: dump(flatten(value))
+        if any(isinstance(value, list) for value in values):
+            raise ValueError(f"{place} names folders of frames; name the output .jsonl")
+        return pa.array(values, plain)
+
+    def _becomes_text(self, old: Any, values: list[Any], place: str) -> bool:
+        if place in self.retyped or any(isinstance(value, str) for value in values):
+            return True
+        is_cell = _is_binary(old.type) or {field.name for field in old.type} == {"bytes", "path"}
+        is_for_images = place.rpartition(".")[2] in (self._url_columns or ())
+        return is_cell and is_for_images and old.null_count == len(old)
+
+    def _changed_list(self, old: Any, values: list[Any], place: str) -> Any | None:
+        # `old.flatten()` fails for some types of item, such as `string_view`.
+        flat = pa.concat_arrays([old.values[:0], *(each.values for each in old if each.is_valid)])
+        items = self._changed(flat, [item for each in values for item in each or ()], place)
+        if items is None:
+            return None
+        offsets = [0, *itertools.accumulate(len(each or ()) for each in values)]
+        kind = pa.LargeListArray if pa.types.is_large_list(old.type) else pa.ListArray
+        new = kind.from_arrays(offsets, items, mask=old.is_null())
+        is_fixed = pa.types.is_fixed_size_list(old.type)
+        return new.cast(pa.list_(items.type, old.type.list_size)) if is_fixed else new
+
+    def _changed_struct(self, old: Any, values: list[Any], place: str) -> Any | None:
+        if not old.type.num_fields:
+            return None
+        fields = dict(zip((field.name for field in old.type), old.flatten(), strict=True))
+        changed = {}
+        for name in dict.fromkeys([*fields, *(key for value in values for key in value or ())]):
+            children = [value and value.get(name) for value in values]
+            if name not in fields or (pa.types.is_null(fields[name].type) and any(children)):
+                changed[name] = pa.array(children)  # as when a provider's block gains its `data`
+            elif (new := self._changed(fields[name], children, f"{place}.{name}")) is not None:
+                changed[name] = new
+        is_null = pa.array([value is None for value in values], pa.bool_())
+        if not changed and is_null.equals(old.is_null()):
+            return None
+        fields |= changed
+        return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=is_null)
 
     def _append(self, table: Any) -> None:
         if self._writer is None:
@@ -108,22 +157,41 @@ class TableWriter:
             self._writer = new(self._file, table.schema)
         if table.schema.names != self._schema.names:
             raise OSError("the input files do not all have the same columns")
+        for new, first in zip(table.schema, self._schema, strict=True):
+            if not _fits(new.type, first.type):
+                cause = "its images come too late for its type to change"
+                raise OSError(f"column {new.name}: {cause}; name the output .jsonl")
         self._writer.write_table(table.cast(self._schema))
 
 
+def _fits(kind: Any, into: Any) -> bool:
+    """Whether a cast keeps all. It would drop a field, or turn a URL into bytes, without a word."""
+    if _is_list(kind) and _is_list(into):
+        return _fits(kind.value_type, into.value_type)
+    if pa.types.is_struct(kind) and pa.types.is_struct(into):
+        known = {field.name: field.type for field in into}
+        return all(field.name in known and _fits(field.type, known[field.name]) for field in kind)
+    return not (_is_string(kind) and (_is_binary(into) or pa.types.is_struct(into)))
+
+
 def _is_list(kind: Any) -> bool:
-    types = pa.types
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+    views = pa.ListViewType, pa.LargeListViewType
+    is_list = isinstance(kind, (pa.ListType, pa.LargeListType, pa.FixedSizeListType, *views))
+    return is_list and not pa.types.is_map(kind)
+
+
+def _is_string(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _is_binary(kind: Any) -> bool:
+    is_fixed = pa.types.is_fixed_size_binary(kind)
+    return is_fixed or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _is_json(kind: Any) -> bool:
     """`datasets` stores a value as JSON text where its type differs from row to row."""
     return bool(getattr(kind, "extension_name", None) == "arrow.json")
-
-
-def _has_name_in(field: Any, names: Collection[str]) -> bool:
-    children = (field.type.field(number) for number in range(field.type.num_fields))
-    return field.name in names or any(_has_name_in(child, names) for child in children)
 
 
 def _each(convert: Convert) -> Convert:
@@ -147,42 +215,12 @@ def _json_converter(kind: Any, convert: Convert) -> Convert | None:
     return None
 
 
-def _for_urls(kind: Any, holds_images: bool, names: Collection[str]) -> tuple[Any, Convert]:
-    keys = {field.name for field in kind} if pa.types.is_struct(kind) else set()
-    is_cell = keys & {"bytes", "path"} and not keys & set(IMAGE_KEYS)
-    if holds_images and (is_cell or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)):
-        return pa.string(), _as_text
-    if _is_list(kind):
-        inner, convert = _for_urls(kind.value_type, holds_images, names)
-        return kind if inner == kind.value_type else pa.list_(inner), _each(convert)
-    if keys:
-        parts = {field.name: _for_urls(field.type, field.name in names, names) for field in kind}
-        new_type = pa.struct([field.with_type(parts[field.name][0]) for field in kind])
-        return new_type, _by_key({key: convert for key, (_, convert) in parts.items()})
-    return kind, lambda value: value
-
-
 def _as_text(value: Any) -> str | None:
     if isinstance(value, dict):
         value = value.get("url") or value.get("bytes") or value.get("path")
     if isinstance(value, bytes):
         raise ValueError("a place that must hold URLs also has bytes that were skipped")
     return value  # type: ignore[no-any-return]
-
-
-def _array(values: list[Any], kind: Any) -> Any:
-    """pyarrow cannot build a nested array with JSON in it, but it can cast one of strings."""
-    return pa.array(values, _without_json(kind)).cast(kind)
-
-
-def _without_json(kind: Any) -> Any:
-    if _is_json(kind):
-        return kind.storage_type
-    if _is_list(kind):
-        return pa.list_(_without_json(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_json(field.type)) for field in kind])
-    return kind
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Split text into rows: JSON lines, a JSON document, or a list of paths."""
+"""Split text into rows: JSON lines, a JSON document, TSV or CSV, or a list of paths."""
 
 import itertools
 import json
@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
+from dataurl_cache._sources.looks import has_image_extension
 from dataurl_cache.tools.datasets import rows
 from dataurl_cache.tools.datasets.compression import split_name
-from dataurl_cache.tools.datasets.formats import has_image_extension
+from dataurl_cache.tools.datasets.delimited import Header, header_in, read_delimited
 from dataurl_cache.tools.datasets.rows import DECODER, BadRow, Form, Row
 
 PIECE = 1 << 18
@@ -24,32 +25,53 @@ class _Line(NamedTuple):
     text: str
 
 
-def read_rows(text: TextIO, name: str) -> Iterator[Row | BadRow]:
+def read_rows(
+    text: TextIO, name: str, decoder: json.JSONDecoder = DECODER
+) -> Iterator[Row | BadRow]:
     """Tell the form from the first lines. No more than one row is in memory at a time."""
     number = 1
     while (start := text.readline(1 << 16)) and not start.lstrip(_BLANK):
         number += start.endswith("\n")
     if _DOCUMENT.match(start.lstrip(_BLANK)):
-        return _Document(text, start, number).rows()
-    lines = _lines(text, start, number)
-    sample = list(itertools.islice(lines, 1 if _looks_like_json(start) else 9))
-    texts = [line.text for line in sample if isinstance(line, _Line)]
-    is_json = any(map(_looks_like_json, [start, *texts])) or (
-        split_name(name)[0].endswith((".jsonl", ".ndjson", ".json"))
-        and not any(map(has_image_extension, texts))
-    )
-    return _line_rows(itertools.chain(sample, lines), is_json)
+        return _Document(text, start, number, decoder).rows()
+    raw = _lines(text, start, number)
+    sample = list(itertools.islice(raw, 1 if _looks_like_json(start) else 9))
+    lines, stem = itertools.chain(sample, raw), split_name(name)[0]
+    texts = [line.text.strip(_BLANK) for line in sample if isinstance(line, _Line)]
+    is_json = any(map(_looks_like_json, [start, *texts]))
+    is_named_a_table = stem.endswith((".csv", ".tsv"))
+    if not is_json and (header := header_in(texts, is_named_so=is_named_a_table)):
+        return _table_rows(
+            itertools.islice(lines, header.position, None), header, number + header.position
+        )
+    if stem.endswith((".jsonl", ".ndjson", ".json")):
+        is_json = is_json or not any(map(has_image_extension, texts))
+    return _line_rows(lines, decoder if is_json else None)
+
+
+def _table_rows(
+    lines: Iterator[_Line | BadRow], header: Header, first: int
+) -> Iterator[Row | BadRow]:
+    too_long: list[BadRow] = []
+
+    def texts() -> Iterator[str]:
+        for line in lines:
+            if isinstance(line, BadRow):
+                too_long.append(line)
+            yield "\n" if isinstance(line, BadRow) else line.text
+
+    yield from read_delimited(texts(), header.delimiter, first)
+    yield from too_long
 
 
 def _lines(text: TextIO, start: str, first: int) -> Iterator[_Line | BadRow]:
-    """The lines that are not blank. `start`, which begins the first, has been read already."""
+    """`start`, which begins the first, has been read already."""
     if start and not start.endswith("\n"):
         start += text.readline(rows.MAX_ROW + 1 - len(start))
     others = iter(lambda: text.readline(rows.MAX_ROW + 1), "")
     for number, line in enumerate(itertools.chain([start], others), first):
         if len(line) - line.endswith("\n") <= rows.MAX_ROW:
-            if line.lstrip(_BLANK):
-                yield _Line(number, line.strip(_BLANK))
+            yield _Line(number, line)
             continue
         # A small compressed file can hold a line of terabytes, whose end is not worth waiting for.
         for _ in range(3 * rows.MAX_ROW // PIECE):
@@ -65,15 +87,19 @@ def _looks_like_json(line: str) -> bool:
     return line.lstrip(_BLANK).startswith(("{", "[[")) and not has_image_extension(line)
 
 
-def _line_rows(lines: Iterator[_Line | BadRow], is_json: bool) -> Iterator[Row | BadRow]:
+def _line_rows(
+    lines: Iterator[_Line | BadRow], decoder: json.JSONDecoder | None
+) -> Iterator[Row | BadRow]:
     for line in lines:
         if isinstance(line, BadRow):
             yield line
             continue
-        number, text = line
-        if is_json:
+        number, text = line.number, line.text.strip(_BLANK)
+        if not text:
+            continue
+        if decoder:
             try:
-                yield _checked(Row(number, DECODER.decode(text), "lines", len(text), text))
+                yield _checked(Row(number, decoder.decode(text), "lines", len(text), text))
             except json.JSONDecodeError as error:
                 yield BadRow(number, _invalid(error, error.colno))
             except RecursionError:
@@ -86,7 +112,10 @@ def _line_rows(lines: Iterator[_Line | BadRow], is_json: bool) -> Iterator[Row |
 class _Document:
     """The items of an array, or a run of indented objects, read through a moving window."""
 
-    def __init__(self, text: TextIO, start: str, line: int) -> None:
+    def __init__(
+        self, text: TextIO, start: str, line: int, decoder: json.JSONDecoder = DECODER
+    ) -> None:
+        self._decoder = decoder
         self._text = text
         self._window = start
         self._at = 0
@@ -127,7 +156,7 @@ class _Document:
         while True:
             near_end = len(self._window) - len("-Infinity \\ud800")
             try:
-                value, end = DECODER.raw_decode(self._window, self._at)
+                value, end = self._decoder.raw_decode(self._window, self._at)
                 if end < near_end or not self._read_more():
                     return value, end
             except json.JSONDecodeError as error:

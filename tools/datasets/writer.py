@@ -40,6 +40,8 @@ class Writer:
     def note(self, row: Row) -> None:
         """Call this for every row, even one that is not written. The first decides the form."""
         self._first = self._first or row
+        if row.form == "tar":
+            raise OSError("a tar file has no rows to write; `warm` alone reads one")
         if self._table and row.form != "table":
             raise OSError("only Parquet or Arrow can be written as a table; name the output .jsonl")
         if row.form == "table" and not self._table and not self._name.endswith((*_LINES, ".json")):
@@ -61,6 +63,11 @@ class Writer:
         errors = "surrogateescape" if row.form == "paths" else "backslashreplace"
         self._file.write(text.encode(errors=errors))
 
+    @property
+    def retyped(self) -> list[str]:
+        """The places in a table that held images' bytes or cells, and now hold strings."""
+        return sorted(self._table.retyped) if self._table else []
+
     def close(self) -> None:
         if self._table:
             self._table.close(self._first)
@@ -77,10 +84,11 @@ class Writer:
             if self._is_array():
                 return to_json(row.value)
             return str(row.original) if row.form == "paths" else row.value
-        if row.form != "table" and not is_changed and "\n" not in row.original:
+        is_json = row.form in ("lines", "array")
+        if is_json and not is_changed and "\n" not in row.original:
             return str(row.original)
         try:
-            return to_json(row.value, ascii_only=row.form != "table" and row.original.isascii())
+            return to_json(row.value, ascii_only=is_json and row.original.isascii())
         except (TypeError, RecursionError) as error:
             remedy = "; name the output .parquet" * (row.form == "table")
             raise OSError(f"row {row.line} cannot be written as JSON ({error}){remedy}") from None

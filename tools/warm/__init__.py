@@ -46,7 +46,7 @@ def shard_items(inputs: Iterable[str], reader: Reader, shard: Shard) -> Iterator
                     each for each in item.sources if shard.has(path_hash(each.identity))
                 ]
                 if not shard.has(number) and not item.is_fatal:  # a bad file concerns every shard
-                    item.error, item.skipped, item.inline = None, [], []
+                    item.error, item.skipped, item.warnings, item.inline = None, [], [], []
             yield item
 
 

@@ -16,7 +16,7 @@ from dataurl_cache.tools.warm.work import Workforce, encode_items, submit_to
 def inline(
     items: Iterable[Item], fields: Sequence[str], output: str, settings: Settings, report: Report
 ) -> None:
-    columns = {*COLUMNS, *fields, *(field.rpartition(".")[2] for field in fields)}
+    columns = {*COLUMNS, *(field.rpartition(".")[2] for field in fields)}
     with (
         Engine(replace(settings, send="inline"), patient=True, log_notes=False) as engine,
         open_writer(output, report.may_write, columns) as writer,
@@ -32,6 +32,7 @@ def inline(
             writer.note(item.row)
             if urls is not None and report.may_write():
                 writer.write(item.row, _fill(item.row, item.slots, urls, report))
+    report.retyped = writer.retyped
 
 
 def _fill(row: Row, slots: list[Slot], urls: list[str], report: Report) -> int:

@@ -14,14 +14,14 @@ from cachetools import FIFOCache
 from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver, Source
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.trouble import log
-from dataurl_cache.tools.datasets.inputs import Item
-from dataurl_cache.tools.datasets.skipped import Skipped
+from dataurl_cache.tools.datasets.inputs import Finding, Item
 
 _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
-    *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped"),
+    *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped", "retyped"),
+    *("stored_bytes", "seconds", "formats", "auto_would_keep"),
 )
-_RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
+RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
 _EXAMPLES_OF_A_KIND = 100
 _MOST_EXAMPLES = 1000
 
@@ -36,9 +36,13 @@ class Outcome(NamedTuple):
     stored: bool = True
     url_bytes: int = 0
     long_side: int = 0
+    source_format: str = ""
+    is_jpeg_as_png: bool = False
     notes: Sequence[str] = ()
+    faults: Sequence[str] = ()
+    """What a server may refuse in a data URL that is left as it is."""
     write_trouble: str | None = None
-    warnings: Sequence[tuple[str, str]] = ()
+    troubles: Sequence[tuple[str, str]] = ()
     """Each remedy for the cache's trouble so far, with its message."""
 
 
@@ -65,31 +69,31 @@ class Spool:
 
 
 @dataclass
-class Skips:
-    """The skipped images. All are counted, and the first few of each kind are listed."""
+class Findings:
+    """Skipped images, or warnings. All are counted, and the first few of each kind are listed."""
 
     total: int = 0
     listed: list[dict[str, Any]] = field(default_factory=list)
-    kinds: Counter[Skipped] = field(default_factory=Counter)
+    kinds: Counter[Finding] = field(default_factory=Counter)
     """Counts by kind, where `where` is a pattern such as `messages[].content[]` or `*.heic`."""
 
-    def add(self, item: Item, skipped: Skipped) -> None:
+    def add(self, item: Item, finding: Finding) -> None:
         self.total += 1
-        if item.line is None:
-            pattern = "*" + os.path.splitext(skipped.where)[1].lower()
+        if item.line is None or (item.row and item.row.form == "tar"):
+            pattern = "*" + os.path.splitext(finding.where)[1].lower()
         else:
-            pattern = re.sub(r"\[\d+]", "[]", skipped.where)
-        kind = Skipped(pattern, skipped.reason)
+            pattern = re.sub(r"\[\d+]", "[]", finding.where)
+        kind = Finding(pattern, finding.reason)
         if kind in self.kinds or len(self.kinds) < _MOST_EXAMPLES:
             self.kinds[kind] += 1
             if self.kinds[kind] <= _EXAMPLES_OF_A_KIND and len(self.listed) < _MOST_EXAMPLES:
-                self.listed.append({"file": item.file, "line": item.line, **skipped._asdict()})
+                self.listed.append({"file": item.file, "line": item.line, **finding._asdict()})
 
 
 @dataclass
 class Report:
     strict: bool = False
-    """Whether a skipped image counts as a failure."""
+    """Whether a skipped image or a warning counts as a failure."""
     drops_rows: bool = False
     """Whether an output is written without the bad rows, rather than not at all."""
     is_incomplete: bool = False
@@ -99,6 +103,12 @@ class Report:
     encoded: int = 0
     not_stored: int = 0
     unstored_bytes: int = 0
+    stored_bytes: int = 0
+    """The length of the URLs that this run has added to the cache."""
+    seconds: float = 0
+    formats: Counter[str] = field(default_factory=Counter)
+    auto_would_keep: int = 0
+    """JPEGs that were made into PNGs for no reason but the format."""
     write_trouble: str | None = None
     max_size_needed: int | None = None
     interrupted: bool = False
@@ -111,14 +121,18 @@ class Report:
     remedies_given: set[str] = field(default_factory=set)
     bad_sources: set[int] = field(default_factory=set)
     lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
-    skipped: Skips = field(default_factory=Skips)
+    skipped: Findings = field(default_factory=Findings)
+    warnings: Findings = field(default_factory=Findings)
+    retyped: list[str] = field(default_factory=list)
     advance: Callable[[int], None] = lambda done: None
     """Called with the number of sources done since its last call, to show progress."""
 
     def fields(self) -> dict[str, object]:
         """The fields that `--json` prints."""
         fields = {name: getattr(self, name) for name in _JSON_FIELDS}
-        return fields | {"skipped": self.skipped.listed, "skipped_total": self.skipped.total}
+        for name, findings in (("skipped", self.skipped), ("warnings", self.warnings)):
+            fields |= {name: findings.listed, f"{name}_total": findings.total}
+        return fields
 
     def is_clean(self) -> bool:
         return not self.failed and self.may_write()
@@ -126,7 +140,7 @@ class Report:
     def may_write(self) -> bool:
         """Whether the output may be written. Part of an input is never passed off as the whole."""
         is_spoilt = self.is_incomplete if self.drops_rows else self.failed
-        return not is_spoilt and not (self.strict and self.skipped.total)
+        return not is_spoilt and not (self.strict and (self.skipped.total or self.warnings.total))
 
     def fail(self, item: Item, error: str, source: str | None = None) -> None:
         """Without a `source`, the fault is in the line or the file itself."""
@@ -140,6 +154,8 @@ class Report:
             self.fail(item, item.error)
         for skipped in item.skipped:
             self.skipped.add(item, skipped)
+        for warning in item.warnings:
+            self.warnings.add(item, warning)
         for source in item.new:
             self._add_source(source, outcomes[source.identity])
         for source in item.sources:
@@ -151,6 +167,8 @@ class Report:
                 is_good = False
             else:
                 self._describe(f"{item.file}:{item.line}", outcomes[source.identity])
+                for fault in outcomes[source.identity].faults:
+                    self.warnings.add(item, Finding("a data URL", fault))
         if self.drops_rows and not is_good and not item.is_fatal:
             self.dropped.append({"file": item.file, "line": item.line})
         self.advance(len(item.new) + len(item.inline))
@@ -174,12 +192,15 @@ class Report:
         encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
         if encoded and outcome.stored:
             self.lately_encoded[outcome.entry_name] = None
+            self.stored_bytes += outcome.url_bytes
+        self.formats[outcome.source_format] += 1
+        self.auto_would_keep += outcome.is_jpeg_as_png
         self.encoded += encoded
         self.cached += not encoded
         if not outcome.stored:
             self.not_stored += 1
-            self.unstored_bytes += outcome.url_bytes + len(source.name) + _RECORD_OVERHEAD
-        for remedy, message in outcome.warnings:
+            self.unstored_bytes += outcome.url_bytes + len(source.name) + RECORD_OVERHEAD
+        for remedy, message in outcome.troubles:
             if remedy not in self.remedies_given:
                 self.remedies_given.add(remedy)
                 log.warning("%s", message)

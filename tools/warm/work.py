@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from dataurl_cache._engine import Engine, Result
 from dataurl_cache._imaging.notes import notes_of
+from dataurl_cache._imaging.reading import limits_broken_by
+from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import Source
+from dataurl_cache._sources import InlineSource, Source
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.trouble import explain
 from dataurl_cache.tools.datasets.inputs import Item
@@ -46,6 +48,7 @@ _worker_engine = functools.cache(warming_engine)
 
 def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
     troubles = engine.cache.troubles
+    makes_pngs = engine.recipe.format == "png" and engine.recipe.keeps_pixels
 
     def outcome_of(result: Result) -> Outcome:
         if (entry := result.entry) is None:
@@ -57,12 +60,22 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
             stored=entry.stored,
             url_bytes=len(entry.url),
             long_side=max(entry.facts["width"], entry.facts["height"]),
+            source_format=entry.facts.get("source_format") or "other",
+            is_jpeg_as_png=makes_pngs and entry.facts.get("source_format") in ("JPEG", "MPO"),
             notes=notes_of(entry.facts),
             write_trouble=None if entry.stored else engine.cache.budget.trouble,
-            warnings=tuple(troubles.warned.items()) if troubles.quiet else (),
+            faults=_faults_of(result, engine.recipe),
+            troubles=tuple(troubles.warned.items()) if troubles.quiet else (),
         )
 
     return lambda sources: engine.submit(sources, outcome_of)
+
+
+def _faults_of(result: Result, recipe: Recipe) -> list[str]:
+    if not isinstance(result.source, InlineSource) or result.entry is None:
+        return []
+    faults = [f"is over {limit}" for limit in limits_broken_by(result.entry.url, recipe)]
+    return [*filter(None, [result.entry.facts.get("wrong_label")]), *faults]
 
 
 def warm_in_worker(settings: Settings, sources: list[Source]) -> list[Outcome]:
@@ -72,7 +85,7 @@ def warm_in_worker(settings: Settings, sources: list[Source]) -> list[Outcome]:
         outcomes = submit_to(engine)(sources).result()
     trouble, warnings = engine.cache.budget.trouble, tuple(engine.cache.troubles.warned.items())
     return [
-        each._replace(stored=False, write_trouble=trouble, warnings=warnings)
+        each._replace(stored=False, write_trouble=trouble, troubles=warnings)
         if each.entry_name in refused
         else each
         for each in outcomes

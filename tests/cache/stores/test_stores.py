@@ -57,7 +57,7 @@ def test_listing_and_accounting(filled, store):
     filled.touch(LARGE, 2000.0)
     assert sorted(filled.scan("v")) == sorted([(SMALL, 32768, 1000.0), (LARGE, 32769, 2000.0)])
     assert [record.name for record in filled.scan(SMALL[:33])] == [SMALL]
-    assert list(filled.sizes("s")) == [(4, 1)]
+    assert list(filled.sizes("s")) == [(LINK, 4, 1)]
     assert list(filled.read_all("s", with_use=True)) == [(LINK, b"link", 1000.0)]
     assert filled.usage().total == pytest.approx(65541, rel=tolerance)
     filled.delete([LARGE])

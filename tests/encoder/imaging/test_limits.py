@@ -145,3 +145,11 @@ def test_the_settings_combine_and_hold_for_every_verb(settings, cli, monkeypatch
     monkeypatch.setattr(_engine, "render", lambda data, recipe: render.render(wrong, recipe))
     cli("warm", "a.jpg", "--cache-dir", "wrong", *flags)
     cli("verify", "--deep", "--cache-dir", "wrong", code=1)
+
+
+@pytest.mark.parametrize("size", [(70_000, 2), (2, 70_000)])
+@pytest.mark.parametrize("budget", [20_000, 20_000_000])
+def test_with_a_budget_such_a_side_is_scaled(size, budget):
+    url = encode(Image.new("RGB", size), format="jpeg", max_bytes=budget)
+    assert len(url) <= budget
+    assert 1000 < max(pixels(url)[0]) <= 65_500

@@ -1,14 +1,16 @@
 """Images held in memory: bytes, PIL images and Hugging Face's cells."""
 
+import base64
 import copy
 import io
 import shutil
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from dataurl_cache import Encoder, encode_images_in_examples, normalize_media_in_examples
 from support import counts, displayed, noise, oriented, pixels, row, saved, urls_in
@@ -24,6 +26,9 @@ FORMS = {
     "PathLike": lambda: Path("same.png"),
     "path as bytes": lambda: b"same.png",
     "image": lambda: noise(1),
+    "array": lambda: np.asarray(noise(1)),
+    "file": lambda: io.BytesIO(DATA),
+    "bare base64": lambda: base64.b64encode(DATA).decode(),
     "unread image": lambda: Image.open(io.BytesIO(DATA)),
 }
 
@@ -130,7 +135,7 @@ def test_threads_may_share_an_image_that_has_not_been_read(encoder):
         assert [pixels(url) for url in urls] == [pixels(data)]
 
 
-@pytest.mark.parametrize("bad", [None, 3, np.zeros((2, 2, 3)), ["a.png"], io.BytesIO(DATA), {}])
+@pytest.mark.parametrize("bad", [None, 3, np.zeros((2, 2, 3)), ["a.png"], io.StringIO("a.png"), {}])
 def test_anything_else_is_a_type_error_that_says_what_is_accepted(encoder, bad):
     with pytest.raises(TypeError, match=r"cannot encode this .*a PIL image"):
         encoder.encode(bad)
@@ -162,3 +167,75 @@ def test_an_error_describes_the_source_and_holds_none_of_it(encoder, source, mes
     with pytest.raises((OSError, ValueError)) as raised:
         encoder.encode(source)
     assert str(raised.value) == message
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (5, 7, 1), (5, 7, 3), (5, 7, 4)])
+def test_an_array_of_8_bit_pixels(encoder, shape):
+    array = np.random.default_rng(0).integers(0, 256, shape, np.uint8)[::-1]
+    assert pixels(encoder.encode(array)) == pixels(Image.fromarray(array.squeeze()))
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind"), [((5, 7, 3), "float32"), ((3, 5, 7), "uint8"), ((5, 7), "uint16")]
+)
+def test_any_other_array_is_refused_by_name(encoder, shape, kind):
+    with pytest.raises(TypeError) as raised:
+        encoder.encode(np.zeros(shape, kind))
+    assert f"{kind} array of shape {shape}" in str(raised.value)
+
+
+@pytest.mark.parametrize("make", [io.BytesIO, tempfile.NamedTemporaryFile, tempfile.TemporaryFile])
+def test_a_file_object_is_read_whole_and_left_as_it_was(encoder, make):
+    with make() as file:
+        file.write(DATA)
+        assert {pixels(url) for url in encoder.encode_many([file] * 3)} == {pixels(DATA)}
+        assert file.tell() == len(DATA)
+    with pytest.raises(ValueError, match="closed file"):
+        encoder.encode(file)
+
+
+COLOURS = [Image.new("RGB", (4, 4), colour) for colour in ("red", "lime", "blue")]
+
+
+def frames():
+    gif = saved(COLOURS[0], "GIF", save_all=True, append_images=COLOURS[1:])
+    return ImageSequence.Iterator(Image.open(io.BytesIO(gif)))
+
+
+def inside_with(opening):
+    for image in COLOURS:
+        with opening(io.BytesIO(saved(image))) as opened:
+            yield opened
+
+
+def one_buffer():
+    buffer = np.zeros((4, 4, 3), np.uint8)
+    for image in COLOURS:
+        buffer[:] = image
+        yield buffer
+
+
+@pytest.mark.parametrize(
+    "make",
+    [frames, one_buffer, lambda: inside_with(Image.open), lambda: inside_with(io.BufferedReader)],
+)
+def test_what_an_iterable_yields_is_taken_as_it_is_at_that_moment(encoder, make):
+    assert list(map(pixels, encoder.encode_many(make()))) == list(map(pixels, COLOURS))
+    rows = []
+    encoder.encode_rows(rows.append({"image": each}) or rows[-1] for each in make())
+    assert [pixels(each["image"]) for each in rows] == list(map(pixels, COLOURS))
+
+
+def test_an_image_whose_file_was_closed_unread_says_so(encoder, image):
+    with Image.open(image) as opened:
+        pass
+    with pytest.raises(ValueError, match=r"RGB image.*closed"):
+        encoder.encode(opened)
+
+
+def test_bare_base64_comes_with_its_media_type_and_repeats_are_no_copies(image):
+    with Encoder(format="jpeg", send="reference") as encoder:
+        media_type, text = encoder.encode_base64(image)
+        assert encoder.encode_base64(image.read_bytes())[1] is text
+        assert encoder.encode_base64(f"data:{media_type};base64,{text}") == ("image/jpeg", text)
+    assert Image.open(io.BytesIO(base64.b64decode(text))).format == "JPEG"

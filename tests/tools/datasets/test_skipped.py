@@ -24,7 +24,7 @@ def write(*rows):
         (row(part("")), CONTENT, EMPTY),
         (row({"type": "image", "image": None}), CONTENT, EMPTY),
         (row({"type": "image_url", "image_url": {"url": None}}), CONTENT, EMPTY),
-        (row({"type": "image"}) | {"images": ["gone.png"]}, CONTENT, EMPTY),
+        (row({"type": "image"}) | {"images": ["text"]}, CONTENT, EMPTY),
         (
             {"prompt": [{"content": [{"type": "image"}]}], "images": []},
             "prompt[0].content[0]",
@@ -33,7 +33,7 @@ def write(*rows):
         ({"images": ["image.png", None]}, "images[1]", EMPTY),
         ({"image": {"bytes": None, "path": None}}, "image", EMPTY),
         ({"image_path": "image.png"}, "image_path", ELSEWHERE),
-        ({"extra": {"views": ["gone.png", "./image.png"]}}, "extra.views[1]", ELSEWHERE),
+        ({"extra": {"views": ["text", "./image.png"]}}, "extra.views[1]", ELSEWHERE),
         ({"picture": "blobs/0a1b"}, "picture", ELSEWHERE),
         (row("image.png") | {"image": "image.png"}, "image", ELSEWHERE),
         ({"chosen": [{"content": [part("gone.png")]}]}, "chosen[0].content[0]", ELSEWHERE),
@@ -56,7 +56,7 @@ def test_what_is_no_image_is_not_listed(cli):
     Path("notes.txt").write_text("text")
     write(
         {"messages": [{"content": [{"type": "image", "image": None}]}], "images": ["image.png"]},
-        {"image": None, "text": "see image.png", "file": "./notes.txt", "gone": "gone.png"},
+        {"image": None, "text": "see image.png", "file": "./notes.txt"},
         {"image": "", "ratio": "1/2", "folder": "./cache", "odd": "a\0/b.png", "number": 1},
         row({"type": "input_image", "file_id": "file-1"}, "https://127.0.0.1:9/image.png"),
     )

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import datasets
+import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
 import pytest
@@ -175,8 +176,64 @@ def test_without_pyarrow_the_extra_is_named():
     assert output.count("dataurl-cache[parquet]") == 2
 
 
-def test_inline_does_not_drop_skipped_bytes_to_make_a_column_of_urls(cli, image):
-    rows = [{"image": "image.png", "extra": {"image": saved(noise(1))}}]
-    datasets.Dataset.from_list(rows).to_parquet("d.parquet")
-    assert "bytes that were skipped" in cli("inline", "d.parquet", "-o", "out.parquet", code=1)
-    assert not Path("out.parquet").exists()
+CELL = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+STRINGS = [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())]
+LISTS = [pa.list_, pa.large_list, pa.list_view, pa.large_list_view, lambda kind: pa.list_(kind, 1)]
+
+
+def inlined(cli, table, *flags):
+    with pa.ipc.new_stream("d.arrow", table.schema) as writer:
+        writer.write_table(table)
+    report = cli.json("inline", "d.arrow", "-o", "out.arrow", *flags)
+    return pa.ipc.open_stream("out.arrow").read_all(), report
+
+
+def test_whatever_holds_no_image_that_we_encode_comes_out_as_it_went_in(cli, image):
+    others = {
+        "video": pa.array([{"bytes": b"\0\0\0\x18ftypmp42", "path": "film.mp4"}, None], CELL),
+        "videos": pa.array([[{"bytes": None, "path": "film.mp4"}], []], pa.list_(CELL)),
+        "url": [{"host": "a", "path": "/b"}, None],
+        "extra": [{"image": saved(noise(1)), "url": b"?"}, None],
+        "map": pa.array([[("image", b"?")], []], pa.map_(pa.string(), pa.binary())),
+    }
+    beside = pa.StructArray.from_arrays(
+        [pa.array(["image.png"] * 2), pa.array([1, 2], pa.timestamp("us"))], ["image", "when"]
+    )
+    table = pa.table(others | {"image": beside})
+    after, report = inlined(cli, table)
+    assert after.schema == table.schema
+    assert after.select(list(others)) == table.select(list(others))
+    assert after["image"].combine_chunks().field("when") == beside.field("when")
+    assert (report["encoded"], report["retyped"]) == (1, [])
+
+
+@pytest.mark.parametrize("listed", LISTS)
+@pytest.mark.parametrize(
+    "kind", [*STRINGS, pa.binary(), pa.large_binary(), pa.binary_view(), "fixed", CELL], ids=str
+)
+def test_every_type_of_string_binary_and_list(cli, encoder, image, kind, listed):
+    data = image.read_bytes()
+    kind = pa.binary(len(data)) if isinstance(kind, str) else kind
+    value = "image.png" if kind in STRINGS else {"bytes": data} if kind == CELL else data
+    table = pa.table({"images": pa.array([[value], None, [value]], listed(kind))})
+    after, report = inlined(cli, table, "--strict")
+    url = encoder.encode(image)
+    assert after["images"].to_pylist() == [[url], None, [url]]
+    assert report["retyped"] == ([] if kind in STRINGS else ["images"])
+
+
+def test_a_providers_block_gains_its_fields(cli, encoder, image):
+    block = {"type": "image", "source": {"type": "url", "url": "image.png"}}
+    after, _ = inlined(cli, pa.table({"messages": [[{"content": [block]}]]}))
+    media_type, data = encoder.encode_base64(image)
+    expected = {"type": "base64", "url": None, "media_type": media_type, "data": data}
+    assert after["messages"].to_pylist()[0][0]["content"][0]["source"] == expected
+
+
+def test_images_that_come_late_are_written_or_refused_but_never_dropped(cli, image, monkeypatch):
+    monkeypatch.setattr("dataurl_cache.tools.datasets.tables._BYTES_WRITTEN", 1)
+    cell = {"bytes": image.read_bytes()}
+    after, _ = inlined(cli, pa.table({"image": pa.array([None, cell, None], CELL)}))
+    assert pixels(after["image"][1].as_py()) == pixels(image)
+    pyarrow.parquet.write_table(pa.table({"video": pa.array([[], [cell]], pa.list_(CELL))}), "late")
+    assert "come too late" in cli("inline", "late", "-o", "out.parquet", code=1)

@@ -1,11 +1,13 @@
 import gzip
 import json
 import os
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import assert_right, jsonl, make_images, row, urls_in
+from support import assert_right, command, jsonl, make_images, row, urls_in
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -63,3 +65,20 @@ def test_cache_trouble_does_not_stop_it(cli, cache_dir, image):
 
 def test_a_list_of_paths_is_refused(cli, image):
     assert "needs JSON rows" in cli("inline", "-", "-o", "out", input=f"{image}\n", code=1)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_the_end_of_a_job_leaves_no_temporary_file(ending):
+    os.mkdir("out")
+    with subprocess.Popen(
+        command("inline", "-", "-o", "out/out.jsonl"),
+        stdin=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),
+    ) as process:
+        # More blank lines than a pipe holds: once they are written, the output has been begun.
+        process.stdin.write(jsonl([{"text": 1}]).encode() + b"\n" * (1 << 20))
+        process.stdin.flush()
+        assert os.listdir("out")
+        process.send_signal(ending)
+        assert process.wait() == 128 + ending
+    assert os.listdir("out") == []

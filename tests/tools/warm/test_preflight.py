@@ -65,7 +65,7 @@ def test_the_summary_gives_the_largest_url_and_the_longest_side(cli, encoder):
     report = cli.json("warm", "long.png", "heavy.png")
     assert report["largest_url"] == {"source": "heavy.png", "bytes": length}
     assert report["longest_side"] == {"source": "long.png", "pixels": 1200}
-    assert cli("warm", "long.png", "heavy.png").splitlines()[1:] == [
+    assert cli("warm", "long.png", "heavy.png").splitlines()[2:] == [
         f"Largest URL: {length:,} bytes (heavy.png)",
         "Longest side: 1,200 pixels (long.png)",
     ]

@@ -1,0 +1,56 @@
+"""Replace a function that saves an image as a PNG, by one that sends the very same pixels."""
+
+import ast
+import functools
+import inspect
+import textwrap
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from PIL import Image
+
+from dataurl_cache import _tally
+from dataurl_cache._default import figures_of
+from dataurl_cache._encoder import Encoder
+from dataurl_cache._integrations import CannotPatch, replace_everywhere
+from dataurl_cache.cache.keys import digest_of
+
+
+def replace(
+    program: str, module: ModuleType, known: dict[str, str], make: Callable[[Any, Encoder], Any]
+) -> None:
+    """`known` has the fingerprints of the function to replace and then of its helpers, by name.
+
+    `make` is given the original and an encoder, and returns the replacement.
+    """
+    for name, expected in known.items():
+        if not hasattr(module, name) or fingerprint(getattr(module, name)) != expected:
+            raise CannotPatch(
+                f"this version's {module.__name__}.{name} is not the one that we know. "
+                "Upgrade dataurl-cache, or use the version that its manual lists."
+            )
+    # The program chooses the pixels and the form, so of the user's settings only the cache's apply.
+    limits: Any = dict.fromkeys(("max_pixels", "max_side", "max_bytes"), 0)
+    encoder = Encoder(format="png", pixels="stored", send="inline", **limits)
+    name = next(iter(known))
+    theirs = getattr(module, name)
+    replace_everywhere(name, theirs, functools.wraps(theirs)(make(theirs, encoder)))
+    _tally.took_hold(program, lambda: figures_of(encoder))
+
+
+def is_plain_rgb(image: object) -> bool:
+    """Whether Pillow's PNG of it would be 8-bit RGB and opaque, as ours is."""
+    is_rgb = isinstance(image, Image.Image) and image.mode == "RGB" and all(image.size)
+    return is_rgb and "transparency" not in image.info  # type: ignore[attr-defined]
+
+
+def fingerprint(function: Any) -> str:
+    """A hash of a function's code, whatever its comments, docstring, annotations and layout."""
+    [tree] = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+    assert isinstance(tree, ast.FunctionDef)
+    arguments = [each.arg for each in ast.walk(tree.args) if isinstance(each, ast.arg)]
+    defaults = [each for each in (*tree.args.defaults, *tree.args.kw_defaults) if each]
+    body = tree.body[ast.get_docstring(tree) is not None :]
+    code = " ".join([*arguments, *map(ast.unparse, [*tree.decorator_list, *defaults, *body])])
+    return digest_of(code.encode())[:16]

@@ -1,0 +1,246 @@
+"""Find what looks like an image but will not be encoded, so that none is passed over in silence."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from dataurl_cache._shapes import (
+    COLUMNS,
+    IMAGE_PARTS,
+    PART_KEYS,
+    VIDEO_COLUMNS,
+    Slot,
+    image_slots,
+    is_gym_row,
+    source_in,
+)
+from dataurl_cache._shapes.holders import Place, place_of
+from dataurl_cache._sources import LONGEST_PATH, Resolver, is_url, scheme_of
+from dataurl_cache._sources.looks import (
+    EXTENSIONS,
+    has_image_extension,
+    is_bare_base64,
+    starts_like_an_image,
+)
+
+DEEPEST = 100
+NO_SOURCE = "an image with an empty or null source"
+ELSEWHERE = "an image outside the places that are encoded"
+IN_TEXT = "an image named inside a text, where it cannot be encoded"
+NOT_AN_IMAGE = "an array that is not plainly an 8-bit image"
+
+_SCALARS = {int, float, bool, type(None)}
+_ENDINGS = {extension[1:] for extension in EXTENSIONS}
+_ENDING = rf"\.(?i:{'|'.join(_ENDINGS)})"
+_MAY_NAME_ONE = re.compile(rf"{_ENDING}\b|/")
+_NAME = rf"(?!https?:)[^\"'<>*\n]*[^\"'<>*\s/]{_ENDING}"
+# Qwen-VL's tag, anywhere. Else the whole text is Markdown's or HTML's image, or a list or a dict.
+_IN_TEXT = re.compile(rf"<img>{_NAME}</img>")
+_WRAPPED = re.compile(
+    rf"!\[[^\]]*]\({_NAME}\)\s*$|<img [^>]*src=[\"']{_NAME}[\"'][^>]*>\s*$"
+    rf"|(?=[\[{{]\s*[\"'\[{{]).*?[\"'](?=[^\s\"']{{1,999}}[\"']){_NAME}[\"']",
+    re.DOTALL,
+)
+_IMAGE_KEY = re.compile(
+    r"(image|img|photo|picture|screenshot|frame|video)s?([_ -]?(path|file|filename|dir|\d+)s?)?$",
+    re.IGNORECASE,
+)
+_FILE_KEY = re.compile(r"(path|file|file_?name)s?$", re.IGNORECASE)
+
+Trail = tuple[Any, Any] | None
+"""The way from a row to one of its values: the trail to its holder, and its key."""
+
+
+class TooDeep(ValueError):
+    pass
+
+
+class Stray(NamedTuple):
+    steps: tuple[Any, ...]
+    reason: str
+    key: str = ""
+    """Where a part has its source."""
+
+    @property
+    def where(self) -> str:
+        text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.steps)
+        return text.removeprefix(".")[:300]
+
+    @property
+    def field(self) -> str:
+        return ".".join(step for step in (*self.steps, self.key) if step and isinstance(step, str))[
+            :300
+        ]
+
+
+class Finder:
+    """`slots` are the places that do get encoded.
+
+    With `is_image_file`, a text that looks only a little like an image's name is looked up.
+    """
+
+    def __init__(
+        self,
+        slots: Iterable[Slot],
+        resolver: Resolver,
+        is_image_file: Callable[[str], bool] = lambda text: False,
+    ) -> None:
+        self._taken: set[Place] = {place_of(holder, key) for holder, key, _, _ in slots}
+        self._resolver = resolver
+        self._is_image_file = is_image_file
+
+    def in_row(self, row: object) -> list[Stray]:
+        """Each value is met once, and a trail is spelled out only if it leads to an image."""
+        found = []
+        seen: set[int] = set()
+        stack: list[tuple[Any, Trail, int]] = [(row, None, 1)]
+        for holder, trail, depth in stack:
+            if depth > DEEPEST:
+                raise TooDeep(f"the row is nested more than {DEEPEST} deep")
+            for key, value in holder.items() if type(holder) is dict else _items_of(holder):
+                kind = type(value)
+                if kind is str and _is_plainly_no_image(value):
+                    continue
+                if kind in _SCALARS and value is not None:
+                    continue
+                if (id(holder), key) in self._taken:
+                    continue
+                if reason := self._reason(value, (trail, key), row):
+                    own = image_slots([value]) if isinstance(value, dict) else []
+                    found.append(
+                        Stray(_steps((trail, key)), reason, *(slot[1] for slot in own[:1]))
+                    )
+                elif kind is not str and value is not None and id(value) not in seen:
+                    seen.add(id(value))
+                    stack.append((value, (trail, key), depth + 1))
+        return sorted(found, key=lambda stray: stray.where)
+
+    def _reason(self, value: object, trail: Trail, row: Any) -> str | None:
+        if type(value) is list:
+            return None
+        if isinstance(value, dict):
+            return self._reason_for_dict(value, trail, row)
+        if value is None or (isinstance(value, str) and not value):
+            is_item = trail and type(trail[1]) is int
+            return NO_SOURCE if is_item and _is_in_column(trail, row) else None
+        if isinstance(value, str | os.PathLike):
+            return self._reason_for_text(os.fsdecode(value), _last_name(trail))
+        if isinstance(value, bytes | bytearray | memoryview):
+            return ELSEWHERE if starts_like_an_image(bytes(value[:16])) else None
+        if isinstance(value, np.ndarray):
+            if value.ndim > 1 and _IMAGE_KEY.search(_last_name(trail)):
+                return ELSEWHERE if source_in(value) else NOT_AN_IMAGE
+            return None
+        return ELSEWHERE if isinstance(value, Image.Image) else None
+
+    def _reason_for_text(self, text: str, key: str) -> str | None:
+        if is_bare_base64(text):
+            return ELSEWHERE
+        if _IN_TEXT.search(text) or _WRAPPED.match(text):
+            return IN_TEXT
+        name = text.strip()
+        if len(name) > LONGEST_PATH or "\n" in name or "\0" in name:
+            return None
+        if self._is_for_the_server(name, key):
+            return None
+        is_one_word = " " not in name
+        if has_image_extension(name.partition("?")[0] if scheme_of(name) else name):
+            has_a_stem = "*" not in name and not os.path.basename(name).startswith(".")
+            is_named = is_one_word or _IMAGE_KEY.search(key) or _FILE_KEY.search(key)
+            return ELSEWHERE if (has_a_stem and is_named) or self._is_image_file(name) else None
+        if is_one_word and "/" in name:
+            is_bare = "." not in os.path.basename(name) and _IMAGE_KEY.search(key)
+            return ELSEWHERE if is_bare or self._is_image_file(name) else None
+        return None
+
+    def _reason_for_dict(self, value: dict[Any, Any], trail: Trail, row: Any) -> str | None:
+        kind = value.get("type")
+        is_part = type(kind) is str and kind in IMAGE_PARTS
+        is_cell = "bytes" in value or "path" in value
+        if not (is_part or is_cell or "image" in value or "url" in value or "image_url" in value):
+            return None
+        if any((id(value), key) in self._taken for key in (*PART_KEYS, "source")):
+            return None
+        if is_part:
+            for _, _, given, _ in image_slots([value]):
+                return None if self._is_for_the_server(given) else ELSEWHERE
+            is_uploaded = value.get("file_id") or ((source := value.get("source")) and (
+                isinstance(source, dict) and source.get("file_id")
+            ))  # fmt: skip
+            return None if is_uploaded or _has_image_column(row) else NO_SOURCE
+        if value.keys() == {"bytes", "path"} and any(value.values()):
+            reasons = (self._reason(each, (trail, "path"), row) for each in value.values())
+            return ELSEWHERE if any(reasons) else None
+        is_empty = not any(source_in(each) for each in (value, *value.values()))
+        return NO_SOURCE if is_empty and _is_in_column(trail, row) else None
+
+    def _is_for_the_server(self, given: Any, key: str = "") -> bool:
+        """Whether it is a URL with which we would have nothing to do, wherever it stood."""
+        is_native = key in ("file_uri", "fileUri")  # Gemini reads gs:// by itself
+        is_data = is_url(given) and given[:5].lower() == "data:"
+        return is_data or ((is_native or is_url(given)) and self._resolver.passes_on(given))
+
+
+def _is_plainly_no_image(text: str) -> bool:
+    """Nearly every text is settled here, so this does as little as it can."""
+    if len(text) < 32:
+        return "/" not in text and "." not in text and text != ""
+    if " " not in text[:32] or text[0] in "[{<!" or "<img>" in text:
+        return False
+    return text[-7:].rstrip().rpartition(".")[2].lower() not in _ENDINGS
+
+
+def _items_of(holder: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(holder, list | tuple):
+        if len(holder) > 8:  # token ids, or tokens, are passed over without a step for each
+            kinds = set(map(type, holder))
+            if kinds <= {int, float, bool}:
+                return ()
+            is_text = kinds == {str} and "" not in holder
+            if (
+                is_text
+                and max(map(len, holder)) < 32
+                and not _MAY_NAME_ONE.search(" ".join(holder))
+            ):
+                return ()
+        return enumerate(holder)
+    if isinstance(holder, Mapping):
+        return holder.items()
+    if isinstance(holder, np.ndarray):
+        return enumerate(holder) if holder.ndim == 1 and holder.dtype.kind in "OU" else ()
+    if hasattr(holder, "model_fields_set") or dataclasses.is_dataclass(holder):
+        return getattr(holder, "__dict__", {}).items()
+    return ()
+
+
+def _steps(trail: Trail) -> tuple[Any, ...]:
+    steps = []
+    while trail:
+        trail, key = trail
+        steps.append(key)
+    return tuple(reversed(steps))
+
+
+def _last_name(trail: Trail) -> str:
+    while trail and not isinstance(trail[1], str):
+        trail = trail[0]
+    return trail[1] if trail else ""
+
+
+def _is_in_column(trail: Trail, row: object) -> bool:
+    return _steps(trail)[0] in (*COLUMNS, *VIDEO_COLUMNS) and not is_gym_row(row)
+
+
+def _has_image_column(row: Any) -> bool:
+    """In such a row, a part with no source only marks the place of a column's image."""
+    columns = (row.get(column) for column in COLUMNS) if isinstance(row, Mapping) else ()
+    return any(each is not None and not _is_empty(each) for each in columns) and not is_gym_row(row)
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, str | list | tuple) and not value

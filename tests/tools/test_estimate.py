@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from dataurl_cache.tools import estimate
+from support import jsonl, make_images, photo
+
+
+@pytest.fixture
+def mixed():
+    """Many icons and JPEGs, and a few large photos that take a good part of the cache."""
+    paths = make_images("images", 150, 8)
+    for number in range(90):
+        paths.append(f"images/{number}.{'png' if number < 6 else 'jpg'}")
+        photo((400 + number, 300) if number < 6 else (40 + number, 60)).save(paths[-1])
+    Path("d.jsonl").write_text(jsonl({"images": paths[n : n + 2]} for n in range(0, 240, 2)))
+
+
+def test_the_projected_size_is_within_a_fifth_and_nothing_is_written(cli, mixed, cache_dir):
+    results = [cli.json("estimate", "d.jsonl", "--seed", seed) for seed in range(5)]
+    assert not cache_dir.exists()
+    assert results[0]["sources"] == 240
+    for number, choice in list(enumerate(results[0]["choices"]))[1:]:
+        cli("warm", "d.jsonl", "--cache-dir", number, *choice["flags"].split())
+        real = cli.json("info", "--cache-dir", number)["bytes"]
+        assert [each["choices"][number]["cache_bytes"] for each in results] == pytest.approx(
+            [real] * 5, rel=0.2
+        )
+        assert choice["request_bytes"] == pytest.approx(real / 120, rel=0.3)
+
+
+def test_it_ends_with_the_flags_and_a_limit_if_one_is_needed(cli, monkeypatch):
+    os.mkdir("in")
+    photo((900, 600)).save("in/a.jpg")
+    Path("in/bad.png").write_text("<html>")
+    assert "--max-size" not in cli("estimate", "in")
+    monkeypatch.setattr(estimate, "DEFAULT_MAX_SIZE", 1000)
+    lines = cli("estimate", "in").splitlines()
+    assert "bad.png: cannot identify" in lines[0]
+    assert "--format auto" in lines[-1]
+    assert lines[-2].endswith("--max-size 1GiB --send reference")
+
+
+def test_without_an_image_it_says_where_it_looked(cli):
+    assert "no image references" in cli("estimate", "-", input='{"a": 1}\n', code=1)
