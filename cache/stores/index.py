@@ -158,8 +158,12 @@ class Index:
             remedy = "a new one has been started, and fills again as images are used"
             raise CacheError(str(error), remedy) from None
         except OSError:
-            self._opened = None, None
+            with self._opening:
+                was_replaced = inode != inode_of(self._path)
+                self._opened = None, None
             self.close()
+            if was_replaced:  # as when another thread has just found it corrupt
+                raise BlockingIOError from None
             raise
 
     def _cache_of(self, inode: int | None) -> diskcache.Cache:

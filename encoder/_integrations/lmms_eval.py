@@ -32,8 +32,7 @@ def _replacement(original: Any, encoder: Encoder) -> Any:
             # Its PNGs keep a colour profile, which a provider's server may apply.
             if not is_plain_rgb(rgb) or rgb.info.get("icc_profile"):
                 return original(image, **options)
-            return encoder.encode_base64(Path(image).absolute() if isinstance(image, str) else rgb)[
-                1
-            ]
+            source = Path(image).absolute() if isinstance(image, str) else rgb
+            return encoder.encode_base64(source)[1]
 
     return encode_image_to_base64

@@ -1,4 +1,4 @@
-"""Measure over a whole step, against its peers, and in harder places. Linux only."""
+"""Measure the encoder alone, against its peers and in harder places. Linux only."""
 
 import argparse
 import logging
@@ -19,7 +19,6 @@ import scale
 import scenarios
 from race import STORES, race, settle
 from results import draw_chart, print_races, print_speeds, print_table
-from step import step_rows
 
 
 @contextmanager
@@ -87,9 +86,6 @@ def main():
         ours = [name for name in images.SETS if not (options.quick and "profiles" in name)]
         sets = {name: images.SETS[name](folder / name, options.images) for name in ours} | sets
         settle()
-        header = "A step, in CPU time", "Over the baseline", "A server's decode", "URL size"
-        with scratch() as work:
-            print_table(header, step_rows(sets, work, options.repeats, 4 if options.quick else 8))
         races = {}
         for name, paths in sets.items():
             with scratch() as work:

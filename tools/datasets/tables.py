@@ -129,8 +129,9 @@ class TableWriter:
         offsets = [0, *itertools.accumulate(len(each or ()) for each in values)]
         kind = pa.LargeListArray if pa.types.is_large_list(old.type) else pa.ListArray
         new = kind.from_arrays(offsets, items, mask=old.is_null())
-        is_fixed = pa.types.is_fixed_size_list(old.type)
-        return new.cast(pa.list_(items.type, old.type.list_size)) if is_fixed else new
+        if pa.types.is_fixed_size_list(old.type):
+            return pa.array(new.to_pylist(), pa.list_(items.type, old.type.list_size))
+        return new
 
     def _changed_struct(self, old: Any, values: list[Any], place: str) -> Any | None:
         if not old.type.num_fields:
