@@ -50,6 +50,7 @@ _IMAGE_KEY = re.compile(
     r"(image|img|photo|picture|screenshot|frame|video)s?([_ -]?(path|file|filename|dir|\d+)s?)?$",
     re.IGNORECASE,
 )
+_CONTAINER = re.compile(r"^\S*(docker|container|sandbox)|:[^/]*$", re.IGNORECASE)  # its "image"
 _FILE_KEY = re.compile(r"(path|file|file_?name)s?$", re.IGNORECASE)
 
 Trail = tuple[Any, Any] | None
@@ -155,6 +156,7 @@ class Finder:
             return ELSEWHERE if (has_a_stem and is_named) or self._is_image_file(name) else None
         if is_one_word and "/" in name:
             is_bare = "." not in os.path.basename(name) and _IMAGE_KEY.search(key)
+            is_bare = is_bare and not _CONTAINER.search(f"{key} {name}")
             return ELSEWHERE if is_bare or self._is_image_file(name) else None
         return None
 

@@ -66,6 +66,13 @@ def test_prose_is_not(encoder, cli, warnings):
     cli("warm", "-", "--strict", input=jsonl(rows))
 
 
+def test_a_containers_image_is_not(encoder):
+    encoder.encode_rows([{"docker_image": "team/app", "job": {"image": "team/app:2026"}}])
+    assert encoder.stats.skipped == 0
+    encoder.encode_rows([{"job": {"image": "team/app"}}])
+    assert encoder.stats.skipped == 1
+
+
 class Sample(pydantic.BaseModel):
     photo: str
 
