@@ -156,8 +156,8 @@ class Finder:
             return ELSEWHERE if (has_a_stem and is_named) or self._is_image_file(name) else None
         if is_one_word and "/" in name:
             is_bare = "." not in os.path.basename(name) and _IMAGE_KEY.search(key)
-            is_bare = is_bare and not _CONTAINER.search(f"{key} {name}")
-            return ELSEWHERE if is_bare or self._is_image_file(name) else None
+            is_picture = is_bare and not _CONTAINER.search(f"{key} {name}")
+            return ELSEWHERE if is_picture or self._is_image_file(name) else None
         return None
 
     def _reason_for_dict(self, value: dict[Any, Any], trail: Trail, row: Any) -> str | None:
