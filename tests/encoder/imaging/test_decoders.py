@@ -28,7 +28,7 @@ def odd_tiff(mode):
 @pytest.mark.parametrize("has_memfd", [True, False])
 def test_a_file_has_the_pixels_that_pillow_gives_its_path(encoder, monkeypatch, mode, has_memfd):
     if not has_memfd:
-        monkeypatch.delattr(os, "memfd_create")
+        monkeypatch.delattr(os, "memfd_create", raising=False)
     path = odd_tiff(mode)
     assert pixels(encoder.encode(path.read_bytes())) == pixels(encoder.encode(path)) == pixels(path)
 
