@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +12,13 @@ from PIL import Image
 from dataurl_cache._shapes import (
     COLUMNS,
     IMAGE_PARTS,
-    PART_KEYS,
     VIDEO_COLUMNS,
     Slot,
     image_slots,
     is_gym_row,
     source_in,
 )
-from dataurl_cache._shapes.holders import Place, place_of
+from dataurl_cache._shapes.holders import fields_of, place_of
 from dataurl_cache._sources import LONGEST_PATH, Resolver, is_url, scheme_of
 from dataurl_cache._sources.looks import (
     EXTENSIONS,
@@ -34,7 +33,8 @@ ELSEWHERE = "an image outside the places that are encoded"
 IN_TEXT = "an image named inside a text, where it cannot be encoded"
 NOT_AN_IMAGE = "an array that is not plainly an 8-bit image"
 
-_SCALARS = {int, float, bool, type(None)}
+_NUMBERS = {int, float, bool}
+_SOURCE_KEYS = {"bytes", "path", "image", "url", "image_url"}
 _ENDINGS = {extension[1:] for extension in EXTENSIONS}
 _ENDING = rf"\.(?i:{'|'.join(_ENDINGS)})"
 _MAY_NAME_ONE = re.compile(rf"{_ENDING}\b|/")
@@ -74,9 +74,8 @@ class Stray(NamedTuple):
 
     @property
     def field(self) -> str:
-        return ".".join(step for step in (*self.steps, self.key) if step and isinstance(step, str))[
-            :300
-        ]
+        names = (step for step in (*self.steps, self.key) if step and isinstance(step, str))
+        return ".".join(names)[:300]
 
 
 class Finder:
@@ -91,41 +90,50 @@ class Finder:
         resolver: Resolver,
         is_image_file: Callable[[str], bool] = lambda text: False,
     ) -> None:
-        self._taken: set[Place] = {place_of(holder, key) for holder, key, _, _ in slots}
+        self._taken: dict[int, set[Any]] = {}
+        """The keys of the slots, by the `id` of their holder."""
+        for holder, key, _, _ in slots:
+            identity, key = place_of(holder, key)
+            self._taken.setdefault(identity, set()).add(key)
         self._resolver = resolver
         self._is_image_file = is_image_file
 
     def in_row(self, row: object) -> list[Stray]:
-        """Each value is met once, and a trail is spelled out only if it leads to an image."""
+        """Each value is met once, and a trail is spelled out only if it leads to an image.
+
+        Ordinary values are settled with few calls, in about twice the time of parsing them.
+        """
         found = []
         seen: set[int] = set()
         stack: list[tuple[Any, Trail, int]] = [(row, None, 1)]
         for holder, trail, depth in stack:
             if depth > DEEPEST:
                 raise TooDeep(f"the row is nested more than {DEEPEST} deep")
+            taken = self._taken.get(id(holder), ())
             for key, value in holder.items() if type(holder) is dict else _items_of(holder):
                 kind = type(value)
+                if key in taken or kind in _NUMBERS:
+                    continue
                 if kind is str and _is_plainly_no_image(value):
                     continue
-                if kind in _SCALARS and value is not None:
-                    continue
-                if (id(holder), key) in self._taken:
-                    continue
-                if reason := self._reason(value, (trail, key), row):
-                    own = image_slots([value]) if isinstance(value, dict) else []
-                    found.append(
-                        Stray(_steps((trail, key)), reason, *(slot[1] for slot in own[:1]))
-                    )
-                elif kind is not str and value is not None and id(value) not in seen:
-                    seen.add(id(value))
+                is_plain = kind is list or (kind is dict and self._is_plain(value))
+                if not is_plain and (reason := self._reason(value, (trail, key), row)):
+                    found.append(_stray(value, (trail, key), reason))
+                elif kind is not str and value is not None and (identity := id(value)) not in seen:
+                    seen.add(identity)
                     stack.append((value, (trail, key), depth + 1))
-        return sorted(found, key=lambda stray: stray.where)
+        return found and sorted(found, key=lambda stray: stray.where)
+
+    def _is_plain(self, value: dict[Any, Any]) -> bool:
+        """Whether a dict is itself no stray. What it holds may still be one."""
+        if id(value) in self._taken:
+            return True
+        kind = value.get("type")
+        return _SOURCE_KEYS.isdisjoint(value) and not (type(kind) is str and kind in IMAGE_PARTS)
 
     def _reason(self, value: object, trail: Trail, row: Any) -> str | None:
-        if type(value) is list:
-            return None
         if isinstance(value, dict):
-            return self._reason_for_dict(value, trail, row)
+            return None if self._is_plain(value) else self._reason_for_dict(value, trail, row)
         if value is None or (isinstance(value, str) and not value):
             is_item = trail and type(trail[1]) is int
             return NO_SOURCE if is_item and _is_in_column(trail, row) else None
@@ -161,19 +169,10 @@ class Finder:
         return None
 
     def _reason_for_dict(self, value: dict[Any, Any], trail: Trail, row: Any) -> str | None:
-        kind = value.get("type")
-        is_part = type(kind) is str and kind in IMAGE_PARTS
-        is_cell = "bytes" in value or "path" in value
-        if not (is_part or is_cell or "image" in value or "url" in value or "image_url" in value):
-            return None
-        if any((id(value), key) in self._taken for key in (*PART_KEYS, "source")):
-            return None
-        if is_part:
+        if type(kind := value.get("type")) is str and kind in IMAGE_PARTS:
             for _, _, given, _ in image_slots([value]):
                 return None if self._is_for_the_server(given) else ELSEWHERE
-            is_uploaded = value.get("file_id") or ((source := value.get("source")) and (
-                isinstance(source, dict) and source.get("file_id")
-            ))  # fmt: skip
+            is_uploaded = value.get("file_id") or fields_of(value.get("source")).get("file_id")
             return None if is_uploaded or _has_image_column(row) else NO_SOURCE
         if value.keys() == {"bytes", "path"} and any(value.values()):
             reasons = (self._reason(each, (trail, "path"), row) for each in value.values())
@@ -188,29 +187,33 @@ class Finder:
         return is_data or ((is_native or is_url(given)) and self._resolver.passes_on(given))
 
 
+def _stray(value: object, trail: Trail, reason: str) -> Stray:
+    own = image_slots([value]) if isinstance(value, dict) else []
+    return Stray(_steps(trail), reason, own[0][1] if own else "")
+
+
 def _is_plainly_no_image(text: str) -> bool:
     """Nearly every text is settled here, so this does as little as it can."""
+    if "." not in text and "/" not in text:
+        return text != "" if len(text) < 32 else not is_bare_base64(text)
     if len(text) < 32:
-        return "/" not in text and "." not in text and text != ""
+        return not _MAY_NAME_ONE.search(text)
     if " " not in text[:32] or text[0] in "[{<!" or "<img>" in text:
         return False
     return text[-7:].rstrip().rpartition(".")[2].lower() not in _ENDINGS
 
 
+def _is_plainly_imageless(items: Sequence[Any]) -> bool:
+    """Token ids, or tokens, are passed over without a step for each."""
+    kinds = set(map(type, items))
+    if kinds != {str} or "" in items:
+        return kinds <= _NUMBERS
+    return max(map(len, items)) < 32 and not _MAY_NAME_ONE.search(" ".join(items))
+
+
 def _items_of(holder: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(holder, list | tuple):
-        if len(holder) > 8:  # token ids, or tokens, are passed over without a step for each
-            kinds = set(map(type, holder))
-            if kinds <= {int, float, bool}:
-                return ()
-            is_text = kinds == {str} and "" not in holder
-            if (
-                is_text
-                and max(map(len, holder)) < 32
-                and not _MAY_NAME_ONE.search(" ".join(holder))
-            ):
-                return ()
-        return enumerate(holder)
+    if type(holder) is list or isinstance(holder, list | tuple):
+        return () if len(holder) > 8 and _is_plainly_imageless(holder) else enumerate(holder)
     if isinstance(holder, Mapping):
         return holder.items()
     if isinstance(holder, np.ndarray):
