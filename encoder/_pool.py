@@ -17,6 +17,7 @@ R = TypeVar("R")
 
 _LINGER = 2.0  # seconds that an idle thread waits for work before it ends
 _STALL = 0.025  # seconds in which no item has ended, after which all threads go to work
+_SMALL = 0.005  # the most seconds of CPU that a small item takes
 _WIDE_AT, _HIGHEST_SCORE = 3, 8  # from this score of waiting for I/O, all threads go to work
 
 
@@ -118,14 +119,14 @@ class Pool:
             item = batch.waiting.popleft()
             batch.running += 1
             started = self._last_progress = time.monotonic()
-        cpu_before = time.thread_time()
+        cpu_before = time.process_time()
         try:
             if not batch.future.cancelled():
                 batch.work(item)
         except BaseException as error:
             batch.error = error
         with self._lock:
-            self._score(time.monotonic() - started, time.thread_time() - cpu_before)
+            self._score(time.monotonic() - started, time.process_time() - cpu_before)
             batch.running -= 1
             if batch.future.cancelled() or batch.error is not None:
                 batch.waiting.clear()
@@ -168,13 +169,15 @@ class Pool:
         return None
 
     def _score(self, seconds: float, cpu_seconds: float) -> None:
-        """Note whether an item waited for I/O, which shows as time that it spent off the CPU.
+        """Note whether an item waited for I/O, which shows as time that the CPUs stood idle.
 
-        Small items hold the GIL for most of their time, so they also wait for each other. More
-        threads would not help with that, and so it is not counted.
+        `cpu_seconds` is the whole process's, since an item may hand its work to another thread.
+        Small items hold the GIL for most of their time, so they take turns and fill only one CPU.
         """
-        sharing = sum(batch.running for batch in self._batches) if cpu_seconds < 0.003 else 1
-        has_waited = seconds - sharing * cpu_seconds > max(0.0007, seconds / 4)
+        running = sum(batch.running for batch in self._batches)
+        in_parallel = cpu_seconds / min(running, self._cpus)
+        in_turns = min(cpu_seconds, running * _SMALL)
+        has_waited = seconds - max(in_parallel, in_turns) > max(0.0007, seconds / 4)
         self._waiting_score = min(max(self._waiting_score + 2 * has_waited - 1, 0), _HIGHEST_SCORE)
         if has_waited and self._waiting_score == _WIDE_AT:
             self._has_work.notify_all()

@@ -200,7 +200,10 @@ def test_an_encode_that_ends_during_anothers_look_up_is_not_repeated(encoder, im
 
 
 def most_at_once(pool, seconds, cpu_seconds, monkeypatch):
-    """Runs items that seem to take this long. Returns the most that ran together near the end."""
+    """Runs items that seem to take this long, while the whole process uses `cpu_seconds`.
+
+    Returns the most that ran together near the end.
+    """
     this_thread, running, peaks = threading.local(), [], []
 
     def clock(name):
@@ -215,7 +218,7 @@ def most_at_once(pool, seconds, cpu_seconds, monkeypatch):
         running.remove(item)
 
     monkeypatch.setattr(
-        _pool, "time", SimpleNamespace(monotonic=clock("wall"), thread_time=clock("cpu"))
+        _pool, "time", SimpleNamespace(monotonic=clock("wall"), process_time=clock("cpu"))
     )
     monkeypatch.setattr(_pool, "_STALL", 60)
     pool.submit(work, range(60), list).result()
@@ -224,9 +227,15 @@ def most_at_once(pool, seconds, cpu_seconds, monkeypatch):
 
 def test_the_pool_widens_while_items_wait_for_io_and_narrows_when_they_compute(monkeypatch):
     pool = Pool(workers=8, cpus=2)
-    assert most_at_once(pool, 0.01, 0.01, monkeypatch) <= 2
-    assert most_at_once(pool, 0.01, 0.0001, monkeypatch) > 2
-    assert most_at_once(pool, 0.01, 0.01, monkeypatch) <= 2
+    assert most_at_once(pool, 0.1, 0.2, monkeypatch) <= 2
+    assert most_at_once(pool, 0.1, 0.001, monkeypatch) > 2
+    assert most_at_once(pool, 0.1, 0.2, monkeypatch) <= 2
+
+
+def test_only_small_items_are_taken_to_wait_for_each_other(monkeypatch):
+    """In both cases one CPU of the two is busy."""
+    assert most_at_once(Pool(workers=8, cpus=2), 0.004, 0.004, monkeypatch) <= 2
+    assert most_at_once(Pool(workers=8, cpus=2), 0.1, 0.1, monkeypatch) > 2
 
 
 def test_a_cancel_while_the_work_is_submitted_drops_it(encoder, gate, monkeypatch):
