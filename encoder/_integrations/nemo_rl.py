@@ -25,7 +25,9 @@ from dataurl_cache.cache.trouble import log
 _CALLER = "nemo_rl.environments.nemo_gym"
 _RESOLVER = "nemo_rl.data.multimodal_utils"
 _VIDEO = "nemo_rl.environments.nemo_gym_video"
-_MODULES = (_RESOLVER, "nemo_rl.environments.nemo_gym_multimodal", _VIDEO, _CALLER)
+# These decode only what the server has been sent, or reads for itself.
+_GYM_MODULES = ("nemo_rl.environments.nemo_gym_multimodal", _VIDEO, _CALLER)
+_MODULES = (_RESOLVER, *_GYM_MODULES)
 _ENCODERS = ("encode_images_in_examples", "normalize_media_in_examples")
 _METRICS = (
     "hit_rate",
@@ -134,7 +136,7 @@ def _patch_loaded_modules() -> None:
             if (theirs := getattr(module, ours.__name__, ours)) not in (ours, resolve_as_sent):
                 _originals[ours.__name__] = theirs
                 replace_everywhere(ours.__name__, theirs, ours)
-    for module in map(sys.modules.get, (_CALLER, _VIDEO)):
+    for module in map(sys.modules.get, _GYM_MODULES):
         if module and getattr(module, "resolve_to_image", None) is resolve_to_image:
             vars(module)["resolve_to_image"] = resolve_as_sent
     _tally.took_hold("NeMo RL", default_figures)

@@ -20,10 +20,11 @@ def function(request, tmp_path, monkeypatch):
 
 
 def test_importing_patches_nothing_and_patching_does_every_name(function):
-    modules = [
+    modules = {
         "nemo_rl.data.multimodal_utils",
+        GENERATIONS[function],
         *(f"nemo_rl.environments.nemo_gym{end}" for end in ("", "_video")),
-    ]
+    }
     names = [f"{GENERATIONS[function]}.{function}", f"nemo_rl.environments.nemo_gym.{function}"]
     names += [f"{module}.resolve_to_image" for module in modules]
     script = f"""
@@ -54,17 +55,23 @@ assert pixels(url) != pixels("a b.png")
 assert resolve_to_image("https://127.0.0.1:9/a") == "NeMo RL's own"
 [held] = urls_in(encode_images_in_examples([row(part("") | {"image_url": noise()})]))
 assert pixels(resolve_to_image(noise())) == pixels(held)
-
-# A video's frames, and a file that a tool names, are read by the server as they are.
-from nemo_rl.environments import nemo_gym, nemo_gym_video
-for module in (nemo_gym, nemo_gym_video):
-    assert module.resolve_to_image(paths[0]) == "NeMo RL's own"
-    assert pixels(module.resolve_to_image(url)) == pixels(url)
 """
     _, stderr = run_python(PATCH + script, (tmp_path / "a b.png").as_uri())
     [line] = [line for line in stderr.splitlines() if line.startswith("dataurl-cache: ")]
     assert f"caching in {tmp_path}/cache (" in line
     assert setting.lower() in line
+
+
+def test_what_the_server_reads_for_itself_is_not_scaled(function, image, monkeypatch):
+    """That is a video's frames, and a file that a tool names."""
+    monkeypatch.setenv("DATAURL_CACHE_MAX_SIDE", "7")
+    script = """
+url = dataurl_cache.Encoder().encode(paths[0])
+modules = [each for name, each in sys.modules.items() if "environments.nemo_gym" in name]
+assert all(pixels(each.resolve_to_image(url)) == pixels(url) for each in modules)
+print(json.dumps(list({repr(each.resolve_to_image(paths[0])) for each in modules})))
+"""
+    assert run_python(PATCH + script, image)[0] == [repr("NeMo RL's own")]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def sizes_in(example):
     images = [resolve_to_image(part["image_url"]) for part in content]
     return [getattr(image, "size", image) for image in images]
 """
-_VIDEO = "from nemo_rl.data.multimodal_utils import resolve_to_image"
+_READS_FRAMES = "from nemo_rl.data.multimodal_utils import resolve_to_image"
 _CALLER = """
 import sys
 
@@ -35,7 +35,8 @@ class NemoGym:
         for index, example in enumerate(examples):
             is_last = index == len(examples) - 1
             metrics = {{timer_prefix + "/await_results": 1.5}} if is_last else None
-            yield index, {{"row": example, "sizes": sizes_in(example), "in": sys.prefix}}, metrics
+            result = {{"row": example, "sizes": sizes_in(example), "in": sys.prefix}}
+            yield index, {agent}result, metrics
 """
 _AS_AN_ACTOR = "import ray\nNemoGym = ray.remote(max_restarts=-1)(NemoGym)"
 ROLLOUT = """
@@ -55,7 +56,7 @@ def new_actor():
 
 def step(actor):
     items = actor.run_rollouts.options(num_returns="streaming").remote([example] * 2, "timing")
-    _, result, metrics = [ray.get(item) for item in items][-1]
+    *_, result, metrics = [ray.get(item) for item in items][-1]
     [message] = result["row"]["responses_create_params"]["input"]
     urls = [part["image_url"] for part in message["content"]]
     return result | {"urls": urls, "metrics": metrics, "driver_sizes": sizes_in(example)}
@@ -67,12 +68,13 @@ def write_stand_in(folder, function, *, on_ray=False):
     files = {
         **{f"nemo_rl.{package}__init__": "" for package in ("", "data.", "environments.")},
         "nemo_rl.data.multimodal_utils": _RESOLVER,
-        "nemo_rl.environments.nemo_gym_video": _VIDEO,
+        "nemo_rl.environments.nemo_gym_video": _READS_FRAMES,
         "nemo_rl.environments.nemo_gym": _CALLER + _AS_AN_ACTOR * on_ray,
     }
     module = GENERATIONS[function]
-    files[module] = files.get(module, "") + _DEFINER
+    files[module] = files.get(module, _READS_FRAMES) + _DEFINER
+    agent = '{"name": "agent"}, ' if function == "normalize_media_in_examples" else ""
     for name, text in files.items():
         path = Path(folder, *name.split(".")).with_suffix(".py")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text.format(function=function, module=module))
+        path.write_text(text.format(function=function, module=module, agent=agent))
