@@ -17,6 +17,7 @@ from support import STORES, Clock, noise
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1", no_proxy="*")
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child would compile the project anew
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy's threads take a quarter of each child's start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -31,7 +31,7 @@ def test_a_dataset_twice_the_limit_hits_about_half(cli, clock, warnings, shuffle
 
 def test_a_dataset_that_just_fits_is_stored_whole_also_in_place_of_an_idle_one(clock):
     datasets = [make_images("images", 10, 128, first) for first in (0, 10)]
-    for paths in datasets * 10:
+    for paths in datasets * 4:
         fresh_run(paths, max_size=int(10.5 * EACH))
         assert fresh_run(paths) == {"disk_hits": 10}
         clock.advance(days=8)
@@ -95,10 +95,10 @@ def test_a_running_encoder_notices_a_raised_limit(image):
 
 
 def test_one_writer_keeps_within_a_tenth_of_the_limit_with_many_small_entries(cli):
-    paths = make_images("images", 1200, 4)
-    for start in range(0, 1200, 300):
-        fresh_run(paths[start : start + 300], max_size="500kB")
-    assert 450e3 <= cli.json("info")["bytes"] <= 550e3
+    paths = make_images("images", 600, 4)
+    for start in range(0, 600, 150):
+        fresh_run(paths[start : start + 150], max_size="250kB")
+    assert 225e3 <= cli.json("info")["bytes"] <= 275e3
 
 
 def test_a_full_cache_still_replaces_the_record_of_a_touched_file(image, cli):

@@ -55,13 +55,20 @@ def cached(cli):
 
 @pytest.mark.parametrize("save", SAVES)
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_however_it_is_saved_and_named(cli, form, save):
+def test_every_form_however_it_is_saved(cli, form, save):
     data = SAVES[save](FORMS[form])
     assert cli.json("warm", "-", input=data)["encoded"] == 3
     assert cached(cli) == sorted(NAMES)
-    for name in ("data.jsonl", "data.txt", "data.png", "data.json.gz"):
-        Path(name).write_bytes(data)
-        assert cli.json("warm", name)["cached"] == 3
+    Path("data.png").write_bytes(data)
+    assert cli.json("warm", "data.png")["cached"] == 3
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_however_it_is_named(cli, form):
+    for name in ("data.jsonl", "data.txt", "data.json.gz"):
+        for save in ("plain", "gzip"):
+            Path(name).write_bytes(SAVES[save](FORMS[form]))
+            assert cli.json("warm", name)["sources"] == 3
 
 
 def test_a_folder(cli):

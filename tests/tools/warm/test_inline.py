@@ -75,8 +75,8 @@ def test_the_end_of_a_job_leaves_no_temporary_file(ending):
         stdin=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),
     ) as process:
-        # More blank lines than a pipe holds: once they are written, the output has been begun.
-        process.stdin.write(jsonl([{"text": 1}]).encode() + b"\n" * (1 << 20))
+        # More rows than a pipe holds: once they are written, the output has been begun.
+        process.stdin.write(jsonl([{"text": "word " * 1000}] * 200).encode())
         process.stdin.flush()
         assert os.listdir("out")
         process.send_signal(ending)
