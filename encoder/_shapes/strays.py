@@ -12,6 +12,7 @@ from PIL import Image
 from dataurl_cache._shapes import (
     COLUMNS,
     IMAGE_PARTS,
+    PART_KEYS,
     VIDEO_COLUMNS,
     Slot,
     image_slots,
@@ -35,6 +36,7 @@ NOT_AN_IMAGE = "an array that is not plainly an 8-bit image"
 
 _NUMBERS = {int, float, bool}
 _SOURCE_KEYS = {"bytes", "path", "image", "url", "image_url"}
+_PART_KEYS = {*PART_KEYS, "source"}
 _ENDINGS = {extension[1:] for extension in EXTENSIONS}
 _ENDING = rf"\.(?i:{'|'.join(_ENDINGS)})"
 _MAY_NAME_ONE = re.compile(rf"{_ENDING}\b|/")
@@ -126,7 +128,7 @@ class Finder:
 
     def _is_plain(self, value: dict[Any, Any]) -> bool:
         """Whether a dict is itself no stray. What it holds may still be one."""
-        if id(value) in self._taken:
+        if not _PART_KEYS.isdisjoint(self._taken.get(id(value), ())):  # its own source is encoded
             return True
         kind = value.get("type")
         return _SOURCE_KEYS.isdisjoint(value) and not (type(kind) is str and kind in IMAGE_PARTS)

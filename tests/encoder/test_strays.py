@@ -73,6 +73,12 @@ def test_a_containers_image_is_not(encoder):
     assert encoder.stats.skipped == 1
 
 
+def test_a_field_in_a_part_does_not_hide_the_parts_own_image(cli, image):
+    rows = [{"extra": {"type": "image", "image": "blob7", "thumb": str(image)}}]
+    report = cli.json("warm", "-", "--field", "extra.thumb", input=jsonl(rows))
+    assert (report["sources"], [each["where"] for each in report["skipped"]]) == (1, ["extra"])
+
+
 class Sample(pydantic.BaseModel):
     photo: str
 
