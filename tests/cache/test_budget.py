@@ -31,7 +31,7 @@ def test_a_dataset_twice_the_limit_hits_about_half(cli, clock, warnings, shuffle
 
 def test_a_dataset_that_just_fits_is_stored_whole_also_in_place_of_an_idle_one(clock):
     datasets = [make_images("images", 10, 128, first) for first in (0, 10)]
-    for paths in datasets * 4:
+    for paths in datasets * 10:
         fresh_run(paths, max_size=int(10.5 * EACH))
         assert fresh_run(paths) == {"disk_hits": 10}
         clock.advance(days=8)

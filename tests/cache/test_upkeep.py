@@ -86,7 +86,7 @@ def test_every_verb_is_safe_beside_running_writers(cli):
     try:
         for writer in writers:
             writer.stdout.readline()
-        for _ in range(5):
+        for _ in range(10):
             for verb in ("info", "ls", "verify --repair", "prune --unused-for 0s", "ls", "clear"):
                 cli(*verb.split())
     finally:

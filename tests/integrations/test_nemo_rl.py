@@ -10,6 +10,7 @@ from support import noise, row, run_python
 from support.nemo_stand_in import GENERATIONS, write_stand_in
 
 PATCH = "import dataurl_cache; dataurl_cache.patch_nemo_rl()\n"
+CHANGE_PIXELS = ["MAX_PIXELS=96", "PIXELS=displayed", "FORMAT=jpeg", "MAX_SIDE=7", "MAX_BYTES=900"]
 
 
 @pytest.fixture(params=GENERATIONS)
@@ -38,9 +39,7 @@ def test_importing_patches_nothing_and_patching_does_every_name(function):
     assert run_python(script)[0] == [[False], sorted(names), [True]]
 
 
-@pytest.mark.parametrize(
-    "setting", ["MAX_PIXELS=96", "PIXELS=displayed", "FORMAT=jpeg", "MAX_SIDE=7", "MAX_BYTES=900"]
-)
+@pytest.mark.parametrize("setting", CHANGE_PIXELS)
 @pytest.mark.parametrize("function", ["encode_images_in_examples"], indirect=True)
 def test_the_trainer_sees_the_servers_pixels_under_any_setting(
     function, setting, tmp_path, monkeypatch
@@ -62,9 +61,10 @@ assert pixels(resolve_to_image(noise())) == pixels(held)
     assert setting.lower() in line
 
 
-def test_what_the_server_reads_for_itself_is_not_scaled(function, image, monkeypatch):
+@pytest.mark.parametrize("setting", CHANGE_PIXELS)
+def test_what_the_server_reads_for_itself_is_not_changed(function, setting, image, monkeypatch):
     """That is a video's frames, and a file that a tool names."""
-    monkeypatch.setenv("DATAURL_CACHE_MAX_SIDE", "7")
+    monkeypatch.setenv(*f"DATAURL_CACHE_{setting}".split("="))
     script = """
 url = dataurl_cache.Encoder().encode(paths[0])
 modules = [each for name, each in sys.modules.items() if "environments.nemo_gym" in name]

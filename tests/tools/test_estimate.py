@@ -18,14 +18,14 @@ def mixed():
 
 
 def test_the_projected_size_is_within_a_fifth_and_nothing_is_written(cli, mixed, cache_dir):
-    results = [cli.json("estimate", "d.jsonl", "--seed", seed) for seed in range(3)]
+    results = [cli.json("estimate", "d.jsonl", "--seed", seed) for seed in range(5)]
     assert not cache_dir.exists()
     assert results[0]["sources"] == 240
     for number, choice in list(enumerate(results[0]["choices"]))[1:]:
         cli("warm", "d.jsonl", "--cache-dir", number, *choice["flags"].split())
         real = cli.json("info", "--cache-dir", number)["bytes"]
         assert [each["choices"][number]["cache_bytes"] for each in results] == pytest.approx(
-            [real] * 3, rel=0.2
+            [real] * 5, rel=0.2
         )
         assert choice["request_bytes"] == pytest.approx(real / 120, rel=0.3)
 

@@ -65,10 +65,11 @@ def test_every_form_however_it_is_saved(cli, form, save):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_however_it_is_named(cli, form):
+    cli("warm", *NAMES)
     for name in ("data.jsonl", "data.txt", "data.json.gz"):
         for save in ("plain", "gzip"):
             Path(name).write_bytes(SAVES[save](FORMS[form]))
-            assert cli.json("warm", name)["sources"] == 3
+            assert cli.json("warm", name)["cached"] == 3
 
 
 def test_a_folder(cli):
