@@ -10,7 +10,7 @@ from dataurl_cache.cache.guard import Guard, Unanswered
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.shards import Shards
 from dataurl_cache.cache.trouble import Troubles
-from support import assert_right, fresh_run, make_images, run_python
+from support import assert_right, fresh_run, make_images, run_python, until, until_it_hits
 
 
 @pytest.fixture
@@ -39,8 +39,7 @@ def test_a_hung_store_costs_one_wait_and_comes_back(store, answer, monkeypatch, 
         encoder.close()
         assert (reads, encoder.stats.encoded) == ([], 40)
         answer.set()
-        while not encoder.stats.disk_hits:
-            encoder.encode(paths[0])
+        until_it_hits(encoder, paths[0])
     [warning] = warnings()
     assert "has not answered for 0.3 seconds" in warning
 
@@ -60,8 +59,7 @@ def test_a_store_that_answers_only_slowly_stays_out_of_use(hasty, answer, monkey
 def test_one_stuck_call_is_given_up_although_others_are_answered(hasty, answer):
     def keep_asking():
         with pytest.raises(Unanswered):
-            while True:
-                hasty.usage()
+            until(lambda: hasty.usage() is None)
 
     (others := threading.Thread(target=keep_asking)).start()
     with pytest.raises(Unanswered):

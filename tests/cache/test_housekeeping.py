@@ -10,9 +10,10 @@ import pytest
 from dataurl_cache import Encoder
 from dataurl_cache.cache import budget
 from dataurl_cache.cache.budget import Budget
+from dataurl_cache.cache.stores import files
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.shards import SHARDS
-from support import assert_right, counts, fresh_run, make_images, records_in, run_python
+from support import assert_right, counts, fresh_run, make_images, records_in, run_python, until
 
 EACH = 66_500  # the bytes that an image with a side of 128 takes, roughly
 
@@ -188,17 +189,18 @@ def test_writers_that_were_killed_still_count(cache_dir, monkeypatch, cli):
     assert cli.json("info")["entries"] == 10
 
 
-def test_a_measure_clears_the_ledger_of_closed_lines(cache_dir, clock, cli):
+def test_a_measure_clears_the_ledger_of_closed_lines(cache_dir, clock, cli, held, monkeypatch):
+    monkeypatch.setattr(files, "_STANDARD_ERROR", 0)  # so that it counts all, and not a sample
     paths = make_images("images", 103)
     for path in paths[:-1]:
         fresh_run([path], store="files")
     clock.advance(days=1)
+    release = held(FileStore, "measure")  # a write during the measure may count twice
     with Encoder() as encoder:
         encoder.encode(paths[-1])
-        while len(os.listdir(cache_dir / "v1/files/ledger")) > 2:
-            pass
-    total = FileStore(f"{cache_dir}/v1/files").usage().total
-    assert total == pytest.approx(cli.json("info")["bytes"], rel=0.02)
+        release.set()
+        until(lambda: len(os.listdir(cache_dir / "v1/files/ledger")) <= 2)
+    assert FileStore(f"{cache_dir}/v1/files").usage().total == cli.json("info")["bytes"]
 
 
 @pytest.mark.parametrize("side", [16, 128])

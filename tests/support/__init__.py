@@ -34,6 +34,19 @@ class Clock:
         self.ahead += seconds + days * 86400
 
 
+def until(condition):
+    """Wait for what another thread or process brings about without a signal."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.01)
+
+
+def until_it_hits(encoder, path):
+    hits = encoder.stats.disk_hits
+    until(lambda: encoder.encode(path) and encoder.stats.disk_hits > hits)
+
+
 def noise(seed=0, size=(24, 16), mode="RGB"):
     bands = Image.getmodebands(mode)
     return Image.frombytes(mode, size, np.random.default_rng(seed).bytes(size[0] * size[1] * bands))

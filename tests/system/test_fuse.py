@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -23,6 +22,8 @@ from support import (
     mixed_images,
     run_python,
     start_python,
+    until,
+    until_it_hits,
 )
 
 
@@ -34,10 +35,9 @@ class Server:
         self.process = subprocess.Popen(
             ["bindfs", "-f", "--no-allow-other", *options, "server", point]
         )
-        while not os.path.ismount(point):
-            if self.process.poll() is not None:
-                pytest.skip("cannot mount here")
-            time.sleep(0.01)
+        until(lambda: os.path.ismount(point) or self.process.poll() is not None)
+        if not os.path.ismount(point):
+            pytest.skip("cannot mount here")
 
     def hang(self):
         self.process.send_signal(signal.SIGSTOP)
@@ -61,12 +61,6 @@ def serve(tmp_path, monkeypatch):
         server.resume()
         server.process.terminate()
         server.process.wait()
-
-
-def until_it_hits(encoder, path):
-    hits = encoder.stats.disk_hits
-    while encoder.stats.disk_hits == hits:
-        encoder.encode(path)
 
 
 @pytest.mark.parametrize("when", ["before opening", "in mid-run"])
@@ -126,8 +120,7 @@ def test_close_fork_exit_and_other_encoders_go_on(serve, store, first):
         encoder = Encoder(memory_size=0)
         encoder.encode_many(paths[:6])
         os.kill({server.process.pid}, signal.SIGSTOP)
-        while ") T " not in Path("/proc/{server.process.pid}/stat").read_text():
-            pass
+        until(lambda: ") T " in Path("/proc/{server.process.pid}/stat").read_text())
 
         def fork():
             if not (child := os.fork()):

@@ -20,6 +20,7 @@ from support import (
     mixed_images,
     records_in,
     start_python,
+    until_it_hits,
 )
 
 
@@ -178,8 +179,7 @@ def test_a_locked_database_is_silence_like_any_other(database, paths, warnings, 
         assert "has not answered" in warning
         print(file=holder.stdin, flush=True)
         finish(holder)
-        while not encoder.stats.disk_hits:
-            encoder.encode(paths[0])
+        until_it_hits(encoder, paths[0])
         encoder.encode_many(more := make_images("more", 4, first=100))
     assert fresh_run(more) == {"disk_hits": 4}
 
