@@ -7,7 +7,7 @@ DAY = 24 * HOUR
 IDLE = 7 * DAY
 """A record unused for this long may be evicted."""
 LENT = DAY + HOUR
-"""An image file used within this time may be in a request. Its use is recorded hourly."""
+"""An image file used within this time may be in a request. Its use is recorded twice an hour."""
 
 
 def now() -> float:

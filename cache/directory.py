@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dataurl_cache.cache.mounts import LOCAL, filesystem_of
 from dataurl_cache.cache.stores import WholeStore
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.ledger import Ledger
@@ -23,11 +24,8 @@ _VERSION = "v1"
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by dataurl-cache.\n"
 _SWITCH = f"{CLEAR} to make it a `files` store, or set DATAURL_CACHE_DIR to a new directory"
-MOUNT_TABLE = Path("/proc/self/mounts")
-# Network filesystems are too many to list, and to mistake one for a disk corrupts a database.
-_LOCAL = (
-    *("ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "zfs", "f2fs", "jfs", "nilfs2"),
-    *("reiserfs", "tmpfs", "ramfs", "rootfs", "overlay"),
+_RECORDS = re.compile(
+    rf"(.*)/{_VERSION}/(files|diskcache|{REFERENCES})/([isv][0-9a-f]{{2}}|cache\.db.*)"
 )
 
 
@@ -49,6 +47,9 @@ class Directory:
 
     def kind(self) -> str | None:
         """The kind of store, if there is one. It is the folder's name, which cannot be damaged."""
+        if not self.is_ours():
+            self._check_vacant()
+            return None
         for kind in STORES:
             with suppress(FileNotFoundError):
                 os.stat(self.root(kind))
@@ -76,11 +77,10 @@ class Directory:
         """Make the cache if there is none, and raise its limit to an explicit `max_size`."""
         kind = self.kind()
         if kind is None:
+            _make_private(Path(self.path))
             # vLLM refuses every image while the folder that it may read does not exist.
             os.makedirs(self.references, exist_ok=True)
-            # Backup tools skip a tagged folder, so one that holds a user's files is not tagged.
-            only_ours = all(name.startswith((_VERSION, _TAG)) for name in os.listdir(self.path))
-            self._writer.write(f"{self.path if only_ours else self._base}/{_TAG}", _TAG_TEXT)
+            self._tag(self._base if self._holds_other_files() else self.path)
         recorded = self._recorded_limit()
         if max_size is not None and (recorded is None or max_size > recorded):
             self.set_limit(max_size)
@@ -122,6 +122,9 @@ class Directory:
             kind = kind or self.kind()
         if kind is None:
             raise CacheError("it does not exist", "check DATAURL_CACHE_DIR, or warm the cache")
+        if not read_only:
+            with suppress(OSError):
+                self._untag_other_files()
         if store not in ("auto", kind):
             troubles.warn(
                 CacheError(
@@ -149,11 +152,63 @@ class Directory:
     def set_limit(self, max_size: int) -> None:
         self._writer.write(f"{self._base}/max_size", b"%d\n" % max_size)
 
+    def is_ours(self) -> bool:
+        """Whether we made the folder that holds the store. Either sign may have been lost."""
+        if _has_our_tag(self.path) or _has_our_tag(self._base):
+            return True
+        return self._recorded_limit() is not None
+
+    def _check_vacant(self) -> None:
+        """Raise if someone else's files are where the store would be, or that cannot be told."""
+        with suppress(FileNotFoundError):
+            os.listdir(self._base)
+        names = (name for _, _, names in os.walk(self._base) for name in names)
+        # Another process may be making the cache right now. It writes the tag before anything else.
+        if any(not name.startswith(_TAG) for name in names) and not self.is_ours():
+            raise CacheError(
+                f"its folder {_VERSION} holds files that are not a cache's, and is left alone",
+                "set DATAURL_CACHE_DIR (or --cache-dir) to a new directory",
+            )
+
+    def _holds_other_files(self) -> bool:
+        return any(name != _VERSION and not name.startswith(_TAG) for name in os.listdir(self.path))
+
+    def _tag(self, folder: str) -> None:
+        """Backup tools skip all that is in a tagged folder."""
+        self._writer.write(f"{folder}/{_TAG}", _TAG_TEXT)
+
+    def _untag_other_files(self) -> None:
+        """Move the tag down if the user's own files have joined the cache."""
+        if self._holds_other_files() and _has_our_tag(self.path):
+            self._tag(self._base)
+            os.unlink(f"{self.path}/{_TAG}")
+
     def _recorded_limit(self) -> int | None:
         try:
             return int(Path(self._base, "max_size").read_bytes())
         except (OSError, ValueError):
             return None
+
+
+def holds_records(path: str) -> bool:
+    """Whether this is a folder of records, or the database, of any cache."""
+    inside = _RECORDS.fullmatch(path)
+    return inside is not None and Directory(inside[1]).is_ours()
+
+
+def _has_our_tag(folder: str) -> bool:
+    try:
+        return Path(folder, _TAG).read_bytes() == _TAG_TEXT
+    except OSError:
+        return False
+
+
+def _make_private(folder: Path) -> None:
+    """Make the folder and its missing parents for their owner alone, as an image may be."""
+    if not folder.parent.exists():
+        _make_private(folder.parent)
+    with suppress(FileExistsError):
+        folder.mkdir(0o700)
 
 
 def load_diskcache() -> bool:
@@ -178,16 +233,5 @@ def _sqlite_fault() -> str | None:
 
 
 def _shared_filesystem(path: str) -> str | None:
-    """The type of the filesystem that holds `path`, or would, unless it is known to be local."""
-    real = Path(os.path.realpath(path))  # before the table is read: it may set off an automount
-    try:
-        lines = MOUNT_TABLE.read_bytes().splitlines()
-    except OSError:  # as on macOS
-        lines = []
-    types = {}
-    for line in lines:
-        _, escaped, kind, *_ = line.split(b" ")
-        point = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), escaped)
-        types[os.fsdecode(point)] = os.fsdecode(kind)  # a later mount hides an earlier one
-    nearest = next((types[p] for p in map(str, (real, *real.parents)) if p in types), "unknown")
-    return None if nearest in _LOCAL else nearest
+    """The type of the filesystem that holds `path`, unless it is known to be local."""
+    return None if (kind := filesystem_of(path)) in LOCAL else kind

@@ -1,6 +1,7 @@
 """The byte-bounded tier in front of the store."""
 
 import itertools
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
@@ -42,8 +43,8 @@ class Memory:
     turn. So an item that has left keeps a trace, and comes back only in place of one that has been
     idle for longer. As much of the batch as fits then stays.
 
-    Everything leaves after a day. The look-up that follows tells the store that the record is
-    still in use, so that no other process evicts it as idle.
+    A record leaves a day after its use was last written down. The look-up that follows writes it
+    down again, so that no other process takes the record for idle.
     """
 
     def __init__(self, max_bytes: int) -> None:
@@ -64,9 +65,9 @@ class Memory:
             held.turn = next(self._turns)
         return held.item if clock.now() < held.expires else None
 
-    def put(self, key: Hashable, item: object, size: int) -> bool:
+    def put(self, key: Hashable, item: object, size: int, expires: float = math.inf) -> bool:
         """Returns whether it was kept."""
-        held = _Held(item, _OVERHEAD + size, clock.now() + clock.DAY, next(self._turns))
+        held = _Held(item, _OVERHEAD + size, expires, next(self._turns))
         if held.size > self._max_bytes:
             return False
         with self._lock:
@@ -136,11 +137,14 @@ class Memory:
                 return entry
         return None
 
-    def add(self, item: SourceRecord | Entry) -> None:
+    def add(self, item: SourceRecord | Entry, used: float | None = None) -> None:
+        """`used` is the last use that the store knows of, if that is not now."""
+        expires = (used or clock.now()) + clock.DAY
         if isinstance(item, SourceRecord):
-            self.put(item.path, item, len(item.path) + _STAMP_BYTES * len(item.other_stamps))
+            size = len(item.path) + _STAMP_BYTES * len(item.other_stamps)
+            self.put(item.path, item, size, expires)
         else:
-            self.put(item.key, item, len(item.url))
+            self.put(item.key, item, len(item.url), expires)
 
     def _leave_trace(self, key: Hashable, held: _Held) -> None:
         self._traces[key] = _Held(None, held.size, held.expires, held.turn)

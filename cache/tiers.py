@@ -14,11 +14,15 @@ from dataurl_cache.cache.keys import IMAGES, ContentKey, image_name, source_name
 from dataurl_cache.cache.memory import Memory
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Store
-from dataurl_cache.cache.trouble import DamagedRecord, Troubles
+from dataurl_cache.cache.trouble import CacheError, DamagedRecord, Troubles
 
 T = TypeVar("T")
 
 _LARGEST_BATCHED = 32 << 10
+_CANNOT_RENEW = CacheError(
+    "this process cannot mark files as in use, so it sends data URLs in place of references",
+    "let the job write the cache, without DATAURL_CACHE_READ_ONLY",
+)
 
 
 class CacheSettings(NamedTuple):
@@ -35,7 +39,7 @@ class Miss(Enum):
 
     NO_RECORD = "this path has no record"
     CHANGED = "its times, size or inode have changed since it was cached"
-    TOO_NEW = "it cannot be recorded, being under 2 seconds old or without a trusted ETag"
+    TOO_NEW = "it must be read each time, being very new or without a trusted ETag"
     NO_ENTRY = "its bytes are not cached"
     REFUSED = "its entry was made by another version of its decoder"
     DAMAGED = "what is cached for it is damaged"
@@ -90,7 +94,6 @@ class Cache:
                 return record
             if not record.matches(stamp):
                 return Miss.CHANGED
-            self.memory.add(record)
             in_memory = self.memory.entry(record.digest, recipes)
             return in_memory or self._entry(store, record.digest, recipes)
 
@@ -100,6 +103,10 @@ class Cache:
         if entry := self.memory.entry(digest, recipes):
             return entry
         return self._ask(lambda store: self._entry(store, digest, recipes))
+
+    def unvetted(self, key: ContentKey) -> Entry | None:
+        found = self._ask(lambda store: self._read(store, key.name, records.unpack_entry))
+        return None if found is None or isinstance(found, Miss) else found[0]
 
     def remember(self, entry: Entry) -> Entry:
         self.memory.add(entry)
@@ -113,7 +120,8 @@ class Cache:
         old = None
         if record:
             old = None if is_first or self._read_only else self._record_before(record)
-            self.memory.add(record)
+            if not (old and old.says_as_much_as(record)):
+                self.memory.add(record)
         if self._read_only:
             return entry
         new = {}
@@ -127,16 +135,21 @@ class Cache:
         return entry
 
     def reference_to(self, entry: Entry) -> str | None:
-        """The URL of a file with the bytes that the entry's URL holds, if we can have one whole.
+        """The URL of a file with the bytes that the entry's URL holds, if one will last a day.
 
         The file is read and checked each time. A damaged one is made again, for the next time.
         """
         name = image_name(data := entry.payload(), entry.subtype)
-        found = self._ask(lambda store: self._read(store, name, _is_sound))
-        if found in (None, Miss.DAMAGED) and not self._read_only:
-            is_stored = self.budget.write({name: data})
-            found = found or is_stored
-        return self._directory.reference_to(name) if found is True else None
+        found = self._ask(lambda store: self._read(store, name, records.check))
+        if isinstance(found, tuple):
+            will_last = found[1] > clock.now() - clock.LENT + clock.DAY
+            if not will_last:
+                self.troubles.warn(_CANNOT_RENEW)
+        elif found is Miss.TROUBLE or self._read_only:
+            will_last = False
+        else:
+            will_last = self.budget.write({name: data}) and found is None
+        return self._directory.reference_to(name) if will_last else None
 
     @contextmanager
     def batched(self) -> Iterator[set[str]]:
@@ -147,7 +160,8 @@ class Cache:
         """
         refused: set[str] = set()
         batch: list[dict[str, bytes]] = []
-        self._batch = batch if self._directory.kind() == "diskcache" else None
+        with suppress(OSError):  # which the first look-up reports
+            self._batch = batch if self._directory.kind() == "diskcache" else None
         try:
             yield refused
         finally:
@@ -181,21 +195,33 @@ class Cache:
             return Miss.TROUBLE
 
     def _source_record(self, store: Store, path: str) -> SourceRecord | Miss:
-        return self._read(store, source_name(path), records.unpack_source) or Miss.NO_RECORD
+        found = self._read(store, source_name(path), records.unpack_source)
+        if not isinstance(found, tuple):
+            return found or Miss.NO_RECORD
+        self._hold(*found)
+        return found[0]
 
     def _entry(self, store: Store, digest: str, recipes: Sequence[str]) -> Entry | Miss:
         miss = Miss.NO_ENTRY
         for recipe in recipes:
             found = self._read(store, ContentKey(digest, recipe).name, records.unpack_entry)
-            if not isinstance(found, Entry):
+            if not isinstance(found, tuple):
                 miss = found or miss
-            elif entry := self._vet(found):
-                return self.remember(entry)
+            elif entry := self._vet(found[0]):
+                self._hold(entry, found[1])
+                return entry
             else:
                 miss = Miss.REFUSED
         return miss
 
-    def _read(self, store: Store, name: str, unpack: Callable[[str, bytes], T]) -> T | Miss | None:
+    def _hold(self, item: SourceRecord | Entry, used: float) -> None:
+        """A use that is overdue could not be written down, and is not tried again for a day."""
+        self.memory.add(item, used if used > clock.now() - clock.DAY else None)
+
+    def _read(
+        self, store: Store, name: str, unpack: Callable[[str, bytes], T]
+    ) -> tuple[T, float] | Miss | None:
+        """A record, and the last use that the store now has for it."""
         try:
             if (stored := store.get(name)) is None:
                 return None
@@ -206,24 +232,19 @@ class Cache:
                 with suppress(OSError):
                     store.delete([name])
             return Miss.DAMAGED
-        self._record_use(store, name, stored.used)
-        return found
+        return found, self._record_use(store, name, stored.used)
 
-    def _record_use(self, store: Store, name: str, last_use: float) -> None:
+    def _record_use(self, store: Store, name: str, last_use: float) -> float:
         """Use is recorded seldom, so that nearly every hit is only a read."""
-        due = (
-            last_use + clock.HOUR
-            if name[0] == IMAGES
-            else max(last_use + clock.DAY, self._touch_at)
-        )
+        if name[0] == IMAGES:
+            due = last_use + clock.HOUR / 2
+        else:
+            due = max(last_use + clock.DAY, self._touch_at)
         if (now := clock.now()) > due and not self._read_only:
             try:
                 store.touch(name, now)
+                return now
             except OSError as error:
                 self._touch_at = now + clock.HOUR
                 self.troubles.report(error)
-
-
-def _is_sound(name: str, record: bytes) -> bool:
-    records.check(name, record)
-    return True
+        return last_use

@@ -26,7 +26,9 @@ MOVE = "set DATAURL_CACHE_DIR to a directory that this user can write"
 FREE_SPACE = "free some space, or run `dataurl-cache prune --max-size SIZE --cache-dir {dir}`"
 REPAIR = "run `dataurl-cache verify --repair --cache-dir {dir}`"
 CLEAR = "run `dataurl-cache clear --cache-dir {dir}`"
-UNWRITABLE = f"hits are still served; set DATAURL_CACHE_READ_ONLY=1 if that is enough, or {MOVE}"
+UNWRITABLE = (
+    f"what can be read is still served; set DATAURL_CACHE_READ_ONLY=1 if that is enough, or {MOVE}"
+)
 
 _REMEDIES = {
     errno.ENOSPC: FREE_SPACE,

@@ -141,7 +141,8 @@ def _plan_prune(
     max_size: int | None,
 ) -> list[Listing]:
     now = clock.now()
-    expired_before = -1 if unused_for is None else now - unused_for
+    # A record may have been used for up to a day after the use that is written down.
+    expired_before = -1 if unused_for is None else now - unused_for - clock.DAY
     plan = [file for file in store.orphans() if file.used < now - _ORPHAN_AFTER]
 
     named: set[str] = set()  # the digests of the source records that stay

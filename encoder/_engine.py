@@ -10,22 +10,24 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, Self, TypeVar
 
 from PIL import Image
 
 from dataurl_cache._cpus import usable_cpus
 from dataurl_cache._decoder import Decoder
-from dataurl_cache._imaging.checking import corrected, is_ours_to_serve
-from dataurl_cache._imaging.notes import NOTES
-from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
+from dataurl_cache._imaging.checking import corrected, holds_pixels_of, is_ours_to_serve
+from dataurl_cache._imaging.notes import NOTES, READERS_DIFFER
+from dataurl_cache._imaging.opening import check_pixel_limit, decoder_of, load_plugins
 from dataurl_cache._imaging.reading import facts_of, parts_of
 from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
 from dataurl_cache._pool import Pool
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import FileSource, InlineSource, ReferenceSource, Snapshot, Source
+from dataurl_cache._sources.stamps import NO_STAMP
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.tiers import Cache, Miss
@@ -77,6 +79,7 @@ class Result:
         return self.reference or self.entry.url
 
 
+Found = TypeVar("Found", Entry, Entry | None)
 _Then = Callable[[Result], object]
 _Step = Callable[[Result, RecipeNames], Entry | None]
 
@@ -98,6 +101,7 @@ class Engine:
     ) -> None:
         self.settings = settings
         self.recipe = settings.recipe
+        self._original = None if settings.pixels else replace(self.recipe, pixels="original")
         self._patient = patient
         self._refers = settings.send == "reference"
         self.cpus = cpus or usable_cpus()
@@ -131,12 +135,13 @@ class Engine:
         """
         names = self.recipe.names()
         results: list[Any] = [Result(source) for source in sources]
+        recall = partial(self._for_its_reader, self._recall)
         rest, failed, slow = [], list[int](), 0
         for index, result in enumerate(results):
             started = time.perf_counter()
             if future and future.cancelled():
                 return future
-            if slow < 2 and not self._refers and self._attempt(self._recall, result, names):
+            if slow < 2 and not self._refers and self._attempt(recall, result, names):
                 slow += time.perf_counter() - started > _SLOW_STAMP
                 results[index] = then(result)
             else:
@@ -232,13 +237,24 @@ class Engine:
         return result.entry
 
     def _fetch_to_send(self, result: Result, names: RecipeNames) -> Entry:
-        entry = self._fetch(result, names)
+        entry = self._for_its_reader(self._fetch, result, names)
         if self._refers and not isinstance(result.source, InlineSource):
             result.reference = self.cache.reference_to(entry)
             if result.reference is None:
                 self.count("sent_inline")
                 return entry._replace(stored=False)
         return entry
+
+    def _for_its_reader(
+        self, route: Callable[[Result, RecipeNames], Found], result: Result, names: RecipeNames
+    ) -> Found:
+        """Most images give every reader the same pixels, and so need no entry of another kind."""
+        entry = route(result, names)
+        if not (entry and result.source.stands_in and self._original):
+            return entry
+        if READERS_DIFFER.isdisjoint(entry.facts["notes"]):
+            return entry
+        return route(result, self._original.names())
 
     def _fetch(self, result: Result, names: RecipeNames) -> Entry:
         """Try each route to the URL in turn, from the cheapest to the most costly."""
@@ -250,19 +266,22 @@ class Engine:
             return Entry(ContentKey(source.identity, ""), url, facts_of(url), stored=True)
         if stamp := source.stamp():
             found = self.cache.by_source(source.name, stamp, names.accepted)
-            if isinstance(found, Entry):
+            if not isinstance(found, Entry):
+                result.misses = (found,)
+            elif source.stamp_covers(found.facts["source_format"]):
                 result.route = "disk_hits"
                 return found
-            result.misses = (found,)
         snapshot = source.read(patient=self._patient)
-        if snapshot.stamp is None:
+        if snapshot.stamp is None or (stamp and snapshot.stamp == NO_STAMP):
             result.misses += (Miss.TOO_NEW,)
         entry = self._by_content(result, snapshot, names)
         record = snapshot.stamp and SourceRecord(source.name, snapshot.stamp, snapshot.digest)
         return self.cache.keep(entry, record or None, is_first=Miss.NO_RECORD in result.misses)
 
     def _recall(self, result: Result, names: RecipeNames) -> Entry | None:
-        return self.cache.recall(result.source.name, result.source.stamp, names.accepted)
+        source = result.source
+        entry = self.cache.recall(source.name, source.stamp, names.accepted)
+        return entry if entry and source.stamp_covers(entry.facts["source_format"]) else None
 
     def _by_content(self, result: Result, snapshot: Snapshot, names: RecipeNames) -> Entry:
         """The entry for this content: the cache's, another thread's, or a new one.
@@ -278,15 +297,27 @@ class Engine:
         def encode() -> Entry:
             if just_made := self.cache.memory.entry(snapshot.digest, names.accepted):
                 return just_made
+            if found is Miss.REFUSED and (confirmed := self._confirmed(snapshot, names)):
+                return confirmed
             result.route, result.misses = "encoded", (*result.misses, found)
             return self._encode(snapshot, names)
 
         return self.cache.memory.share((snapshot.digest, names.own), encode)[0]
 
+    def _confirmed(self, snapshot: Snapshot, names: RecipeNames) -> Entry | None:
+        """An entry that names no decoder, as release 0.1's do, if it has our decoder's pixels."""
+        old = self.cache.unvetted(ContentKey(snapshot.digest, names.own))
+        if not old or "decoder" in old.facts or not isinstance(snapshot.content, bytes):
+            return None
+        if not holds_pixels_of(None, snapshot.content, names.own, old.payload()):
+            return None
+        facts = {**old.facts, "decoder": decoder_of(old.facts["source_format"])}
+        return self.cache.remember(Entry(old.key, old.url, facts))
+
     def _encode(self, snapshot: Snapshot, names: RecipeNames) -> Entry:
-        url, facts = render(snapshot.content, self.recipe)
+        url, facts = render(snapshot.content, names.recipe)
         if names.strict:  # another thread may have changed Pillow's switches during the render
-            names = self.recipe.names()
+            names = names.recipe.names()
         return self.cache.remember(Entry(ContentKey(snapshot.digest, names.own), url, facts))
 
     def _attempt(self, route: _Step, result: Result, names: RecipeNames) -> bool:
@@ -301,7 +332,8 @@ class Engine:
             result.entry, result.error = None, result.source.named(error)
             return True
         result.entry = entry
-        for note in entry.facts["notes"]:
+        is_as_the_file = result.source.stands_in and self._original
+        for note in () if is_as_the_file else entry.facts["notes"]:
             if difference := self._unlogged_notes.pop(note, None):
                 log.log(
                     logging.WARNING if self.recipe.pixels == "stored" else logging.INFO,

@@ -2,6 +2,7 @@
 
 import fnmatch
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -18,9 +19,9 @@ from dataurl_cache._sources import (
     Resolver,
     Source,
     absolute,
-    scheme_of,
     working_directory,
 )
+from dataurl_cache._sources.stamps import NO_STAMP
 from dataurl_cache.cache import records
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import (
@@ -182,22 +183,25 @@ def _listed(
     store: Store, resolver: Resolver, record: SourceRecord, recipe: str
 ) -> tuple[Listed, ContentKey]:
     facts = _facts(store, key := ContentKey(record.digest, recipe))
-    state = _state_of(resolver.recorded(record.path), record)
+    state = _state_of(resolver.recorded(record.path), record, facts.get("source_format", "PNG"))
     if state == "fresh" and not facts:
         state = "uncached"
     return Listed(record.path, state, *_described(facts)), key
 
 
-def _state_of(source: Source | None, record: SourceRecord) -> State:
+def _state_of(source: Source | None, record: SourceRecord, image_format: str | None) -> State:
     if source is None:
         return "unchecked"
     try:
         stamp = source.stamp()
+        if stamp and record.stamp != NO_STAMP and source.stamp_covers(image_format):
+            return "fresh" if record.matches(stamp) else "changed"
+        if isinstance(source, FileSource):
+            return "fresh" if source.read().digest == record.digest else "changed"
     except OSError:
-        stamp = None
-    if stamp is None:
-        return "missing" if isinstance(source, FileSource) or source.is_deleted() else "unchecked"
-    return "fresh" if record.matches(stamp) else "changed"
+        if isinstance(source, FileSource):
+            return "unchecked" if os.path.exists(source.name) else "missing"
+    return "missing" if source.is_deleted() else "unchecked"
 
 
 def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | None, list[str]]:
@@ -220,8 +224,7 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
         if isinstance(result.error, FileNotFoundError | NotADirectoryError):
             state = "missing"
         reasons.append(f"it cannot be encoded: {explain(result.error)}")
-        name = source.given if scheme_of(source.given) else source.name  # which has no password
-        return Shown(name, state, *_described({}), "; ".join(reasons)), None
+        return Shown(source.label, state, *_described({}), "; ".join(reasons)), None
     if not misses and result.route != "encoded":
         state, reasons = "fresh", ["it would hit"]
     elif result.route == "content_hits":
@@ -250,14 +253,13 @@ def compare_with_source(
     with suppress(OSError):
         snapshot = source and source.read()
     if not (source and snapshot):
-        if _state_of(source, record) != "missing":
+        if _state_of(source, record, None) != "missing":
             yield None
         return
-    if not record.matches(snapshot.stamp):
-        return
     if snapshot.digest != record.digest:
-        cause = f"{record.path} has changed, but its times and size have not"
-        yield Damage(source_name(record.path), cause)
+        if snapshot.stamp != NO_STAMP and record.matches(snapshot.stamp):
+            cause = f"{record.path} has changed, but its times and size have not"
+            yield Damage(source_name(record.path), cause)
         return
     path = source.name if isinstance(source, FileSource) else None
     for entry in _entries_of(store, record.digest):
@@ -266,8 +268,19 @@ def compare_with_source(
             is_right = holds_pixels_of(path, snapshot.content, entry.key.recipe, entry.payload())
         if is_right is None:
             yield None
-        elif not is_right and _state_of(source, record) == "fresh":
+        elif not is_right and _state_of(source, record, None) == "fresh":
             yield Damage(entry.key.name, f"its pixels are not those of {record.path}")
+
+
+def is_a_source(store: Store, path: str) -> bool:
+    """Whether the cache knows this file, by its path or by its content."""
+    if not os.path.isfile(path):
+        return False
+    with suppress(DamagedRecord):
+        names = (os.path.abspath(path), os.path.realpath(path))
+        if any(store.get(source_name(name)) for name in names):
+            return True
+    return any(store.scan(ENTRIES + FileSource(path).read().digest))
 
 
 def is_deleted(resolver: Resolver, name: str) -> bool:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from dataurl_cache._engine import Engine, Result
 from dataurl_cache._imaging.reading import limits_broken_by
-from dataurl_cache._shapes import FramesIn, Slot, fill, row_slots
+from dataurl_cache._shapes import FramesIn, Slot, fill, message_slots, row_slots
 from dataurl_cache._shapes.holders import Base64Holder
 from dataurl_cache._shapes.strays import Finder, Stray, TooDeep
 from dataurl_cache._sources import LONGEST_PATH, Resolver, Source, as_it_is_now
@@ -32,7 +32,7 @@ def slots_in(rows: Iterable[Any], walk: Walk, resolver: Resolver) -> tuple[list[
 class Job:
     """Groups the slots by source, so that each distinct image is fetched once."""
 
-    def __init__(self, slots: Iterable[Slot], engine: Engine) -> None:
+    def __init__(self, slots: Iterable[Slot], engine: Engine, *, stands_in: bool = False) -> None:
         groups = defaultdict[object, list[Slot]](list)
         for slot in slots:
             given = slot[2]
@@ -49,6 +49,7 @@ class Job:
         for group in groups.values():
             source = resolver(given := group[0][2])
             if not isinstance(source, str):
+                source.stands_in = stands_in
                 self.sources.append(source)
                 self._places.append(group)
                 continue
@@ -78,7 +79,7 @@ class Job:
                 hint = ". Encoder.encode_rows handles such rows" if is_known else ""
                 engine.count("skipped")
                 engine.warn_once(f"skipped {place or 'a row'}: {stray.reason}{hint}")
-        return cls(slots, engine)
+        return cls(slots, engine, stands_in=walk is message_slots)
 
     def finish(
         self, results: Sequence[Result], *, keep_shape: bool, return_exceptions: bool = False

@@ -15,6 +15,7 @@ from dataurl_cache._sources import (
     Resolver,
     absolute,
     is_whole,
+    redacted,
     scheme_of,
     without_secrets,
     working_directory,
@@ -121,7 +122,12 @@ class Settings:
     timeout: float = _setting(2.0, _seconds, "SECONDS", "Go on without a cache that is this late.")
     check: str = _choice("How a changed file is noticed.", "stat", "content")
     format: str = _choice("auto sends a JPEG as it is; jpeg is lossy.", "png", "auto", "jpeg")
-    pixels: str = _choice("Send pixels as a trainer or a viewer sees them.", "stored", "displayed")
+    pixels: str | None = _setting(
+        None,
+        _one_of("stored", "displayed"),
+        "stored|displayed",
+        "Send pixels as a trainer or a viewer sees them.",
+    )
     max_pixels: int = _setting(0, _whole_number(0), "N", "Scale larger images down to N pixels.")
     max_side: int = _setting(0, _whole_number(0), "N", "Scale down until no side is over N.")
     max_bytes: int = _setting(0, _url_size, "SIZE", "Scale down until the URL is within SIZE.")
@@ -133,7 +139,9 @@ class Settings:
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(**{name: getattr(self, name) for name in RECIPE_SETTINGS})
+        chosen: dict[str, Any] = {name: getattr(self, name) for name in RECIPE_SETTINGS}
+        chosen["pixels"] = self.pixels or "stored"
+        return Recipe(**chosen)
 
     @property
     def cache(self) -> CacheSettings:
@@ -156,8 +164,8 @@ class Settings:
                 try:
                     values[name] = setting.metadata["parse"](value)
                 except (TypeError, ValueError) as error:
-                    if isinstance(value, str) and scheme_of(value):
-                        value = without_secrets(value)
+                    if isinstance(value, str | os.PathLike):
+                        value = redacted(os.fsdecode(value))
                     raise ValueError(f"bad {origin} {value!r}: {error}") from None
         return cls(**values)
 

@@ -11,6 +11,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from dataurl_cache import Encoder, _default, _engine
+from dataurl_cache._sources import stamps
 from dataurl_cache.tools.cli import app
 from support import STORES, Clock, noise
 
@@ -31,6 +32,7 @@ def cache_dir(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(_default, "_default", None)
+    monkeypatch.setattr(stamps, "_filesystems", {})
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "cache"
     if _default._default:

@@ -13,7 +13,7 @@ from support import PROJECT
 from support.nemo_stand_in import write_stand_in
 from support.openai_stand_in import echo_server
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES

@@ -2,7 +2,6 @@
 
 import errno
 import io
-import os
 import signal
 import sys
 import time
@@ -21,12 +20,14 @@ from dataurl_cache._settings import RECIPE_SETTINGS, Settings
 from dataurl_cache._sources import Resolver
 from dataurl_cache.cache import upkeep
 from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.stores import Store
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools import estimate as estimating
 from dataurl_cache.tools import run as running
 from dataurl_cache.tools import warm as warming
 from dataurl_cache.tools.command import Text, app, fail, flag, load_settings, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
+from dataurl_cache.tools.datasets.writer import is_same_file
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.sheet import MOST_TILES, contact_sheet
 from dataurl_cache.tools.warm import inline as inlining
@@ -113,7 +114,7 @@ def warm(
     options.check_root(settings)
     share = options.parse_shard(shard)
     if good_rows is not None:
-        options.check_dataset_output(good_rows, "--good-rows", spared=inputs)
+        options.check_dataset_output(good_rows, "--good-rows", inputs)
         if share.of > 1:
             raise typer.BadParameter("a shard checks too few images", param_hint="--good-rows")
     job = (inputs, Reader(settings.resolver(), field or (), exact=bool(good_rows)), share)
@@ -145,9 +146,8 @@ def inline(
     """
     options.check_inputs(dataset)
     options.check_root(settings)
-    spared = [dataset] if skip_bad or os.path.isdir(dataset) else []
-    options.check_dataset_output(output, "--output", spared=spared)
-    reader = Reader(settings.resolver(), field or (), exact=True)
+    options.check_dataset_output(output, "--output", [dataset])
+    reader = Reader(settings.resolver(), field or (), exact=True, stands_in=True)
     report = Report(strict, drops_rows=skip_bad)
     count = partial(warming.count_sources, [dataset], reader, warming.Shard())
     with (
@@ -199,9 +199,9 @@ def ls(
 
     GLOB selects by name, path or folder, such as '*.jpg' or images/train.
     """
-    if sheet is not None:
-        options.check_output(sheet, "--sheet")
     with upkeep.opened(_directory(settings)) as store:
+        if sheet is not None:
+            _check_image_output(store, sheet, "--sheet")
         order = "bytes" if sort == "size" else sort
         resolver, recipe = _resolver(settings), settings.recipe.names().own
         with progress_bar() as advance:
@@ -229,11 +229,9 @@ def show(
     source = settings.resolver()(path)
     if isinstance(source, str):
         source = settings.resolver().file(path)  # whose error says that it is not fetched
-    if save is not None:
-        options.check_output(save, "--save")
-        if os.path.realpath(save) == os.path.realpath(source.name):
-            raise typer.BadParameter("that would overwrite the source", param_hint="--save")
     with upkeep.opened(_directory(settings)) as store:
+        if save is not None:
+            _check_image_output(store, save, "--save", source.name)
         shown, entry = inspection.show(store, settings, source)
         print_json(asdict(shown)) if json else display.print_shown(shown)
         if save is not None:
@@ -323,9 +321,16 @@ def _reporting(
     report.max_size_needed = warming.size_to_hold(report, settings, shards)
     print_json(report.fields()) if json else display.print_report(report)
     if output and (report.interrupted or not report.may_write()):
-        say(f"{output} was not written.", stderr=True)
+        cause = ", since no image of it would be left" * report.has_lost_everything()
+        say(f"{output} was not written{cause}.", stderr=True)
     if report.interrupted:
         raise typer.Exit(130)
+
+
+def _check_image_output(store: Store, name: str, option: str, *sources: str) -> None:
+    options.check_output(name, option)
+    if any(is_same_file(name, each) for each in sources) or inspection.is_a_source(store, name):
+        raise typer.BadParameter(f"that would overwrite the source {name}", param_hint=option)
 
 
 def _resolver(settings: Settings) -> Resolver:

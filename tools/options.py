@@ -10,12 +10,11 @@ from typing import Annotated
 import typer
 
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import scheme_of
-from dataurl_cache._sources.looks import has_image_extension
+from dataurl_cache._sources import redacted, scheme_of
 from dataurl_cache.tools.command import flag, switch
-from dataurl_cache.tools.datasets.formats import is_shard
+from dataurl_cache.tools.datasets.formats import is_image_file, is_shard
 from dataurl_cache.tools.datasets.streams import STDIN
-from dataurl_cache.tools.datasets.writer import refusal_of
+from dataurl_cache.tools.datasets.writer import is_same_file, refusal_of
 from dataurl_cache.tools.warm import Shard
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -32,7 +31,7 @@ def check_root(settings: Settings) -> None:
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--root") from None
     if settings.root and not scheme_of(settings.root) and not os.path.isdir(settings.root):
-        raise typer.BadParameter(f"{settings.root} is not a folder", param_hint="--root")
+        raise typer.BadParameter(f"{redacted(settings.root)} is not a folder", param_hint="--root")
 
 
 def parse_shard(shard: str | None) -> Shard:
@@ -58,22 +57,23 @@ def check_inputs(*names: str) -> None:
         if name != STDIN and not os.path.exists(name):
             if scheme_of(name):
                 raise typer.BadParameter("a dataset must be local; only its images can be remote")
-            raise typer.BadParameter(f"{name}: no such file or folder")
+            raise typer.BadParameter(f"{redacted(name)}: no such file or folder")
 
 
-def check_dataset_output(name: str, option: str, *, spared: Sequence[str]) -> None:
-    """`spared` are inputs that the output must neither replace nor join."""
+def check_dataset_output(name: str, option: str, inputs: Sequence[str]) -> None:
+    """The output must neither replace an input or an image, nor join a folder's tables."""
     check_output(name, option)
     if refusal := refusal_of(name):
         raise typer.BadParameter(f"{name}: that form is not written; {refusal}", param_hint=option)
-    for each in spared:
+    if is_image_file(name):
+        raise typer.BadParameter(f"{name} would overwrite an image", param_hint=option)
+    for each in inputs:
         if each == STDIN:
             clashes = _is_standard_input(name)
         elif os.path.isdir(each):
-            is_inside = Path(name).resolve().is_relative_to(Path(each).resolve())
-            clashes = is_inside and (is_shard(name) or has_image_extension(name))
+            clashes = is_shard(name) and Path(name).resolve().is_relative_to(Path(each).resolve())
         else:
-            clashes = os.path.exists(name) and os.path.samefile(name, each)
+            clashes = is_same_file(name, each)
         if clashes:
             raise typer.BadParameter(f"{name} would overwrite the input", param_hint=option)
 

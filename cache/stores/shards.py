@@ -53,6 +53,7 @@ def _read(descriptor: int, name: str, at_most: int | None) -> Stored:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         raise DamagedRecord(name, "it is not a regular file")
+    os.set_blocking(descriptor, True)  # it was opened without, in case it is a FIFO
     size, pieces = min(status.st_size, at_most or status.st_size), []
     while size and (piece := os.read(descriptor, size)):
         pieces.append(piece)

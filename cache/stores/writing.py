@@ -44,6 +44,7 @@ def _write(path: str, flags: int, data: bytes, mtime: float | None) -> None:
     descriptor = os.open(path, flags, 0o666)
     try:
         try:
+            os.set_blocking(descriptor, True)  # it was opened without, in case it is a FIFO
             rest = memoryview(data)
             while rest:
                 rest = rest[os.write(descriptor, rest) :]

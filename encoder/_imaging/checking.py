@@ -4,31 +4,49 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import pybase64
 from PIL import Image
 
-from dataurl_cache._imaging.jpeg import write_jpeg
+from dataurl_cache._imaging.jpeg import may_hold_a_thumbnail, without_metadata, write_jpeg
+from dataurl_cache._imaging.notes import alpha_of
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
 from dataurl_cache._imaging.pixels import decode, load
 from dataurl_cache._imaging.png_reuse import with_true_header
 from dataurl_cache._imaging.png_writer import assemble
+from dataurl_cache._imaging.reading import file_in, pixels_in
 from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._imaging.render import render
 from dataurl_cache._imaging.scaling import Size, resized, with_long_side
 
-_PNG_PREFIX = "data:image/png;base64,"
+_PNG_PREFIX, _JPEG_PREFIX = "data:image/png;base64,", "data:image/jpeg;base64,"
 _STREAM_START, _STREAM_END = 41, -16  # where release 0.1's PNGs have their zlib stream
 
 
 def is_ours_to_serve(facts: Mapping[str, Any]) -> bool:
-    """False if it was made by another version of a decoder whose pixels vary between versions."""
-    made_by = facts.get("decoder")
-    return made_by is None or decoder_of(facts.get("source_format")) in (made_by, None)
+    """False unless our version of its decoder made it, where pixels vary between versions."""
+    return decoder_of(facts.get("source_format")) in (facts.get("decoder"), None)
 
 
 def corrected(url: str, facts: Mapping[str, Any]) -> str:
-    """Release 0.1 passed on the zlib header of a PNG, even one that libpng would refuse."""
-    if facts.get("source_format") != "PNG" or not url.startswith(_PNG_PREFIX):
+    """The URL without the faults that an earlier release may have stored in it."""
+    if url.startswith(_JPEG_PREFIX):
+        return _without_thumbnail(url)
+    if facts.get("source_format") == "PNG" and url.startswith(_PNG_PREFIX):
+        return _with_true_zlib_header(url, facts)
+    return url
+
+
+def _without_thumbnail(url: str) -> str:
+    if not may_hold_a_thumbnail(
+        pybase64.b64decode(url[len(_JPEG_PREFIX) : len(_JPEG_PREFIX) + 2048])
+    ):
         return url
+    return _JPEG_PREFIX + pybase64.b64encode_as_string(without_metadata(file_in(url)))
+
+
+def _with_true_zlib_header(url: str, facts: Mapping[str, Any]) -> str:
+    """Release 0.1 passed on the zlib header of a PNG, even one that libpng would refuse."""
     start = pybase64.b64decode(url[len(_PNG_PREFIX) : len(_PNG_PREFIX) + 60])
     header = start[_STREAM_START:]
     if not start[:_STREAM_START].endswith(b"IDAT") or with_true_header(header) is header:
@@ -49,6 +67,8 @@ def holds_pixels_of(path: str | None, data: bytes, recipe_name: str, payload: by
             recipe = Recipe.from_name(recipe_name)
             if recipe_name not in recipe.names().accepted:  # made under other switches of Pillow's
                 return None
+            if recipe.pixels == "original":  # it has no one set of pixels, so it is made again
+                return file_in(render(data, recipe)[0]) == payload or None
             rgb, size = _expected(path, data, recipe, images)
         except Exception:
             return None
@@ -65,6 +85,29 @@ def holds_pixels_of(path: str | None, data: bytes, recipe_name: str, payload: by
         if sent.size != size or recipe.format != "jpeg":
             return False
         return got == open_bytes(write_jpeg(expected, recipe.quality), images).tobytes()
+
+
+def is_one_colour(url: str, facts: Mapping[str, Any]) -> bool:
+    """Such an image compresses so well that a long URL need not be decoded."""
+    if len(url) > 4096 + facts["width"] * facts["height"] // 8:
+        return False
+    return _is_flat(pixels_in(file_in(url)))
+
+
+def shows_a_picture(data: bytes) -> bool:
+    """Whether a viewer shows more than one colour, be it on a light or on a dark ground."""
+    with ExitStack() as images:
+        image = open_bytes(data, images)
+        if (alpha := alpha_of(image, None)) is None:
+            return not _is_flat(image)
+        image.info.pop("transparency", None)
+        grounds = (Image.new("RGB", image.size, colour) for colour in ("white", "black"))
+        return not all(_is_flat(Image.composite(image.convert("RGB"), g, alpha)) for g in grounds)
+
+
+def _is_flat(image: Image.Image) -> bool:
+    samples = np.asarray(image)
+    return bool((samples == samples[0, 0]).all())
 
 
 def _expected(

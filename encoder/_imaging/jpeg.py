@@ -12,6 +12,7 @@ _FRAMES = (0xC0, 0xC1, 0xC2)
 _FRAMES_AND_TABLES = (*_FRAMES, 0xC4, 0xDB, 0xDD)
 _METADATA = (*range(0xE0, 0xF0), 0xFE)
 _COLOUR_SPACE = {0xE0: b"JFIF\0", 0xEE: b"Adobe"}  # metadata that changes the decoded pixels
+_OVERLONG = re.compile(rb"\xff\xe0(?!\0\x10)..JFIF\0|\xff\xee(?!\0\x0e)..Adobe", re.DOTALL)
 
 
 def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
@@ -19,7 +20,7 @@ def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
     segments = _segments(data) if image.mode in ("RGB", "L") else None
     if segments is None:
         return None
-    jpeg = b"".join(piece for segment in segments for piece in segment)
+    jpeg = _joined(segments)
     if "progressive" in image.info:
         return jpeg if _decodes(jpeg, image.mode, image.size) else None
     # In a sequential JPEG that is complete, libjpeg refuses nothing but bad headers and tables. It
@@ -34,6 +35,24 @@ def write_jpeg(rgb: Image.Image, quality: int) -> bytes:
     rgb.info.clear()
     rgb.save(file := io.BytesIO(), "JPEG", quality=quality)
     return file.getvalue()
+
+
+def may_hold_a_thumbnail(head: bytes) -> bool:
+    return bool(_OVERLONG.search(head))
+
+
+def without_metadata(jpeg: bytes) -> bytes:
+    return _joined(_segments(jpeg) or [(jpeg, b"")])
+
+
+def with_exif(jpeg: bytes, exif: bytes) -> bytes:
+    """`jpeg` has no metadata. EXIF comes first, or second after JFIF."""
+    place = 4 + int.from_bytes(jpeg[4:6]) if jpeg[3] == 0xE0 else 2
+    return b"".join((jpeg[:place], b"\xff\xe1", (2 + len(exif)).to_bytes(2), exif, jpeg[place:]))
+
+
+def _joined(segments: list[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(piece for segment in segments for piece in segment)
 
 
 def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
@@ -51,12 +70,21 @@ def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
             following = _MARKER.search(data, position)
             position = following.start() if following else len(data)
         elif kind in _METADATA:
-            if kind not in _COLOUR_SPACE or not data.startswith(_COLOUR_SPACE[kind], start + 4):
-                continue
+            if kind in _COLOUR_SPACE and data.startswith(_COLOUR_SPACE[kind], start + 4):
+                kept.append((_fixed_fields_of(data[start:end]), b""))
+            continue
         elif kind not in _FRAMES_AND_TABLES:
             return None
         kept.append((data[start:end], data[end:position]))
     return None
+
+
+def _fixed_fields_of(segment: bytes) -> bytes:
+    """Cut off what follows them: in JFIF a thumbnail, which can show what has been cropped out."""
+    fields = segment[4:16] + b"\0\0" if segment[1] == 0xE0 else segment[4:16]
+    if len(segment) <= 4 + len(fields):
+        return segment
+    return segment[:2] + (2 + len(fields)).to_bytes(2) + fields
 
 
 def _one_pixel_high(header: bytes) -> bytes:

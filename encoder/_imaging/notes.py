@@ -14,6 +14,9 @@ NOTES = {
     "frames": "has several frames or pages, of which only the first is used",
 }
 
+READERS_DIFFER = frozenset(("orientation", "transparency", "clipped"))
+"""With one of these notes, it depends on the reader which pixels a file gives."""
+
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -33,6 +36,15 @@ def turn_upright(image: Image.Image) -> Image.Transpose | None:
         return _UPRIGHT.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     except Exception:  # the trainer never reads these tags, so bad ones must not fail the image
         return None
+
+
+def orientation_alone(image: Image.Image) -> bytes:
+    """EXIF data with the image's orientation and nothing else. Empty if it is upright."""
+    if (turn := turn_upright(image)) is None:
+        return b""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = next(tag for tag in _UPRIGHT if _UPRIGHT[tag] == turn)
+    return exif.tobytes()
 
 
 def has_more_frames(image: Image.Image) -> bool:

@@ -52,12 +52,12 @@ def assemble(
     palette: bytes = b"",
 ) -> bytes:
     """A PNG around the pieces of a zlib stream of scanlines. By default it is 8-bit RGB."""
-    header = _chunk(b"IHDR", [struct.pack(">IIBBBBB", *size, depth, colour, 0, 0, 0)])
-    header += _chunk(b"PLTE", [palette]) if palette else []
-    return b"".join((SIGNATURE, *header, *_chunk(b"IDAT", stream), *_chunk(b"IEND", [])))
+    header = chunk(b"IHDR", [struct.pack(">IIBBBBB", *size, depth, colour, 0, 0, 0)])
+    header += chunk(b"PLTE", [palette]) if palette else []
+    return b"".join((SIGNATURE, *header, *chunk(b"IDAT", stream), *chunk(b"IEND", [])))
 
 
-def _chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
+def chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
     crc = isal_zlib.crc32(kind)
     for piece in pieces:
         crc = isal_zlib.crc32(piece, crc)

@@ -4,16 +4,32 @@ import functools
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
-from PIL import ImageFile, PngImagePlugin, features
+from PIL import (
+    AvifImagePlugin,
+    BmpImagePlugin,
+    GifImagePlugin,
+    ImageFile,
+    PngImagePlugin,
+    TiffImagePlugin,
+    features,
+)
 
 _OUTPUT_VERSION = 1
 """Raise this only when stored URLs are found to be wrong: every image is then encoded again."""
 _PILLOW_TEXT_LIMITS = (1 << 20, 64 << 20)
 # The original libjpeg rounds differently from libjpeg-turbo, which nearly every Pillow has.
 _JPEG_DECODER = "" if features.check_feature("libjpeg_turbo") else " jpeg=ijg"
+# Pillow's switches that can change pixels, each with its module and its default.
+_PIXEL_SWITCHES = (
+    (TiffImagePlugin, "READ_LIBTIFF", False),
+    (BmpImagePlugin, "USE_RAW_ALPHA", False),
+    (GifImagePlugin, "LOADING_STRATEGY", GifImagePlugin.LoadingStrategy.RGB_AFTER_FIRST),
+    (AvifImagePlugin, "DECODE_CODEC_CHOICE", "auto"),
+)
 
 
 class RecipeNames(NamedTuple):
+    recipe: "Recipe"
     accepted: tuple[str, ...]
     """The recipes whose entries this process may serve."""
     own: str
@@ -26,6 +42,7 @@ class RecipeNames(NamedTuple):
 class Recipe:
     format: str
     pixels: str
+    """Also `original`, which leaves it to each reader, as the file does."""
     max_pixels: int
     max_side: int = 0
     max_bytes: int = 0
@@ -46,16 +63,20 @@ class Recipe:
     def names(self) -> RecipeNames:
         """What this recipe is called in the cache.
 
-        Pillow's switches decide which damaged files it accepts. A process that has changed them
-        stores under a name of its own; if it has only loosened them, it may use strict entries too.
+        Pillow's switches decide the pixels of some files, and which damaged ones it accepts. A
+        process that has changed them stores under a name of its own. If it has only loosened what
+        is accepted, it may use strict entries too.
         """
-        strict = self._name
+        name = self._name
+        for module, switch, default in _PIXEL_SWITCHES:
+            if (value := getattr(module, switch, default)) != default:
+                name += f" {switch.lower()}={value}"
         chunk, total = limits = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
         if not ImageFile.LOAD_TRUNCATED_IMAGES and limits == _PILLOW_TEXT_LIMITS:
-            return RecipeNames((strict,), strict, strict=True)
-        own = f"{strict} truncated={bool(ImageFile.LOAD_TRUNCATED_IMAGES)} text={chunk},{total}"
+            return RecipeNames(self, (name,), name, strict=name == self._name)
+        own = f"{name} truncated={bool(ImageFile.LOAD_TRUNCATED_IMAGES)} text={chunk},{total}"
         looser = chunk >= _PILLOW_TEXT_LIMITS[0] and total >= _PILLOW_TEXT_LIMITS[1]
-        return RecipeNames((strict, own) if looser else (own,), own, strict=False)
+        return RecipeNames(self, (name, own) if looser else (own,), own, strict=False)
 
     @functools.cached_property
     def _name(self) -> str:

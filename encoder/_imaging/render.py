@@ -1,6 +1,7 @@
 """An image to a data URL, by the quickest route that gives the right pixels."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple, NotRequired, TypedDict
 
 import pybase64
@@ -9,6 +10,7 @@ from PIL import Image, PngImagePlugin
 from dataurl_cache._imaging.jpeg import LONGEST_SIDE, reuse_jpeg, write_jpeg
 from dataurl_cache._imaging.notes import has_more_frames, turn_upright
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
+from dataurl_cache._imaging.original import as_original
 from dataurl_cache._imaging.pixels import decode
 from dataurl_cache._imaging.png_reuse import reuse_png
 from dataurl_cache._imaging.png_writer import Style, looks_flat, write_png
@@ -54,7 +56,11 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
             data, image, is_flat = b"", content, looks_flat(content)
             pixels = 0  # Pillow's limit on pixels concerns only files
         style: Style = "flat" if is_flat else "decode" if recipe.optimize == "decode" else "encode"
-        output = _reuse(data, image, recipe, style)
+        if recipe.pixels == "original":
+            output = _original(data, image, recipe, images)
+            recipe = replace(recipe, pixels="displayed")  # if it must be scaled, or made a JPEG
+        else:
+            output = _reuse(data, image, recipe, style)
         if output is None or 0 < recipe.max_bytes < output.url_length:
             output = _rewrite(data, image, recipe, style, images, too_large=output)
     url = output.prefix + pybase64.b64encode_as_string(output.data)
@@ -69,6 +75,19 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
     if decoder := decoder_of(image.format):
         facts["decoder"] = decoder
     return url, facts
+
+
+def _original(data: bytes, image: Image.Image, recipe: Recipe, images: ExitStack) -> _Output | None:
+    """What gives each reader what the file would, if the recipe's limits and format allow that."""
+    if fitted(image.size, recipe.max_pixels, recipe.max_side) != image.size:
+        return None
+    if recipe.format == "jpeg" and image.format not in ("JPEG", "MPO"):
+        return None
+    own = open_bytes(data, images) if data else image  # `image` stays unread, in case it is needed
+    subtype, file = as_original(own, data)
+    if recipe.format == "jpeg" and subtype != "jpeg":
+        return None
+    return _Output(subtype, file, own.size, [])
 
 
 def _reuse(data: bytes, image: Image.Image, recipe: Recipe, style: Style) -> _Output | None:

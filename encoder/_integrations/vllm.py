@@ -23,6 +23,7 @@ from dataurl_cache import _tally
 from dataurl_cache._default import tell
 from dataurl_cache._integrations import give_up
 from dataurl_cache._settings import Settings
+from dataurl_cache._sources import is_reference
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import digest_of
 from dataurl_cache.cache.memory import Memory
@@ -99,7 +100,7 @@ def _connector(media: Any, memory: Memory, references: str | None) -> type:
             if type(media_io) is not media.ImageMediaIO:
                 return super()
             media_io.load_bytes = _decoding_once(copy.copy(media_io), memory)
-            if prefix and url.startswith(prefix):
+            if prefix and url.startswith(prefix) and is_reference(url):
                 return media.MediaConnector(allowed_local_media_path=references)
             return super()
 

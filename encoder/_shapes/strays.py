@@ -20,7 +20,7 @@ from dataurl_cache._shapes import (
     source_in,
 )
 from dataurl_cache._shapes.holders import fields_of, place_of
-from dataurl_cache._sources import LONGEST_PATH, Resolver, is_url, scheme_of
+from dataurl_cache._sources import LONGEST_PATH, Resolver, is_url, redacted, scheme_of
 from dataurl_cache._sources.looks import (
     EXTENSIONS,
     has_image_extension,
@@ -71,13 +71,16 @@ class Stray(NamedTuple):
 
     @property
     def where(self) -> str:
-        text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.steps)
+        text = "".join(
+            f"[{step}]" if isinstance(step, int) else f".{redacted(str(step))}"
+            for step in self.steps
+        )
         return text.removeprefix(".")[:300]
 
     @property
     def field(self) -> str:
         names = (step for step in (*self.steps, self.key) if step and isinstance(step, str))
-        return ".".join(names)[:300]
+        return ".".join(map(redacted, names))[:300]
 
 
 class Finder:

@@ -18,7 +18,7 @@ from dataurl_cache._sources.held import BytesSource, ImageSource, InlineSource
 from dataurl_cache._sources.looks import has_image_extension, is_bare_base64
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 from dataurl_cache._sources.remote import SCHEMES, RemoteSource
-from dataurl_cache._sources.urls import is_whole, scheme_of, without_secrets
+from dataurl_cache._sources.urls import is_whole, redacted, scheme_of, without_secrets
 
 __all__ = [
     "ACCEPTED",
@@ -41,6 +41,7 @@ __all__ = [
     "is_reference",
     "is_url",
     "is_whole",
+    "redacted",
     "scheme_of",
     "without_secrets",
     "working_directory",
@@ -84,7 +85,7 @@ def as_given(value: object) -> Given | None:
         if data is None:
             return path or None
         if isinstance(data, bytes | bytearray | memoryview):
-            return Embedded(bytes(data), path and path[:200])
+            return Embedded(bytes(data), path and redacted(path)[:200])
     if isinstance(value, np.ndarray):
         is_plain = value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3, 4))
         if value.dtype == np.uint8 and is_plain and value.size:

@@ -19,25 +19,44 @@ class Snapshot(NamedTuple):
     content: bytes | Image.Image
     digest: str
     stamp: str | None
-    """None if the source might change again without its stamp changing."""
+    """What to put in its record, or None if it is to have none."""
 
 
 class Source(ABC):
     """Where an image comes from. Whether it has changed is decided here and nowhere else."""
 
-    given: str
-    """The source as the payload spells it."""
     name: str
-    """Its name, whatever the spelling. Messages use it, and its record is filed under it."""
+    """Its name, whatever the spelling. Its record is filed under it."""
+    stands_in = False
+    """Whether its URL goes to a reader that would otherwise have got the file itself."""
+
+    @property
+    def given(self) -> str:
+        """The source as the payload spells it, without any secret."""
+        return self.name
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return self.name
+
+    @property
+    def origin(self) -> str:
+        """Tells sources apart. A `name` may not, since that of an image in memory is a label."""
+        return self.name
 
     @property
     def identity(self) -> str:
-        """Tells sources apart. A `name` may not, since that of an image in memory is a label."""
-        return self.name
+        """Sources with one identity get one URL."""
+        return f"\0{self.origin}" if self.stands_in else self.origin
 
     @abstractmethod
     def stamp(self) -> str | None:
         """A token that changes whenever the content does, or None if only a read can tell."""
+
+    def stamp_covers(self, image_format: str | None) -> bool:
+        """Whether the stamp can be relied on for an image of this format."""
+        return True
 
     @abstractmethod
     def read(self, *, patient: bool = False) -> Snapshot:
@@ -57,7 +76,7 @@ class Source(ABC):
     def named(self, error: Exception) -> Exception:
         """A copy of `error` that names this source. It keeps its class, if that can be pickled."""
         # A longer name is most likely an image's base64, without its `data:` prefix.
-        name = self.name if len(self.name) <= LONGEST_PATH else self.name[:200] + "..."
+        name = name if len(name := self.label) <= LONGEST_PATH else name[:200] + "..."
         if isinstance(error, OSError) and error.errno:
             return OSError(error.errno, error.strerror, name)
         message = f"{name}: {str(error) or type(error).__name__}"

@@ -28,7 +28,7 @@ from yarl import URL
 
 from dataurl_cache._sources.base import check_size
 from dataurl_cache._sources.client_errors import Redirected, Throttled, error_for, plain_error
-from dataurl_cache._sources.urls import is_signed, without_secrets
+from dataurl_cache._sources.urls import without_secrets
 from dataurl_cache.cache import clock
 
 T = TypeVar("T")
@@ -108,8 +108,8 @@ class _Web:
         )
 
     async def validator(self, url: str) -> str | None:
-        # A signature covers the method, so a signed URL is asked for its first byte instead.
-        method, headers = ("GET", {"Range": "bytes=0-0"}) if is_signed(url) else ("HEAD", {})
+        # A signature covers the method, so a URL with a query is asked for its first byte.
+        method, headers = ("GET", {"Range": "bytes=0-0"}) if "?" in url else ("HEAD", {})
         async with self._request(method, url, headers) as response:
             if response.status in (429, 503) and "Retry-After" in response.headers:
                 raise error_for(response.status, response.headers["Retry-After"])

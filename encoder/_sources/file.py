@@ -1,6 +1,7 @@
 """A local file as a source."""
 
 import errno
+import math
 import os
 import re
 import stat
@@ -9,11 +10,18 @@ import time
 import pybase64
 
 from dataurl_cache._sources.base import Snapshot, Source, check_size
-from dataurl_cache._sources.urls import scheme_of, without_secrets
+from dataurl_cache._sources.stamps import (
+    NO_STAMP,
+    TICK,
+    current_stamp,
+    shows_every_edit,
+    stamp_of,
+    trust_in,
+)
+from dataurl_cache._sources.urls import redacted, scheme_of
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.keys import IMAGE_PATTERN, digest_in, digest_of
 
-_SETTLED_AFTER = 2.0
 _REFERENCE = re.compile(rf"/v1/images/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
 _FETCH_HINT = "`fetch` can list s3, gs, http and https"
 
@@ -21,14 +29,24 @@ _FETCH_HINT = "`fetch` can list s3, gs, http and https"
 class FileSource(Source):
     def __init__(self, path: str, given: str | None = None, *, trust_stat: bool = True) -> None:
         self.name = path
-        self.given = given or path
-        self._scheme = scheme_of(self.given)  # such as `s3`, if `fetch` does not list it
-        if self._scheme:
-            self.given = without_secrets(self.given)
+        self._given = given or path
         self._trust_stat = trust_stat
 
+    @property
+    def given(self) -> str:
+        """What names no file may be a URL that is untidy, or not fetched, with secrets in it."""
+        safe = redacted(self._given)
+        return safe if safe == self._given or not os.path.lexists(self.name) else self._given
+
+    @property
+    def label(self) -> str:
+        return self.name if self.given == self._given and not self._is_url() else self.given
+
     def stamp(self) -> str | None:
-        return stamp_of(os.stat(self.name)) if self._trust_stat else None
+        return current_stamp(self.name) if self._trust_stat else None
+
+    def stamp_covers(self, image_format: str | None) -> bool:
+        return shows_every_edit(image_format)
 
     def read(self, *, patient: bool = False) -> Snapshot:
         """Timestamps are coarse (a second on Lustre), which allows this race:
@@ -38,22 +56,24 @@ class FileSource(Source):
         3. It is rewritten within the same tick: other bytes, but the same size, inode and T.
         4. Every later look-up finds the stamp of step 2, and serves stale pixels.
 
-        So a stamp counts only if T was already over two seconds old before the read, and if the
-        file was the same after it. A file that changed during the read is read again.
+        So a stamp counts only if T had already settled before the read, and if the file was the
+        same after it. A file that changed during the read is read again.
         """
         for _ in range(3):
             started = clock.now()
             with open(self.name, "rb", buffering=0, opener=_open_without_blocking) as file:
                 before = os.fstat(file.fileno())
                 _check(before)
-                if patient and abs(age := started - before.st_ctime) <= _SETTLED_AFTER:
-                    time.sleep(_SETTLED_AFTER - age + 0.01)
+                os.set_blocking(file.fileno(), True)  # or Lustre may end a read early
+                trust = trust_in(self.name, before)
+                settles_at = before.st_ctime + trust.settles_after if trust else math.inf
+                if patient and 0 <= (wait := settles_at - started) <= 2 * TICK:
+                    time.sleep(wait + 0.01)
                     started = clock.now()
                 data = file.readall()
                 stamp = stamp_of(os.fstat(file.fileno()))
             if stamp == stamp_of(before):
-                settled = started - before.st_ctime > _SETTLED_AFTER
-                return Snapshot(data, digest_of(data), stamp if settled else None)
+                return Snapshot(data, digest_of(data), stamp if started > settles_at else NO_STAMP)
         return Snapshot(data, digest_of(data), None)
 
     def is_deleted(self) -> bool:
@@ -67,10 +87,14 @@ class FileSource(Source):
         return False
 
     def named(self, error: Exception) -> Exception:
-        if self._scheme and not os.path.lexists(self.name):
-            cause = f"unsupported scheme {self._scheme}:// ({_FETCH_HINT})"
+        if self._is_url():
+            cause = f"unsupported scheme {scheme_of(self._given)}:// ({_FETCH_HINT})"
             return FileNotFoundError(errno.ENOENT, cause, self.given)
         return super().named(error)
+
+    def _is_url(self) -> bool:
+        """Whether it has a scheme, such as `s3`, that `fetch` does not list."""
+        return bool(scheme_of(self._given)) and not os.path.lexists(self.name)
 
 
 class ReferenceSource(FileSource):
@@ -94,13 +118,6 @@ class ReferenceSource(FileSource):
 
 def is_reference(given: object) -> bool:
     return isinstance(given, str) and given.startswith("file://") and bool(_REFERENCE.search(given))
-
-
-def stamp_of(status: os.stat_result) -> str:
-    # `cp -p` and `tar` change only ctime; a retargeted symlink changes only the inode.
-    # The device is left out, because it differs between the hosts that share a mount.
-    fields = status.st_mtime_ns, status.st_size, status.st_ctime_ns, status.st_ino
-    return digest_of(b"%d %d %d %d" % fields)
 
 
 def _check(status: os.stat_result) -> None:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from dataurl_cache._imaging.notes import turn_upright
 from dataurl_cache._sources.base import MAX_SOURCE_BYTES, Snapshot, Source, check_size
+from dataurl_cache._sources.urls import redacted
 from dataurl_cache.cache.keys import digest_of
 
 _PIXELS_SEED = 1  # so that no file has the digest of an image's pixels
@@ -34,7 +35,7 @@ class BytesSource(Source):
     def __init__(self, data: bytes, label: str | None = None) -> None:
         self._data = data
         self.size = len(data)
-        self.given = self.name = f"<{len(data):,} bytes{f' of {label}' if label else ''}>"
+        self.name = f"<{len(data):,} bytes{f' of {redacted(label)}' if label else ''}>"
         self._error: Exception | None = None
 
     @classmethod
@@ -64,12 +65,12 @@ class BytesSource(Source):
     @classmethod
     def _unreadable(cls, label: str, error: Exception) -> Self:
         source = cls(f"{label}: {error}".encode(errors="replace"))
-        source.given = source.name = f"<{label}>"
+        source.name = f"<{redacted(label)}>"
         source._error = error.with_traceback(None)
         return source
 
     @functools.cached_property
-    def identity(self) -> str:
+    def origin(self) -> str:
         return digest_of(self._data)
 
     def stamp(self) -> None:
@@ -79,7 +80,7 @@ class BytesSource(Source):
         if self._error:
             raise self._error
         check_size(len(self._data))
-        return Snapshot(self._data, self.identity, None)
+        return Snapshot(self._data, self.origin, None)
 
 
 class InlineSource(Source):
@@ -87,10 +88,10 @@ class InlineSource(Source):
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self.given = self.name = f"<data URL of {len(url):,} characters>"
+        self.name = f"<data URL of {len(url):,} characters>"
 
     @functools.cached_property
-    def identity(self) -> str:
+    def origin(self) -> str:
         return self.read().digest
 
     def stamp(self) -> None:
@@ -109,7 +110,7 @@ class ImageSource(Source):
 
     def __init__(self, image: Image.Image) -> None:
         self._image: Image.Image | Exception = image
-        self.given = self.name = f"<{image.mode} image of {image.width}x{image.height}>"
+        self.name = f"<{image.mode} image of {image.width}x{image.height}>"
 
     def stamp(self) -> None:
         return None

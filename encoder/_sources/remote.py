@@ -20,10 +20,15 @@ class RemoteSource(Source):
     """Its stamp comes from its validator: the ETag or generation that its server reports."""
 
     def __init__(self, url: str, schemes: tuple[str, ...], *, trust_stamp: bool = True) -> None:
-        self.given = self.name = without_secrets(url)
+        self.name = without_secrets(url)
         self._url = url
         self._schemes = schemes
         self._trust_stamp = trust_stamp
+
+    @property
+    def origin(self) -> str:
+        """Two links to one object share a record, but only one of them may still be valid."""
+        return digest_of(self._url.encode(errors="surrogatepass"))
 
     def stamp(self) -> str | None:
         if not self._trust_stamp:

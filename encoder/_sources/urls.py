@@ -1,5 +1,7 @@
 """Spell a URL without its secrets."""
 
+import functools
+import hashlib
 import re
 from urllib.parse import unquote
 
@@ -11,14 +13,29 @@ _URL = re.compile(
     r"([^?]*)(?:\?(.*))?",
     re.IGNORECASE | re.DOTALL,
 )
-# The parameters with which S3, Google Cloud, CloudFront and Azure sign a URL. They change with
-# every signing, while the object stays the same.
-_SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature|sig")
-_SIGNING = re.compile(
-    r"x-amz-.*|x-goog-.*|signature|expires|awsaccesskeyid|googleaccessid|key-pair-id|policy"
-    r"|sig|s[etpvrsi]|spr|sip|srt|sk(oid|tid|t|e|s|v)"
-)
+_V4 = "{0}-algorithm {0}-credential {0}-date {0}-expires {0}-signedheaders {0}-signature".format
+_AZURE = "st se sp si sip spr ses sdd skoid sktid skt ske sks skv saoid suoid scid"
+# Each provider's signature: the parameters that it always has, and those that it may have. They
+# change with every signing, while the object stays the same.
+_SIGNATURES = [
+    (set(always.split()), set(perhaps.split()))
+    for always, perhaps in (
+        (_V4("x-amz"), "x-amz-security-token x-amz-content-sha256"),
+        (_V4("x-goog"), ""),
+        ("awsaccesskeyid expires signature", "x-amz-security-token"),
+        ("googleaccessid expires signature", ""),
+        ("key-pair-id expires signature", ""),  # CloudFront's two forms
+        ("key-pair-id policy signature", ""),
+        ("sv sr sig", _AZURE),
+        ("sv ss srt sig", _AZURE),
+    )
+]
 _HIDDEN = "?..."
+_PATH_PARAMETER = re.compile(r";[\w.-]+=")  # such as Java's `;jsessionid=`
+# In a text that is no tidy URL: a login, with or without a scheme, and all from a parameter on.
+_LOGIN = re.compile(r"(:[/\\]+)(?:[^/?#]*|[^/?#:]*:[^@]*)@|(?<![^\s/:@])[^\s/:@]+:[^\s/@]+@")
+_PARAMETERS = re.compile(r"[?#;][\w.%-]+=.*", re.DOTALL)
+_QUERY = re.compile(r"[?#].*", re.DOTALL)
 
 
 def scheme_of(text: str) -> str | None:
@@ -30,21 +47,31 @@ def scheme_of(text: str) -> str | None:
 def without_secrets(url: str) -> str:
     """A name that is safe to log and to store, and the same only for the same object.
 
-    The user's name and the query can choose the object, so a hash stands in for them. The password,
-    the signature and the fragment cannot, and are dropped.
+    The login and the parameters can choose the object, so a hash stands in for them. A provider's
+    signature and the fragment cannot, and are dropped.
     """
     parts = _URL.match(url)
     assert parts, "only a URL has secrets"
     scheme, login, rest, query = parts[1].lower(), parts[2], parts[3], parts[4]
-    if "#" in url[parts.start(3) :] and scheme not in ("s3", "gs"):  # whose keys may have one
-        return without_secrets(url[: url.index("#", parts.start(3))])
-    if login is None and query is None:
+    in_path = []
+    if scheme not in ("s3", "gs"):  # whose keys may hold any character
+        if "#" in url[parts.start(3) :]:
+            return without_secrets(url[: url.index("#", parts.start(3))])
+        if found := _PATH_PARAMETER.search(rest):
+            rest, in_path = rest[: found.start()], [rest[found.start() :]]
+    if login is None and query is None and not in_path:
         return f"{scheme}://{rest}"
-    parameters = (query or "").split("&")
-    if is_signed(url):
-        parameters = [each for each in parameters if not _SIGNING.fullmatch(_key(each))]
-    chooses = "&".join([(login or "").partition(":")[0], *parameters])
+    user, _, password = (login or "").partition(":")
+    chooses = "&".join([user + _slow_hash(password), *in_path, *_unsigned(query or "")])
     return f"{scheme}://{rest}{_HIDDEN}{digest_of(chooses.encode(errors='replace'))[:24]}"
+
+
+def redacted(text: str) -> str:
+    """Any text, without what would be secret if it were a URL, however untidy."""
+    if "@" in text:
+        text = _LOGIN.sub(r"\1...@", text)
+    scheme, mark, rest = text.partition(":/")
+    return _PARAMETERS.sub(_HIDDEN, scheme + mark + _QUERY.sub(_HIDDEN, rest))
 
 
 def is_whole(name: str) -> bool:
@@ -52,9 +79,16 @@ def is_whole(name: str) -> bool:
     return _HIDDEN not in name
 
 
-def is_signed(url: str) -> bool:
-    return any(_SIGNATURE.fullmatch(_key(each)) for each in url.partition("?")[2].split("&"))
+def _unsigned(query: str) -> list[str]:
+    """A query's parameters, less those that together are a provider's whole signature."""
+    parameters = [(unquote(each.partition("=")[0]).lower(), each) for each in query.split("&")]
+    keys = {key for key, _ in parameters}
+    signature = next((always | perhaps for always, perhaps in _SIGNATURES if always <= keys), ())
+    return [each for key, each in parameters if key not in signature]
 
 
-def _key(parameter: str) -> str:
-    return unquote(parameter.partition("=")[0]).lower()
+@functools.lru_cache(256)
+def _slow_hash(password: str) -> str:
+    """People choose short passwords, which could be guessed from a quick hash."""
+    secret = password.encode(errors="replace")
+    return password and ":" + hashlib.pbkdf2_hmac("sha256", secret, b"dataurl", 100_000).hex()

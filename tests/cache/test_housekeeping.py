@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from dataurl_cache import Encoder
+from dataurl_cache._sources.stamps import Trust
 from dataurl_cache.cache import budget
 from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.stores import files
@@ -35,6 +36,7 @@ def held(monkeypatch):
 def test_no_miss_waits_for_a_measure(held, cache_dir):
     paths = make_images("images", 16, 128)
     Path(cache_dir, "v1/files").mkdir(parents=True)  # as the first release leaves it: not measured
+    Path(cache_dir, "v1/max_size").write_text("1000000000")
     release = held(FileStore, "measure")
     with Encoder(store="files") as encoder:
         encoder.encode_many(paths)
@@ -151,7 +153,7 @@ def test_hosts_that_see_different_inodes_do_not_rewrite_each_others_records(
 
 def test_the_file_operations_of_a_miss_and_of_a_hit(cache_dir, monkeypatch, clock):
     clock.ahead = 0.5
-    monkeypatch.setattr("dataurl_cache._sources.file._SETTLED_AFTER", 0)
+    monkeypatch.setattr("dataurl_cache._sources.file.trust_in", lambda *given: Trust(0))
     paths = make_images("images", 100)
     fresh_run(paths[:1], store="files")
     for shard in SHARDS:

@@ -67,6 +67,14 @@ def test_a_read_only_cache_gives_the_references_that_it_has(image):
     assert pixels(refer(lacks, read_only=True)) == pixels(lacks)
 
 
+@pytest.mark.parametrize("days", [0.5, 8])
+def test_a_file_whose_use_cannot_be_recorded_is_not_handed_out(image, clock, days, warnings):
+    refer(image)
+    clock.advance(days=days)
+    assert pixels(refer(image, read_only=True)) == pixels(image)
+    assert "data URLs in place of references" in warnings()[0]
+
+
 def test_a_silent_cache_gives_the_data_url(image, monkeypatch):
     answer = threading.Event()
     with Encoder(send="reference", timeout=0.2) as encoder:

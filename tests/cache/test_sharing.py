@@ -56,6 +56,8 @@ def public(monkeypatch, store):
     folder = Path(tempfile.mkdtemp())
     os.chown(folder, 0, 5000)
     folder.chmod(0o2775)
+    (folder / "cache").mkdir()
+    (folder / "cache").chmod(0o2775)
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(folder / "cache"))
     yield mixed_images(folder / "images", 24)
     shutil.rmtree(folder)
@@ -91,3 +93,18 @@ def test_two_users_of_one_group_share_a_directory(public):
     assert as_user(6001, public[::2], [5000]) == ({"encoded": 12}, "")
     assert as_user(6002, public, [5000], days=2) == ({"disk_hits": 12, "encoded": 12}, "")
     assert as_user(6001, public, [5000], days=4) == ({"disk_hits": 24}, "")
+
+
+@needs_root
+def test_a_user_who_may_not_read_a_source_gets_no_hit(public):
+    os.chmod(public[0], 0o600)
+    script = """
+        from pytest import raises
+        encoder = Encoder()
+        encoder.encode(paths[0])
+        os.seteuid(6001)
+        for each in (encoder, Encoder()):
+            with raises(PermissionError):
+                each.encode(paths[0])
+    """
+    run_python(script, public[0], cwd="/")

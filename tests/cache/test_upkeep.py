@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from dataurl_cache import Encoder
 from support import finish, fresh_run, make_images, mixed_images, records_in, start_python
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -72,7 +73,7 @@ def test_read_only_protects_the_cache(cli, image, monkeypatch):
     assert sizes(cli) == (1, 1)
 
 
-def test_every_verb_is_safe_beside_running_writers(cli):
+def test_every_verb_is_safe_beside_running_writers(cli, clock):
     paths = mixed_images("images", 40)
     script = """
         encoder = Encoder(memory_size=0)
@@ -88,6 +89,7 @@ def test_every_verb_is_safe_beside_running_writers(cli):
             writer.stdout.readline()
         for _ in range(10):
             for verb in ("info", "ls", "verify --repair", "prune --unused-for 0s", "ls", "clear"):
+                clock.advance(days=1)
                 cli(*verb.split())
     finally:
         open("stop", "w").close()
@@ -112,3 +114,16 @@ def test_prune_keeps_an_idle_entry_that_a_source_still_names(cli, clock, image):
     clock.advance(days=30)
     for flags in ([], ["--max-size", "1GB"], ["--unused-for", "60d"]):
         assert cli.json("prune", *flags)["removed"] == 0
+
+
+@pytest.mark.parametrize("memory_size", [0, "1MB"])
+def test_prune_never_takes_what_was_just_used_for_unused(cli, clock, image, memory_size):
+    fresh_run([image])
+    clock.advance(days=0.9)
+    with Encoder(memory_size=memory_size) as encoder:
+        for _ in range(12):
+            encoder.encode(image)
+            assert cli.json("prune", "--unused-for", "1m")["removed"] == 0
+            clock.advance(days=0.3)
+    clock.advance(days=1)
+    assert cli.json("prune", "--unused-for", "1m")["removed"] == 2

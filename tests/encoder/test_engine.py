@@ -12,15 +12,15 @@ from support import counts, fresh_run, mixed_images, noise, pixels, saved, secon
 
 pytestmark = pytest.mark.usefixtures("store")
 
-OLD, NEW = (saved(noise(seed), "BMP") for seed in (1, 2))  # of one length
+OLD, NEW = (saved(noise(seed), compress_level=0) for seed in (1, 2))  # of one length
 
 
 @pytest.fixture
 def source(encoder):
     """A file that `encoder` has seen."""
-    Path("a.bmp").write_bytes(OLD)
-    encoder.encode("a.bmp")
-    return Path("a.bmp")
+    Path("a.png").write_bytes(OLD)
+    encoder.encode("a.png")
+    return Path("a.png")
 
 
 def overwrite(path, data):
@@ -55,9 +55,9 @@ def test_touched(encoder, source):
 
 @pytest.mark.parametrize("duplicate", [shutil.copy2, os.link, os.symlink, os.rename])
 def test_copied(source, duplicate, cli):
-    duplicate(source, "b.bmp")
-    assert fresh_run(["b.bmp"]) == {"content_hits": 1}
-    assert fresh_run(["b.bmp"]) == {"disk_hits": 1}
+    duplicate(source, "b.png")
+    assert fresh_run(["b.png"]) == {"content_hits": 1}
+    assert fresh_run(["b.png"]) == {"disk_hits": 1}
     assert cli.json("info")["entries"] == 1
 
 
@@ -104,9 +104,9 @@ def test_deleted(encoder, source):
 @pytest.mark.parametrize(("changes", "then"), [(1, "disk_hits"), (3, "encoded")])
 def test_changed_while_being_read(encoder, monkeypatch, changes, then):
     """It is read again. If it never holds still, its key is not remembered."""
-    path = Path("a.bmp")
+    path = Path("a.png")
     path.write_bytes(OLD)
-    versions = [saved(noise(10 + number), "BMP") for number in range(changes)]
+    versions = [saved(noise(10 + number), compress_level=0) for number in range(changes)]
 
     def open_and_meddle(*arguments, **options):
         file = open(*arguments, **options)  # noqa: SIM115
@@ -128,7 +128,7 @@ def test_changed_while_being_read(encoder, monkeypatch, changes, then):
 
 
 def test_changed_while_being_encoded(encoder, gate):
-    path = Path("a.bmp")
+    path = Path("a.png")
     path.write_bytes(OLD)
     gate.holds = lambda data: overwrite(path, NEW)
     assert pixels(encoder.encode(path)) == pixels(OLD)
@@ -148,9 +148,9 @@ def test_a_key_is_remembered_only_once_the_file_is_two_seconds_old(encoder, imag
 def test_quick_rewrites_on_the_real_clock_are_never_stale(encoder, clock):
     clock.ahead = 0
     for data in [OLD, NEW] * 100:
-        Path("a.bmp").write_bytes(data)
-        os.utime("a.bmp", (1, 1))
-        assert pixels(encoder.encode("a.bmp")) == pixels(data)
+        Path("a.png").write_bytes(data)
+        os.utime("a.png", (1, 1))
+        assert pixels(encoder.encode("a.png")) == pixels(data)
     assert counts(encoder) == {"encoded": 2, "content_hits": 198}
 
 

@@ -28,7 +28,7 @@ def test_defaults(monkeypatch):
         "timeout": 2,
         "check": "stat",
         "format": "png",
-        "pixels": "stored",
+        "pixels": None,
         "max_pixels": 0,
         "max_side": 0,
         "max_bytes": 0,

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources.file import stamp_of
+from dataurl_cache._sources.stamps import stamp_of
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import source_name
 from support import TESTS, fresh_run

@@ -30,7 +30,9 @@ def test_what_the_first_release_pickled_still_works(image, monkeypatch):
     encoder, stats, *functions = pickle.loads((TESTS / "data" / "v1" / "objects.pkl").read_bytes())
     assert functions == [encode_images_in_examples, normalize_media_in_examples, default_encoder]
     assert stats == Stats(encoded=3)
-    assert repr(encoder) == repr(Encoder("/nowhere/cache", read_only=True, max_pixels=96))
+    assert repr(encoder) == repr(
+        Encoder("/nowhere/cache", read_only=True, max_pixels=96, pixels="stored")
+    )
     assert pixels(encoder.encode(image))[0] == (12, 8)
 
 

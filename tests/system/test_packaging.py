@@ -30,7 +30,7 @@ def checkout(tmp_path):
     """A copy, since a build leaves files behind."""
     for folder in ("encoder", "cache", "tools", "tests", "docs"):
         shutil.copytree(PROJECT / folder, tmp_path / "checkout" / folder, symlinks=True)
-    for file in ("pyproject.toml", "README.md", "MANIFEST.in", ".gitignore"):
+    for file in ("pyproject.toml", "README.md", "CHANGELOG.md", "MANIFEST.in", ".gitignore"):
         shutil.copy(PROJECT / file, tmp_path / "checkout")
     return tmp_path / "checkout"
 

@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 
 from dataurl_cache import Encoder
 from dataurl_cache._sources import base, clients
-from support import counts, jsonl, noise, pixels, row, run_python, saved, tree
+from support import counts, jsonl, noise, pixels, row, run_python, saved, tree, urls_in
 from support.venvs import make_venv, run
 from support.web_server import web_server
 
@@ -386,3 +386,27 @@ def test_under_run_s3fs_is_lent_although_the_trainer_has_its_own_fsspec(s3):
     (site / "s3fs").unlink()
     script = "import dataurl_cache; print(dataurl_cache.Encoder().encode('s3://bucket/lent.bmp'))"
     assert pixels(run("--fetch", "s3", python, "-c", script).stdout.strip()) == pixels(OLD)
+
+
+def test_urls_that_differ_only_in_a_parameter_are_different_images(web, cli):
+    web.headers = lambda data: {"ETag": '"the same for all"'}
+    web.files |= {f"/photo?sig={seed}": saved(noise(seed)) for seed in (10, 20, 30)}
+    rows = jsonl(row(web.url + path) for path in web.files)
+    for _ in range(2):
+        cli("inline", "-", "-o", "out", "--strict", "--fetch", "http", input=rows)
+        urls = urls_in(map(json.loads, Path("out").read_text().splitlines()))
+        assert list(map(pixels, urls)) == list(map(pixels, web.files.values()))
+
+
+def test_a_valid_and_an_expired_link_get_a_verdict_each(web, cli):
+    valid, expired = (f"/a?AWSAccessKeyId=me&Expires={when}&Signature=s" for when in (9, 1))
+    web.files[valid] = OLD
+    rows = jsonl(row(web.url + path) for path in (valid, expired))
+    report = cli.json("warm", "-", "--fetch", "http", input=rows, code=1)
+    assert (report["encoded"], [each["line"] for each in report["failed"]]) == (1, [2])
+
+
+def test_a_session_in_the_path_is_not_stored(web, cache_dir):
+    web.files["/a;jsessionid=SECRET"] = OLD
+    assert fresh(f"{web.url}/a;jsessionid=SECRET", fetch="http")[0] == pixels(OLD)
+    assert "CRET" not in repr(tree(cache_dir))

@@ -4,11 +4,12 @@ import os
 from collections import deque
 from collections.abc import Iterator
 
+from dataurl_cache.cache.directory import holds_records
 from dataurl_cache.cache.keys import path_hash
 
 
 def files_under(top: str) -> Iterator[str | OSError]:
-    """The path of each file that is not hidden, in order, or the error of a folder.
+    """The path of each file that is not hidden or a cache's, in order, or the error of a folder.
 
     Links to folders are followed last, so that a folder goes by its own name if it has one here.
     A link to `top` or to a folder above it is not followed.
@@ -34,7 +35,7 @@ def files_under(top: str) -> Iterator[str | OSError]:
             below = []
             for name, is_folder, is_link in children:
                 path = os.path.join(folder, name)
-                if name.startswith("."):
+                if name.startswith(".") or holds_records(os.path.join(real, name)):
                     continue
                 if not is_folder:
                     yield path

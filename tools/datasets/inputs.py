@@ -10,10 +10,17 @@ from typing import IO, Any, NamedTuple
 
 from PIL import Image
 
-from dataurl_cache._shapes import COLUMNS, Slot, field_slots, row_slots
+from dataurl_cache._shapes import COLUMNS, Slot, field_slots, is_gym_row, row_slots
 from dataurl_cache._shapes.holders import place_of
 from dataurl_cache._shapes.strays import DEEPEST, ELSEWHERE, Finder, TooDeep
-from dataurl_cache._sources import BytesSource, InlineSource, Resolver, Source, is_data_url
+from dataurl_cache._sources import (
+    BytesSource,
+    FileSource,
+    InlineSource,
+    Resolver,
+    Source,
+    is_data_url,
+)
 from dataurl_cache._sources.looks import BASE64_START, has_image_extension
 from dataurl_cache.tools.datasets import formats
 from dataurl_cache.tools.datasets.archives import images_in_tar, starts_like_a_tar
@@ -22,6 +29,7 @@ from dataurl_cache.tools.datasets.folders import files_under
 from dataurl_cache.tools.datasets.rows import DECODER, QUICK_DECODER, BadRow, Row
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
 from dataurl_cache.tools.datasets.text import read_rows
+from dataurl_cache.tools.datasets.writer import is_same_file
 
 _NO_IMAGES_IN_ROWS = (
     "no image references; looked in the columns image, images, video and videos, "
@@ -68,12 +76,19 @@ class Item:
 class Reader:
     """`fields` are further places, with dots for nesting, in which rows hold images.
 
-    `exact` keeps each number as it was written, for rows that will be written again.
+    `exact` keeps each number as it was written, for rows that will be written again. With
+    `stands_in`, URLs will take the place of the files themselves, in any row but NeMo Gym's.
     """
 
     def __init__(
-        self, resolver: Resolver, fields: Sequence[str] = (), *, exact: bool = False
+        self,
+        resolver: Resolver,
+        fields: Sequence[str] = (),
+        *,
+        exact: bool = False,
+        stands_in: bool = False,
     ) -> None:
+        self._stands_in = stands_in
         self.fields = fields
         self._resolver = resolver
         self._decoder = DECODER if exact else QUICK_DECODER
@@ -158,6 +173,7 @@ class Reader:
             for slot in slots:
                 self._has_found = True
                 if not isinstance(source := self._resolver(slot[2]), str):
+                    source.stands_in = self._stands_in and not is_gym_row(row.value)
                     item.sources.append(source)
                     item.slots.append(slot)
                 elif is_data_url(source):
@@ -178,6 +194,19 @@ class Reader:
             item.skipped.append(Finding(stray.where, stray.reason + advice))
         item.warnings += _unmatched_marks(value)
         return slots
+
+
+def sparing(output: str, items: Iterable[Item]) -> Iterator[Item]:
+    """The items, unless `output` turns out to be one of their files under another name."""
+    exists = os.path.exists(output)
+    for item in items:
+        if exists and any(is_same_file(output, each) for each in _files_of(item)):
+            raise OSError(f"{output} would overwrite a file of the dataset, so it was not written")
+        yield item
+
+
+def _files_of(item: Item) -> list[str]:
+    return [item.file, *(each.name for each in item.sources if isinstance(each, FileSource))]
 
 
 def _in_tar(file: IO[bytes], name: str) -> Iterator[Item]:

@@ -65,12 +65,9 @@ class TableWriter:
         if self._size >= _BYTES_WRITTEN:
             self._flush()
 
-    def close(self, example: Row | None) -> None:
-        """`example` gives the columns, in case no row was written."""
+    def close(self) -> None:
         self._flush()
         with _plain_errors():
-            if self._writer is None and example:
-                self._append(self._table([example]).slice(0, 0))
             if self._writer:
                 self._writer.close()
 

@@ -1,11 +1,13 @@
 """Write rows again, in the form that the output's name asks for."""
 
 import os
-import shutil
+import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
+from dataurl_cache._sources.looks import has_image_extension
 from dataurl_cache.tools.datasets.compression import compressing, split_name
 from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS, tables
 from dataurl_cache.tools.datasets.rows import Row, to_json
@@ -21,9 +23,17 @@ _NOT_WRITTEN = (
 def refusal_of(name: str) -> str | None:
     """Why no dataset can be written under this name, if it says a form that we do not write."""
     stem, compression = split_name(name)
-    if stem.endswith(_NOT_WRITTEN) or (compression and stem.endswith(TABLE_ENDINGS)):
+    is_another_form = stem.endswith(_NOT_WRITTEN) or has_image_extension(stem)
+    if is_another_form or (compression and stem.endswith(TABLE_ENDINGS)):
         return "use .jsonl or .json (also with .gz, .zst, .xz or .bz2), .parquet or .arrow"
     return None
+
+
+def is_same_file(one: str, other: str) -> bool:
+    try:
+        return os.path.samefile(one, other)
+    except (OSError, ValueError):
+        return False
 
 
 class Writer:
@@ -70,7 +80,7 @@ class Writer:
 
     def close(self) -> None:
         if self._table:
-            self._table.close(self._first)
+            self._table.close()
         elif self._is_array():
             self._file.write(b"[]\n" if self._opening == "[" else b"\n]\n")
 
@@ -102,8 +112,9 @@ def open_writer(
     name, compression = split_name(path)
     path = os.path.realpath(path)
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
+    os.umask(umask := os.umask(0o077))  # which is the only way to read it
     try:
-        with open(temporary, "xb") as file:
+        with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
             with ExitStack() as stack:
                 sink = stack.enter_context(compressing(file, compression)) if compression else file
                 writer = Writer(sink, name, url_columns)
@@ -117,8 +128,9 @@ def open_writer(
             file.flush()
             os.fsync(file.fileno())
         if is_wanted():
-            with suppress(FileNotFoundError):
-                shutil.copymode(path, temporary)
+            with suppress(PermissionError):  # some mounts have no modes
+                mode = os.stat(path).st_mode if os.path.exists(path) else 0o666 & ~umask
+                os.chmod(temporary, stat.S_IMODE(mode))
             os.replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):

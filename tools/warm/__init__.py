@@ -10,7 +10,7 @@ from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.upkeep import opened
-from dataurl_cache.tools.datasets.inputs import Item, Reader
+from dataurl_cache.tools.datasets.inputs import Item, Reader, sparing
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.report import Report
@@ -30,7 +30,7 @@ def warm(
 ) -> None:
     """With `good_rows`, also write there every row that has no fault."""
     with open_writer(good_rows, report.may_write) if good_rows else nullcontext() as writer:
-        for item, urls in encode_items(items, workforce, report):
+        for item, urls in encode_items(sparing(good_rows or "", items), workforce, report):
             if writer and item.row:
                 writer.note(item.row)
                 if urls is not None:

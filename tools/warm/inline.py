@@ -6,7 +6,7 @@ from dataclasses import replace
 from dataurl_cache._engine import Engine
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import COLUMNS, Slot, fill, is_gym_row
-from dataurl_cache.tools.datasets.inputs import Item
+from dataurl_cache.tools.datasets.inputs import Item, sparing
 from dataurl_cache.tools.datasets.rows import Row
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.report import Report
@@ -22,7 +22,7 @@ def inline(
         open_writer(output, report.may_write, columns) as writer,
     ):
         workforce = Workforce(submit_to(engine, with_urls=True), batches_in_flight=2)
-        for item, urls in encode_items(items, workforce, report, with_urls=True):
+        for item, urls in encode_items(sparing(output, items), workforce, report, with_urls=True):
             if item.row is None:
                 continue
             if isinstance(item.row.value, str):
@@ -30,7 +30,7 @@ def inline(
                 report.fail(item, "inline needs JSON rows or a table, and this is bare images")
                 return
             writer.note(item.row)
-            if urls is not None and report.may_write():
+            if urls is not None and report.may_go_on():
                 writer.write(item.row, _fill(item.row, item.slots, urls, report))
     report.retyped = writer.retyped
 

@@ -98,6 +98,7 @@ class Report:
     """Whether an output is written without the bad rows, rather than not at all."""
     is_incomplete: bool = False
     sources: int = 0
+    good_rows: int = 0
     inline: int = 0
     cached: int = 0
     encoded: int = 0
@@ -138,7 +139,15 @@ class Report:
         return not self.failed and self.may_write()
 
     def may_write(self) -> bool:
-        """Whether the output may be written. Part of an input is never passed off as the whole."""
+        return self.may_go_on() and not self.has_lost_everything()
+
+    def has_lost_everything(self) -> bool:
+        """Whether every row or every image is bad, as when `--root` has been forgotten."""
+        has_no_image = self.bad_sources and not self.largest_url
+        return bool(self.dropped and (has_no_image or not self.good_rows))
+
+    def may_go_on(self) -> bool:
+        """Whether the output is still wanted. Part of an input is never passed off as the whole."""
         is_spoilt = self.is_incomplete if self.drops_rows else self.failed
         return not is_spoilt and not (self.strict and (self.skipped.total or self.warnings.total))
 
@@ -171,6 +180,7 @@ class Report:
                     self.warnings.add(item, Finding("a data URL", fault))
         if self.drops_rows and not is_good and not item.is_fatal:
             self.dropped.append({"file": item.file, "line": item.line})
+        self.good_rows += is_good
         self.advance(len(item.new) + len(item.inline))
         return is_good
 

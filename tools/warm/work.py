@@ -4,16 +4,19 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from dataurl_cache._engine import Engine, Result
+from dataurl_cache._imaging.checking import is_one_colour, shows_a_picture
 from dataurl_cache._imaging.notes import notes_of
 from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import InlineSource, Source
 from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.trouble import explain
 from dataurl_cache.tools.datasets.inputs import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
@@ -22,6 +25,11 @@ BATCH_SOURCES = 16
 _BATCH_TEXT = 2 << 20
 _TRIES_ALONE = 3
 _MOST_DEATHS = 15
+_BLANK = "it would be sent as one flat colour, although its file shows a picture"
+_BLANK_REMEDIES = (
+    "use --pixels displayed, here and in training, or save it as an opaque 8-bit image",
+    "save it as an opaque 8-bit image, on a ground on which it shows",
+)
 
 Submit = Callable[[list[Source]], Future[list[Outcome]]]
 
@@ -53,6 +61,9 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
     def outcome_of(result: Result) -> Outcome:
         if (entry := result.entry) is None:
             return Outcome(error=explain(result.error))
+        if not with_urls and _loses_its_picture(result.source, entry):
+            remedy = _BLANK_REMEDIES[engine.recipe.pixels == "displayed"]
+            return Outcome(error=f"{result.source.label}: {_BLANK}; {remedy}")
         return Outcome(
             url=entry.url if with_urls else "",
             entry_name=entry.key.name,
@@ -69,6 +80,17 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
         )
 
     return lambda sources: engine.submit(sources, outcome_of)
+
+
+def _loses_its_picture(source: Source, entry: Entry) -> bool:
+    """As black strokes on a clear ground do, once the transparency is dropped."""
+    if {"transparency", "clipped"}.isdisjoint(entry.facts["notes"]):
+        return False
+    with suppress(OSError):  # it has gone since it was read
+        if is_one_colour(entry.url, entry.facts):
+            content = source.read().content
+            return isinstance(content, bytes) and shows_a_picture(content)
+    return False
 
 
 def _faults_of(result: Result, recipe: Recipe) -> list[str]:

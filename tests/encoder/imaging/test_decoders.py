@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import PIL
 import pytest
+from PIL import GifImagePlugin
 
-from dataurl_cache import Encoder
+from dataurl_cache import Encoder, _engine
 from dataurl_cache._imaging import pixels as decoding
 from dataurl_cache._imaging import png_reuse, render
 from support import counts, fresh_run, noise, payload_of, pixels, pngs, saved
@@ -48,15 +49,38 @@ def test_another_version_of_pillow_misses_on_all_but_the_stable_formats(monkeypa
     assert cli.json("ls")[0]["state"] == ("fresh" if is_stable else "uncached")
     assert ("another version" in cli.json("show", "a")["reason"]) != is_stable
     assert fresh_run(["a"]) == {"disk_hits" if is_stable else "encoded": 1}
-    assert fresh_run(["a"]) == {"disk_hits": 1}
+    assert fresh_run(["a"]) == {"disk_hits" if is_stable else "content_hits": 1}
 
 
-def test_an_entry_that_records_no_version_still_hits(monkeypatch):
-    noise().save("a.bmp")
-    with monkeypatch.context() as first_release:
+@pytest.mark.parametrize("format", ["TIFF", "QOI"])
+@pytest.mark.parametrize("is_right", [True, False])
+def test_an_entry_that_records_no_version_is_checked_once(monkeypatch, format, is_right):
+    noise().save("a", format)
+    with monkeypatch.context() as first_release, Encoder() as encoder:
         first_release.setattr(render, "decoder_of", lambda format: None)
-        fresh_run(["a.bmp"])
-    assert fresh_run(["a.bmp"]) == {"disk_hits": 1}
+        if not is_right:
+            first_release.setattr(render, "resized", lambda *given: noise(1))
+        encoder.encode("a")
+    assert fresh_run(["a"]) == {"content_hits" if is_right else "encoded": 1}
+    monkeypatch.setattr(_engine, "holds_pixels_of", None)
+    assert "encoded" not in fresh_run(["a"])
+
+
+@pytest.mark.parametrize(
+    ("switch", "value"),
+    [
+        ("TiffImagePlugin.READ_LIBTIFF", True),
+        ("BmpImagePlugin.USE_RAW_ALPHA", True),
+        ("GifImagePlugin.LOADING_STRATEGY", GifImagePlugin.LoadingStrategy.RGB_ALWAYS),
+        ("AvifImagePlugin.DECODE_CODEC_CHOICE", "dav1d"),
+    ],
+)
+def test_pillows_switches_are_part_of_the_recipe(encoder, image, monkeypatch, switch, value):
+    with monkeypatch.context() as changed:
+        changed.setattr(f"PIL.{switch}", value)
+        assert encoder.encode(image) == encoder.encode(image)
+    encoder.encode(image)
+    assert counts(encoder) == {"encoded": 2, "memory_hits": 1}
 
 
 @pytest.mark.parametrize("stored_by_the_first_release", [False, True])
@@ -83,13 +107,13 @@ def test_a_palette_png_without_its_palette(more, which):
 
 
 def test_checking_content_sees_what_stat_does_not(store, rewrite_unseen, cli):
-    noise(1).save("a.bmp")
+    noise(1).save("a.png", compress_level=0)
     with Encoder(check="content") as careful, Encoder() as usual:
-        stale = usual.encode("a.bmp")
-        assert careful.encode("a.bmp") == careful.encode("a.bmp") == stale
-        assert cli.json("show", "a.bmp", "--check", "content")["state"] == "fresh"
-        rewrite_unseen("a.bmp", saved(noise(2), "BMP"))
-        assert usual.encode("a.bmp") == stale
-        assert pixels(careful.encode("a.bmp")) == pixels(noise(2))
+        stale = usual.encode("a.png")
+        assert careful.encode("a.png") == careful.encode("a.png") == stale
+        assert cli.json("show", "a.png", "--check", "content")["state"] == "fresh"
+        rewrite_unseen("a.png", saved(noise(2), compress_level=0))
+        assert usual.encode("a.png") == stale
+        assert pixels(careful.encode("a.png")) == pixels(noise(2))
         assert counts(careful) == {"content_hits": 2, "encoded": 1}
-    assert fresh_run(["a.bmp"]) == {"disk_hits": 1}
+    assert fresh_run(["a.png"]) == {"disk_hits": 1}

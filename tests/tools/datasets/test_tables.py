@@ -115,7 +115,7 @@ def test_rows_of_mixed_types_that_datasets_keeps_as_json(cli, encoder, image, ou
         assert READERS[output](output) == rows(encoder.encode(image))
 
 
-@pytest.mark.parametrize("bad", [[0, 33], range(40)], ids=["two", "all"])
+@pytest.mark.parametrize("bad", [[0, 33], range(39)], ids=["two", "all but one"])
 def test_good_rows_keeps_every_type_and_value(cli, bad):
     when = [datetime.datetime(2020, 1, 1)] * 40
     embedded(bad=bad).add_column("when", when).to_parquet("d.parquet")

@@ -45,7 +45,6 @@ def test_skip_bad_leaves_them_out_and_exits_0(cli, dataset):
     [
         ("image.png\ngone.png\n", "image.png\n"),
         ('["image.png", "gone.png"]', '[\n"image.png"\n]\n'),
-        ('[{"image": "gone.png"}]', "[]\n"),
     ],
 )
 def test_good_rows_keeps_the_form(cli, image, text, expected):

@@ -27,7 +27,7 @@ def test_every_other_value_comes_out_unchanged(cli, encoder, image, text):
 @pytest.mark.parametrize(
     ("output", "read"),
     [
-        ("in.json", json.loads),
+        ("out.json", json.loads),
         ("out.jsonl", lambda data: list(map(json.loads, data.splitlines()))),
         ("out.json.gz", lambda data: json.loads(gzip.decompress(data))),
     ],

@@ -43,7 +43,7 @@ def test_notes(cli, case, format, warnings):
         report = cli.json("warm", "a.png", "--format", format)
         assert [each["note"] for each in report["notes"]] == notes
     assert cli.json("ls", "--format", format)[0]["notes"] == notes
-    assert fresh_run(["a.png"], format=format) == {"disk_hits": 1}
+    assert "encoded" not in fresh_run(["a.png"], format=format)
     assert not any(each.startswith(("tiny", "thin")) for each in warnings())
 
 
