@@ -20,7 +20,7 @@ from dataurl_cache.cache.keys import KINDS
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.stores import Listing, Store
 from dataurl_cache.cache.trouble import FREE_SPACE, CacheError, Troubles
-from dataurl_cache.cache.upkeep import is_lent
+from dataurl_cache.cache.upkeep import is_in_use
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
 _UNMEASURED_SHARE = 0.05  # of the limit: what may be added to a store that was never measured
@@ -176,7 +176,7 @@ class Budget:
             return False
         started, busy = time.perf_counter(), 0
         for record in self._sweep():
-            if record.used < clock.now() - clock.IDLE and not is_lent(self._store, record.name):
+            if record.used < clock.now() - clock.IDLE and not is_in_use(self._store, record.name):
                 self._store.delete([record.name])
                 needed -= record.size
                 busy = 0

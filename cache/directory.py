@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dataurl_cache.cache.keys import IMAGE_PATTERN
 from dataurl_cache.cache.mounts import LOCAL, filesystem_of
 from dataurl_cache.cache.stores import WholeStore
 from dataurl_cache.cache.stores.files import FileStore
@@ -24,6 +25,7 @@ _VERSION = "v1"
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by dataurl-cache.\n"
 _SWITCH = f"{CLEAR} to make it a `files` store, or set DATAURL_CACHE_DIR to a new directory"
+_IMAGE_FILE = re.compile(rf"/{_VERSION}/{REFERENCES}/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
 _RECORDS = re.compile(
     rf"(.*)/{_VERSION}/(files|diskcache|{REFERENCES})/([isv][0-9a-f]{{2}}|cache\.db.*)"
 )
@@ -42,8 +44,12 @@ class Directory:
         self.references = f"{self._base}/{REFERENCES}"
         self._writer = FileWriter()
 
-    def reference_to(self, image_name: str) -> str:
-        return Path(self.references, image_name[:3], image_name).as_uri()
+    def path_of(self, image_name: str) -> str:
+        return f"{self.references}/{image_name[:3]}/{image_name}"
+
+    def folder_for(self, name: str) -> str:
+        """A place inside the cache for something that is no record."""
+        return f"{self._base}/{name}"
 
     def kind(self) -> str | None:
         """The kind of store, if there is one. It is the folder's name, which cannot be damaged."""
@@ -188,6 +194,11 @@ class Directory:
             return int(Path(self._base, "max_size").read_bytes())
         except (OSError, ValueError):
             return None
+
+
+def is_image_file(path: str) -> bool:
+    """Whether a path or URL ends as that of an image file in a cache does."""
+    return bool(_IMAGE_FILE.search(path))
 
 
 def holds_records(path: str) -> bool:

@@ -11,7 +11,8 @@ ENTRIES = "v"
 IMAGES = "i"
 """The name of every image file, which a reference leads to, starts with this."""
 KINDS = (ENTRIES, IMAGES, SOURCES)
-IMAGE_PATTERN = r"i[0-9a-f]{32}\.(?:png|jpeg|webp|gif|bmp|tiff|avif)"
+IMAGE_SUBTYPES = ("png", "jpeg", "webp", "gif", "bmp", "tiff", "avif")
+IMAGE_PATTERN = rf"i[0-9a-f]{{32}}\.(?:{'|'.join(IMAGE_SUBTYPES)})"
 NAME_PATTERN = rf"s[0-9a-f]{{32}}|v[0-9a-f]{{32}}-[0-9a-f]{{16}}|{IMAGE_PATTERN}"
 
 

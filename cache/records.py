@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import pybase64
 import xxhash
 
-from dataurl_cache.cache.keys import IMAGES, ContentKey, digest_in, digest_of
+from dataurl_cache.cache.keys import IMAGE_PATTERN, IMAGES, ContentKey, digest_in, digest_of
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
-_PLAIN_PATH = re.compile(rb'{"path": "([^"\\]*)"')
 _MOST_STAMPS = 32
 HEAD_BYTES = 1024
 """Enough of an entry to hold its line of JSON."""
@@ -43,12 +42,22 @@ class SourceRecord(NamedTuple):
         return self._replace(other_stamps=others[: _MOST_STAMPS - 1])
 
 
+class ImageFile(NamedTuple):
+    """A file that a reference can name, as it was when it was last found to be sound."""
+
+    name: str
+    used: float = 0
+    stamp: object = None
+
+
 class Entry(NamedTuple):
     key: ContentKey
     url: str
     facts: Mapping[str, Any]
     stored: bool = False
     """Whether the store has it too."""
+    file: ImageFile | None = None
+    """If it has one, the store has the image only there, and not as a URL."""
 
     @property
     def subtype(self) -> str:
@@ -56,7 +65,11 @@ class Entry(NamedTuple):
 
     def payload(self) -> bytes:
         """The file inside the URL."""
-        return pybase64.b64decode(self.url.partition(",")[2], validate=True)
+        return pybase64.b64decode(self.url.partition(",")[2])
+
+
+def data_url(subtype: str, image: bytes) -> str:
+    return f"data:image/{subtype};base64,{pybase64.b64encode_as_string(image)}"
 
 
 def pack_source(name: str, record: SourceRecord) -> bytes:
@@ -70,39 +83,48 @@ def unpack_source(name: str, record: bytes) -> SourceRecord:
 
 
 def pack_entry(name: str, entry: Entry) -> bytes:
-    return _pack(name, {**entry.key._asdict(), "facts": entry.facts}, entry.url.encode("ascii"))
+    header: dict[str, Any] = entry.key._asdict()
+    if entry.file:
+        return _pack(name, header | {"file": {"name": entry.file.name, "facts": entry.facts}}, b"")
+    return _pack(name, header | {"facts": entry.facts}, entry.url.encode("ascii"))
 
 
 def unpack_entry(name: str, record: bytes) -> Entry:
+    """An entry with a file has no URL until `with_image` gives it one."""
     header, body = _unpack(name, record)
-    key = ContentKey(header["digest"], header["recipe"])
-    return Entry(key, str(body, "ascii"), header["facts"], stored=True)
+    return _entry_in(header, str(body, "ascii"))
 
 
-def check(name: str, record: bytes) -> None:
-    """An image file has no header, since its name is its checksum."""
+def with_image(entry: Entry, file: ImageFile, image: bytes) -> Entry:
+    return entry._replace(url=data_url(file.name.rpartition(".")[2], image), file=file)
+
+
+def check(name: str, record: bytes) -> bytes:
+    """The record, if it is sound. An image file has no header, since its name is its checksum."""
     if name.startswith(IMAGES):
         is_sound = digest_of(record) == digest_in(name)
     else:
         is_sound = record[:_CHECKSUM_BYTES] == _checksum(name, memoryview(record)[_CHECKSUM_BYTES:])
     if not is_sound:
         raise DamagedRecord(name, "wrong checksum")
+    return record
 
 
-def peek_path(name: str, record: bytes) -> str:
-    """A source record's path, several times more quickly than `unpack_source`, but unchecked."""
-    if plain := _PLAIN_PATH.match(record, _CHECKSUM_BYTES):
-        return plain[1].decode("latin-1")
-    return unpack_source(name, record).path
-
-
-def peek_entry(name: str, head: bytes) -> tuple[str, Mapping[str, Any]]:
-    """An entry's recipe and facts from its first `HEAD_BYTES`. Unchecked, so only for listings."""
+def peek_entry(name: str, head: bytes) -> Entry:
+    """An entry without its URL, from its first `HEAD_BYTES`. Unchecked, so only for listings."""
     try:
-        header, _ = _split(head)
-        return str(header["recipe"]), dict(header["facts"])
+        return _entry_in(_split(head)[0], "")
     except (ValueError, KeyError, TypeError):
         raise DamagedRecord(name, "its header is unreadable") from None
+
+
+def _entry_in(header: dict[str, Any], url: str) -> Entry:
+    key = ContentKey(str(header["digest"]), str(header["recipe"]))
+    if file := header.get("file"):
+        if not re.fullmatch(IMAGE_PATTERN, file["name"]):
+            raise DamagedRecord(key.name, "it names no image file")
+        return Entry(key, url, dict(file["facts"]), True, ImageFile(file["name"]))
+    return Entry(key, url, dict(header["facts"]), True)
 
 
 def _pack(name: str, header: dict[str, Any], body: bytes) -> bytes:

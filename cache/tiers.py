@@ -1,7 +1,8 @@
 """The cache as the engine sees it: memory in front of a store, and never an exception."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import Enum
 from typing import NamedTuple, TypeVar
@@ -10,15 +11,18 @@ from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.directory import Directory, load_diskcache
 from dataurl_cache.cache.guard import Guard
-from dataurl_cache.cache.keys import IMAGES, ContentKey, image_name, source_name
+from dataurl_cache.cache.keys import IMAGE_SUBTYPES, IMAGES, ContentKey, image_name, source_name
 from dataurl_cache.cache.memory import Memory
-from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.records import Entry, ImageFile, SourceRecord
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord, Troubles
 
 T = TypeVar("T")
+Record = TypeVar("Record", SourceRecord, Entry)
 
 _LARGEST_BATCHED = 32 << 10
+_STAMP_BYTES = 90
+_FILE_RENEWAL = clock.HOUR / 2
 _CANNOT_RENEW = CacheError(
     "this process cannot mark files as in use, so it sends data URLs in place of references",
     "let the job write the cache, without DATAURL_CACHE_READ_ONLY",
@@ -29,7 +33,6 @@ class CacheSettings(NamedTuple):
     cache_dir: str
     store: str
     max_size: int | None
-    memory_size: int
     read_only: bool
     timeout: float
 
@@ -55,7 +58,12 @@ class Cache:
     """
 
     def __init__(
-        self, settings: CacheSettings, vet: Callable[[Entry], Entry | None], *, patient: bool
+        self,
+        settings: CacheSettings,
+        memory: Memory,
+        vet: Callable[[Entry], Entry | None],
+        *,
+        patient: bool,
     ) -> None:
         troubles = self.troubles = Troubles(settings.cache_dir)
         directory = self._directory = Directory(settings.cache_dir)
@@ -67,7 +75,7 @@ class Cache:
             0 if patient else settings.timeout,
             troubles,
         )
-        self.memory = Memory(settings.memory_size)
+        self.memory = memory
         self.budget = Budget(
             guard, lambda: guard.ask(lambda _: directory.space()), troubles, patient=patient
         )
@@ -82,8 +90,8 @@ class Cache:
         self, path: str, stamp: Callable[[], str | None], recipes: Sequence[str]
     ) -> Entry | None:
         """Look in memory alone. `stamp` is called only if memory has an answer."""
-        record = self.memory.record(path)
-        if record and (entry := self.memory.entry(record.digest, recipes)):
+        record = self.memory.get(path)
+        if record and (entry := self._held_entry(record.digest, recipes)):
             return entry if record.matches(stamp()) else None
         return None
 
@@ -94,13 +102,13 @@ class Cache:
                 return record
             if not record.matches(stamp):
                 return Miss.CHANGED
-            in_memory = self.memory.entry(record.digest, recipes)
+            in_memory = self._held_entry(record.digest, recipes)
             return in_memory or self._entry(store, record.digest, recipes)
 
         return self._ask(look_up)
 
     def by_content(self, digest: str, recipes: Sequence[str]) -> Entry | Miss:
-        if entry := self.memory.entry(digest, recipes):
+        if entry := self._held_entry(digest, recipes):
             return entry
         return self._ask(lambda store: self._entry(store, digest, recipes))
 
@@ -108,9 +116,9 @@ class Cache:
         found = self._ask(lambda store: self._read(store, key.name, records.unpack_entry))
         return None if found is None or isinstance(found, Miss) else found[0]
 
-    def remember(self, entry: Entry) -> Entry:
-        self.memory.add(entry)
-        return entry
+    def make_once(self, key: ContentKey, make: Callable[[], Entry]) -> Entry:
+        """`_hold` keeps the entry, under its own key and with its expiry."""
+        return self.memory.find_or_make(key, lambda: self._hold(make()), lambda _: None).item
 
     def keep(self, entry: Entry, record: SourceRecord | None, *, is_first: bool) -> Entry:
         """Store an entry, and where it came from. Returns it with `stored` up to date.
@@ -121,7 +129,7 @@ class Cache:
         if record:
             old = None if is_first or self._read_only else self._record_before(record)
             if not (old and old.says_as_much_as(record)):
-                self.memory.add(record)
+                self._hold(record)
         if self._read_only:
             return entry
         new = {}
@@ -131,25 +139,41 @@ class Cache:
             name = source_name(record.path)
             new[name] = records.pack_source(name, record.after(old) if old else record)
         if new and self._write(new):
-            return self.remember(entry._replace(stored=True))
+            return self._hold(entry._replace(stored=True))
         return entry
 
-    def reference_to(self, entry: Entry) -> str | None:
-        """The URL of a file with the bytes that the entry's URL holds, if one will last a day.
+    def with_file(self, entry: Entry) -> Entry:
+        """The entry with a sound file for its image. That is made or mended, if it can be."""
+        if entry.subtype not in IMAGE_SUBTYPES or (entry.file and self._are_fresh([entry.file])[0]):
+            return entry
+        image = entry.payload()
+        name = image_name(image, entry.subtype)
+        found = self._ask(lambda store: self._file(store, name))
+        file = found[0] if isinstance(found, tuple) else None
+        if not (self._read_only or found is Miss.TROUBLE or (file and entry.file)):
+            packed = records.pack_entry(entry.key.name, entry._replace(file=ImageFile(name)))
+            if self.budget.write(({} if file else {name: image}) | {entry.key.name: packed}):
+                entry = entry._replace(stored=True)
+                seen = self._ask(lambda _: self._seen_now(name, clock.now()))
+                file = file or (None if isinstance(seen, Miss) else seen)
+        entry = entry._replace(file=file)
+        self.memory.update(entry.key, entry)
+        return entry
 
-        The file is read and checked each time. A damaged one is made again, for the next time.
-        """
-        name = image_name(data := entry.payload(), entry.subtype)
-        found = self._ask(lambda store: self._read(store, name, records.check))
-        if isinstance(found, tuple):
-            will_last = found[1] > clock.now() - clock.LENT + clock.DAY
-            if not will_last:
-                self.troubles.warn(_CANNOT_RENEW)
-        elif found is Miss.TROUBLE or self._read_only:
-            will_last = False
-        else:
-            will_last = self.budget.write({name: data}) and found is None
-        return self._directory.reference_to(name) if will_last else None
+    def reference_to(self, file: ImageFile | None) -> str | None:
+        """The URL of a file that has just been checked, if that is sure to last for a day."""
+        if file is None:
+            return None
+        if file.used + clock.IN_USE < clock.now() + clock.DAY:
+            self.troubles.warn(_CANNOT_RENEW)
+            return None
+        # It is not percent-encoded, since some readers would not decode it.
+        return f"file://{self._directory.path_of(file.name)}"
+
+    def references_to(self, files: list[ImageFile | None]) -> list[str | None]:
+        """The same for files that were checked earlier. None if one needs `with_file` again."""
+        fresh = iter(self._are_fresh([file for file in files if file]))
+        return [self.reference_to(file) if file and next(fresh) else None for file in files]
 
     @contextmanager
     def batched(self) -> Iterator[set[str]]:
@@ -180,7 +204,7 @@ class Cache:
         return True
 
     def _record_before(self, record: SourceRecord) -> SourceRecord | None:
-        remembered = self.memory.record(record.path)
+        remembered: SourceRecord | None = self.memory.get(record.path)
         if remembered and remembered.says_as_much_as(record):
             return remembered
         stored = self._ask(lambda store: self._source_record(store, record.path))
@@ -207,16 +231,61 @@ class Cache:
             found = self._read(store, ContentKey(digest, recipe).name, records.unpack_entry)
             if not isinstance(found, tuple):
                 miss = found or miss
-            elif entry := self._vet(found[0]):
-                self._hold(entry, found[1])
-                return entry
-            else:
+            elif (entry := self._vet(found[0])) is None:
                 miss = Miss.REFUSED
+            elif entry.file is None:
+                return self._hold(entry, found[1])
+            elif isinstance(image := self._file(store, entry.file.name), tuple):
+                return self._hold(records.with_image(entry, *image), found[1])
+            else:
+                miss = image or miss
         return miss
 
-    def _hold(self, item: SourceRecord | Entry, used: float) -> None:
-        """A use that is overdue could not be written down, and is not tried again for a day."""
-        self.memory.add(item, used if used > clock.now() - clock.DAY else None)
+    def _file(self, store: Store, name: str) -> tuple[ImageFile, bytes] | Miss | None:
+        found = self._read(store, name, records.check)
+        return (self._seen_now(name, found[1]), found[0]) if isinstance(found, tuple) else found
+
+    def _seen_now(self, name: str, used: float) -> ImageFile:
+        return ImageFile(name, used, self._stamp_of(name))
+
+    def _stamp_of(self, name: str) -> object:
+        with suppress(FileNotFoundError):
+            status = os.stat(self._directory.path_of(name))
+            return status.st_size, status.st_ctime_ns, status.st_ino
+        return None
+
+    def _are_fresh(self, files: list[ImageFile]) -> list[bool]:
+        """Whether each is unchanged since it was checked, and its use is not due to be recorded."""
+        stamps = self._ask(lambda _: [self._stamp_of(file.name) for file in files])
+        if isinstance(stamps, Miss):
+            return [False] * len(files)
+        recent = clock.now() - _FILE_RENEWAL
+        return [
+            stamp is not None and stamp == file.stamp and file.used > recent
+            for file, stamp in zip(files, stamps, strict=True)
+        ]
+
+    def _held_entry(self, digest: str, recipes: Iterable[str]) -> Entry | None:
+        """The entry of the first recipe that has one in memory."""
+        for recipe in recipes:
+            entry: Entry | None = self.memory.get((digest, recipe))  # equal to its `ContentKey`
+            if entry:
+                return entry
+        return None
+
+    def _hold(self, record: Record, used: float = 0) -> Record:
+        """Keep a record in memory until a day after `used`, the last use that the store has for it.
+
+        The look-up that follows records a use, so that no other process takes the record for idle.
+        """
+        now = clock.now()
+        expires = clock.DAY + (used if used > now - clock.DAY else now)
+        if isinstance(record, SourceRecord):
+            size = len(record.path) + _STAMP_BYTES * len(record.other_stamps)
+            self.memory.put(record.path, record, size, expires)
+        else:
+            self.memory.put(record.key, record, len(record.url), expires)
+        return record
 
     def _read(
         self, store: Store, name: str, unpack: Callable[[str, bytes], T]
@@ -237,7 +306,7 @@ class Cache:
     def _record_use(self, store: Store, name: str, last_use: float) -> float:
         """Use is recorded seldom, so that nearly every hit is only a read."""
         if name[0] == IMAGES:
-            due = last_use + clock.HOUR / 2
+            due = last_use + _FILE_RENEWAL
         else:
             due = max(last_use + clock.DAY, self._touch_at)
         if (now := clock.now()) > due and not self._read_only:

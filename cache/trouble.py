@@ -4,7 +4,7 @@ import errno
 import logging
 import re
 import shlex
-import threading
+from collections.abc import Callable
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -74,20 +74,18 @@ def describe(error: Exception, directory: str) -> str:
 
 
 class Troubles:
-    """Counts a cache's errors, and warns once of each kind. Errors with one remedy are one kind."""
+    """Warns once of each kind of a cache's errors. Errors with one remedy are one kind."""
 
     def __init__(self, directory: str) -> None:
-        self.errors = 0
+        self.on_error: Callable[[], None] = lambda: None
         self.last: CacheError | None = None
         self.quiet = False
         self.warned: dict[str, str] = {}
         """The first message of each kind, by its remedy."""
         self._directory = directory
-        self._lock = threading.Lock()
 
     def report(self, error: Exception) -> None:
-        with self._lock:
-            self.errors += 1
+        self.on_error()
         self.last = CacheError(str(error), remedy_for(error))  # the error itself holds its frames
         self.warn(error)
 

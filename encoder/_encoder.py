@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dataurl_cache._engine import Engine, Result, Stats
+from dataurl_cache._engine import Engine
 from dataurl_cache._job import Job, slots_in
+from dataurl_cache._routes import Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import FramesIn, Slot, gym_parts, image_slots, message_slots, row_slots
 from dataurl_cache._sources import (
@@ -27,6 +28,7 @@ from dataurl_cache._sources import (
     as_it_is_now,
     is_data_url,
 )
+from dataurl_cache._stats import Stats
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
 Path = str | os.PathLike[str]
@@ -101,7 +103,7 @@ class Encoder:
     def encode(self, source: ImageLike) -> str:
         """The data URL of an image, or with `send="reference"` the `file://` URL of our copy.
 
-        A data URL is returned as it is. So is an http(s) URL, unless `fetch` lists its scheme.
+        A data URL keeps its bytes. An http(s) URL stays, unless `fetch` lists its scheme.
         """
         return self.encode_many([source])[0]
 
@@ -188,7 +190,7 @@ class Encoder:
     @property
     def stats(self) -> Stats:
         with self._entered():
-            return self._engine.stats
+            return self._engine.counts.stats()
 
     def close(self) -> None:
         """Cancel prefetches, wait for calls under way, and close files. A later call reopens."""
@@ -207,8 +209,8 @@ class Encoder:
     def __getstate__(self) -> Settings:
         return self._engine.settings
 
-    def __setstate__(self, settings: Settings) -> None:
-        self._engine = Engine(settings)
+    def __setstate__(self, settings: Settings, program: str | None = None) -> None:
+        self._engine = Engine(settings, program=program)
         self._this_thread = _ThisThread()
 
     def __repr__(self) -> str:
@@ -265,7 +267,18 @@ class Encoder:
         try:
             yield
         finally:
-            self._engine.add_seconds(time.perf_counter() - started)
+            self._engine.counts.add({"seconds": time.perf_counter() - started})
+
+
+def encoder_for(program: str, **settings: object) -> Encoder:
+    """One that uses the memory of the process, and whose work `run` reports as `program`'s."""
+    encoder = Encoder.__new__(Encoder)
+    encoder.__setstate__(Settings.load(**settings), program)
+    return encoder
+
+
+def engine_of(encoder: Encoder) -> Engine:
+    return encoder._engine
 
 
 def _local_source(source: ImageLike, resolver: Resolver) -> Source:

@@ -1,7 +1,7 @@
 """`info`, `ls`, `show` and `verify --deep`: questions about a cache, answered without writing."""
 
 import fnmatch
-import math
+import heapq
 import os
 import re
 from collections import Counter
@@ -37,7 +37,7 @@ from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Store, WholeStore
 from dataurl_cache.cache.tiers import Miss
 from dataurl_cache.cache.trouble import DamagedRecord, explain
-from dataurl_cache.cache.upkeep import Advance, Damage, all_records, opened, read_entry
+from dataurl_cache.cache.upkeep import Advance, Damage, all_records, opened, peek_entry, read_entry
 
 State = Literal["fresh", "changed", "missing", "uncached", "unchecked"]
 
@@ -119,12 +119,8 @@ def info(directory: Directory, advance: Advance) -> Info:
 
 def _settings_of(store: Store, name: str) -> str:
     """Empty if this entry is damaged or gone, in which case another is asked."""
-    with suppress(DamagedRecord):
-        if head := store.get(name, records.HEAD_BYTES):
-            recipe, _ = records.peek_entry(name, head.record)
-            words = (word for word in recipe.split() if not word.endswith("=0"))
-            return " ".join(word for word in words if not word.startswith("version="))
-    return ""
+    words = entry.key.recipe.split() if (entry := peek_entry(store, name)) else []
+    return " ".join(each for each in words if not re.fullmatch(r"version=.*|.*=0", each))
 
 
 def ls(
@@ -139,26 +135,24 @@ def ls(
 ) -> Iterator[tuple[Listed, ContentKey]]:
     """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
     matches = _matcher(glob)
-    first: list[tuple[tuple[float, str], SourceRecord]] = []
-    cutoff = (math.inf, "")  # a source that sorts after this cannot be among the first `limit`
-    for name, data, used in all_records(store, SOURCES, advance, with_use=sort == "used"):
-        try:
-            path = records.peek_path(name, data := data or b"")
-            if matches and not matches(path):
+
+    def ranked() -> Iterator[tuple[float, SourceRecord]]:
+        for name, data, used in all_records(store, SOURCES, advance, with_use=sort == "used"):
+            try:
+                record = records.unpack_source(name, data or b"")
+            except DamagedRecord:
                 continue
-            rank = -used if sort == "used" else 0
+            if matches and not matches(record.path):
+                continue
+            rank = used if sort == "used" else 0
             if sort in ("bytes", "pixels"):
-                facts = _facts(store, ContentKey(records.unpack_source(name, data).digest, recipe))
+                facts = _facts(store, ContentKey(record.digest, recipe))
                 pixels = facts.get("width", 0) * facts.get("height", 0)
-                rank = -(facts.get("bytes", 0) if sort == "bytes" else pixels)
-            if (rank, path) < cutoff:
-                first.append(((rank, path), records.unpack_source(name, data)))
-        except DamagedRecord:
-            continue
-        if limit is not None and len(first) > 2 * limit + 100:
-            first.sort()
-            cutoff, first = first[limit][0], first[:limit]
-    return (_listed(store, resolver, record, recipe) for _, record in sorted(first)[:limit])
+                rank = facts.get("bytes", 0) if sort == "bytes" else pixels
+            yield -rank, record
+
+    first = sorted(ranked()) if limit is None else heapq.nsmallest(limit, ranked())
+    return (_listed(store, resolver, record, recipe) for _, record in first)
 
 
 def _matcher(glob: str | None) -> Callable[[str], object] | None:
@@ -171,11 +165,13 @@ def _matcher(glob: str | None) -> Callable[[str], object] | None:
 
 
 def _facts(store: Store, key: ContentKey) -> Mapping[str, Any]:
-    """Reads only the start of the entry, where the engine would read and check all of it."""
+    """Empty if the entry would not be served."""
+    entry = peek_entry(store, key.name)
+    if entry is None or not is_ours_to_serve(entry.facts):
+        return {}
     with suppress(DamagedRecord):
-        if head := store.get(key.name, records.HEAD_BYTES):
-            _, facts = records.peek_entry(key.name, head.record)
-            return facts if is_ours_to_serve(facts) else {}
+        if entry.file is None or store.get(entry.file.name, at_most=1):
+            return entry.facts
     return {}
 
 

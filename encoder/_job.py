@@ -7,12 +7,20 @@ from typing import Any, Self
 
 from PIL import Image
 
-from dataurl_cache._engine import Engine, Result
+from dataurl_cache._engine import Engine
 from dataurl_cache._imaging.reading import limits_broken_by
+from dataurl_cache._routes import Result
 from dataurl_cache._shapes import FramesIn, Slot, fill, message_slots, row_slots
 from dataurl_cache._shapes.holders import Base64Holder
 from dataurl_cache._shapes.strays import Finder, Stray, TooDeep
-from dataurl_cache._sources import LONGEST_PATH, Resolver, Source, as_it_is_now
+from dataurl_cache._sources import (
+    LONGEST_PATH,
+    InlineSource,
+    Resolver,
+    Source,
+    as_it_is_now,
+    is_data_url,
+)
 
 Walk = Callable[[list[Any], FramesIn], list[Slot]]
 
@@ -43,20 +51,18 @@ class Job:
                 groups[id(given) if isinstance(given, Image.Image) else given].append(slot)
         self.sources: list[Source] = []
         self._places: list[list[Slot]] = []
-        # A URL that was given as `bytes` needs no fetch, but is written back as text.
-        self._urls_in_bytes: list[tuple[str, list[Slot]]] = []
         resolver = engine.settings.resolver()
         for group in groups.values():
-            source = resolver(given := group[0][2])
-            if not isinstance(source, str):
+            source = resolver(group[0][2])
+            if isinstance(source, str):
+                for limit in limits_broken_by(source, engine.recipe):
+                    engine.notices.warn(f"a data URL is over {limit}, and is sent as it is")
+                group = _taking_urls(group) if engine.refers and is_data_url(source) else []
+                source = InlineSource(source)
+            if group:
                 source.stands_in = stands_in
                 self.sources.append(source)
                 self._places.append(group)
-                continue
-            if source is not given:
-                self._urls_in_bytes.append((source, group))
-            for limit in limits_broken_by(source, engine.recipe):
-                engine.warn_once(f"a data URL is over {limit}, and is sent as it is")
 
     @classmethod
     def of_rows(cls, payload: Iterable[Any], walk: Walk, engine: Engine) -> Self:
@@ -77,20 +83,22 @@ class Job:
                     and not walk([row], resolver.frames_in)
                 )
                 hint = ". Encoder.encode_rows handles such rows" if is_known else ""
-                engine.count("skipped")
-                engine.warn_once(f"skipped {place or 'a row'}: {stray.reason}{hint}")
+                engine.counts.add({"skipped": 1})
+                engine.notices.warn(f"skipped {place or 'a row'}: {stray.reason}{hint}")
         return cls(slots, engine, stands_in=walk is message_slots)
 
     def finish(
         self, results: Sequence[Result], *, keep_shape: bool, return_exceptions: bool = False
     ) -> None:
         """Write the URLs. If any source failed, raise the first one's error and write none."""
-        urls = [(return_exceptions and result.error) or result.url() for result in results]
+        urls = [(return_exceptions and result.failure) or result.url() for result in results]
         for url, result, places in zip(urls, results, self._places, strict=True):
             if result.reference and result.entry:
                 need_bytes = [slot for slot in places if isinstance(slot[0], Base64Holder)]
                 fill(need_bytes, result.entry.url, keep_shape=keep_shape)
-                places = [slot for slot in places if not isinstance(slot[0], Base64Holder)]
+                places = _taking_urls(places)
             fill(places, url, keep_shape=keep_shape)
-        for text, places in self._urls_in_bytes:
-            fill(places, text, keep_shape=keep_shape)
+
+
+def _taking_urls(slots: list[Slot]) -> list[Slot]:
+    return [slot for slot in slots if not isinstance(slot[0], Base64Holder)]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -24,6 +25,7 @@ from dataurl_cache.cache.sizes import parse_size
 from dataurl_cache.cache.tiers import CacheSettings
 
 NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS = 8
+_SPOILS_A_URL = re.compile(r"[%?#\\\x00-\x1f\ud800-\udfff]")
 _SHORTEST_URL = 114  # a PNG of one pixel
 
 
@@ -109,14 +111,12 @@ def _choice(help: str, default: str, *others: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """A pickle from an earlier release lacks the newer fields, and gets their defaults."""
-
     cache_dir: str = _setting(_default_directory, _directory, "DIR", "The cache's directory.")
     root: str | None = _setting(None, _root, "DIR", "Where relative paths start.")
     fetch: str = _setting("", _schemes, "SCHEMES", "Download such URLs: s3,gs,http,https.")
     workers: int = _setting(NEMO_GYM_IMAGE_ENCODE_MAX_WORKERS, _whole_number(1), "N", "Threads.")
     max_size: int | None = _setting(None, parse_size, "SIZE", "Set or raise the cache's limit.")
-    memory_size: int = _setting(256 << 20, parse_size, "SIZE", "How much to keep in memory.")
+    memory_size: int | None = _setting(None, parse_size, "SIZE", "How much to keep in memory.")
     store: str = _choice("The kind of store for a new cache.", "auto", "diskcache", "files")
     read_only: bool = _setting(False, _switch, "", "Serve hits, and write nothing.")
     timeout: float = _setting(2.0, _seconds, "SECONDS", "Go on without a cache that is this late.")
@@ -167,7 +167,13 @@ class Settings:
                     if isinstance(value, str | os.PathLike):
                         value = redacted(os.fsdecode(value))
                     raise ValueError(f"bad {origin} {value!r}: {error}") from None
-        return cls(**values)
+        settings = cls(**values)
+        if settings.send == "reference" and _SPOILS_A_URL.search(settings.cache_dir):
+            raise ValueError(
+                f"bad cache_dir {settings.cache_dir!r}: for references it may not hold %, ?, #, a "
+                "backslash or a control character, which servers read in different ways"
+            )
+        return settings
 
 
 RECIPE_SETTINGS = tuple(each.name for each in fields(Recipe))

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
 
-from dataurl_cache import Encoder, _default, _engine
+from dataurl_cache import Encoder, _default, _memory, _routes
 from dataurl_cache._sources import stamps
 from dataurl_cache.tools.cli import app
 from support import STORES, Clock, noise
@@ -33,6 +33,7 @@ def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(_default, "_default", None)
     monkeypatch.setattr(stamps, "_filesystems", {})
+    _memory.process_memory.cache_clear()
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "cache"
     if _default._default:
@@ -131,8 +132,8 @@ class Gate:
 
 @pytest.fixture
 def gate(monkeypatch):
-    gate = Gate(_engine.render)
-    monkeypatch.setattr(_engine, "render", gate)
+    gate = Gate(_routes.render)
+    monkeypatch.setattr(_routes, "render", gate)
     yield gate
     gate.open.set()
 

@@ -18,7 +18,7 @@ import typer
 from dataurl_cache import _inspect as inspection
 from dataurl_cache._settings import RECIPE_SETTINGS, Settings
 from dataurl_cache._sources import Resolver
-from dataurl_cache.cache import upkeep
+from dataurl_cache.cache import pruning, upkeep
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.tools import display, options
@@ -71,9 +71,9 @@ def run(
     settings: Settings,
     command: Annotated[list[str], typer.Argument(metavar="COMMAND")],
     route: Annotated[
-        Literal["session", "prompt"],
+        Literal["session", "prompt"] | None,
         flag("--route", "session|prompt", "What NeMo Gym keeps together on one replica."),
-    ] = "session",
+    ] = None,
     require: Annotated[
         bool, switch("--require", "Fail if a known program cannot be patched.")
     ] = False,
@@ -280,15 +280,11 @@ def prune(
     """
     # Only the flag may shrink the cache, never the variable.
     limit = None if max_size is None else load_settings(max_size=max_size).max_size
+    is_deleted = partial(inspection.is_deleted, _resolver(settings))
+    rules = pruning.Rules(is_deleted, options.parse_duration(unused_for), limit)
+    directory = _directory(settings, writing=not dry_run)
     with progress_bar() as advance:
-        result = upkeep.prune(
-            _directory(settings, writing=not dry_run),
-            partial(inspection.is_deleted, _resolver(settings)),
-            advance,
-            unused_for=options.parse_duration(unused_for),
-            max_size=limit,
-            dry_run=dry_run,
-        )
+        result = pruning.prune(directory, rules, advance, dry_run=dry_run)
     print_json(asdict(result)) if json else display.print_removal(result, dry_run)
 
 

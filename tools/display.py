@@ -1,5 +1,6 @@
 """The verbs' results, in words and tables for people."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
@@ -168,6 +169,12 @@ def print_verified(verified: Verified, *, repaired: bool) -> None:
 def print_removal(removal: Removal, dry_run: bool = False) -> None:
     verb = "Would remove" if dry_run else "Removed"
     say(f"{verb} {_count(removal.removed, 'record')}, {format_size(removal.freed_bytes)}")
+    if removal.kept_until:
+        say(
+            f"{format_size(removal.kept_bytes)} over the limit must stay until "
+            f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(removal.kept_until))}, "
+            "because requests may still name those references. Prune again after that."
+        )
 
 
 def _count(number: int, noun: str) -> str:

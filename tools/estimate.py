@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dataurl_cache._cpus import usable_cpus
 from dataurl_cache._imaging.opening import load_plugins
 from dataurl_cache._imaging.reading import file_in, pixels_in
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.render import render
+from dataurl_cache._machine import usable_cpus
 from dataurl_cache._sources import BytesSource, Source
 from dataurl_cache.cache.directory import DEFAULT_MAX_SIZE
 from dataurl_cache.cache.trouble import explain
@@ -31,6 +31,8 @@ from dataurl_cache.tools.warm.report import RECORD_OVERHEAD
 from dataurl_cache.tools.warm.work import mark_new
 
 _GENERATIONS = 16
+_RECIPE = "--format auto --send reference"  # under which each server decodes an image only once
+_FILE_SHARE = 3 / 4  # of its base64, which is what a reference stores
 _WEIGHED = 1024  # sources whose sizes are looked at, to draw the sample from
 _MOST_HELD = 512 << 20
 _PLAIN = Recipe("png", "stored", 0)
@@ -94,24 +96,28 @@ def estimate(items: Iterable[Item], sample: int, seed: int) -> Estimate:
         )
         for flags, (size, encode, decode) in zip([None, *_RECIPES], means.tolist(), strict=True)
     ]
-    # With references and the plugin, an image is decoded once, and is stored as a file too.
+    by_flags = {choice.flags: choice for choice in choices}
+    inline = _quickest_inline(choices[1:])
     return Estimate(
         sources,
         len(good),
         failed[:100],
         choices,
-        flags=_best(choices[1:], _GENERATIONS, 1),
-        reference_flags=f"{_best(choices[1:], 1, 1.75)} --send reference".strip(),
+        flags=f"{inline.flags}{_limit_for(inline.cache_bytes)}".strip(),
+        reference_flags=_RECIPE + _limit_for(_FILE_SHARE * by_flags["--format auto"].cache_bytes),
     )
 
 
-def _best(choices: list[Choice], decodes: int, growth: float) -> str:
-    """The flags of the first choice that is nearly the quickest, and a limit if one is needed."""
-    costs = [each.encode_ms + decodes * each.decode_ms for each in choices]
-    best = next(each for each, cost in zip(choices, costs, strict=True) if cost <= 1.1 * min(costs))
-    needed = 1.25 * growth * best.cache_bytes
-    limit = f" --max-size {math.ceil(needed / (1 << 30))}GiB" * (needed > DEFAULT_MAX_SIZE)
-    return f"{best.flags}{limit}".strip()
+def _quickest_inline(choices: list[Choice]) -> Choice:
+    """The first that is nearly the quickest, for a server that decodes every request."""
+    costs = [each.encode_ms + _GENERATIONS * each.decode_ms for each in choices]
+    return next(each for each, cost in zip(choices, costs, strict=True) if cost <= 1.1 * min(costs))
+
+
+def _limit_for(cache_bytes: float) -> str:
+    """The flag for a limit with a quarter to spare, if the default limit is too low."""
+    needed = 1.25 * cache_bytes
+    return f" --max-size {math.ceil(needed / (1 << 30))}GiB" * (needed > DEFAULT_MAX_SIZE)
 
 
 def _count(items: Iterable[Item], most: int, chance: random.Random) -> _Counted:

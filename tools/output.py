@@ -12,7 +12,8 @@ from dataurl_cache.cache.trouble import printable
 
 def say(line: str = "", *, stderr: bool = False) -> None:
     """Print one line as plain text, whatever a file's name has put in it."""
-    print(printable(line), file=sys.stderr if stderr else sys.stdout)
+    if stream := sys.stderr if stderr else sys.stdout:  # which is None if it has been closed
+        print(printable(line), file=stream)
 
 
 def print_json(result: Mapping[str, Any] | Iterable[Any]) -> None:

@@ -1,7 +1,7 @@
 """The integrations. This is plain data, because any Python may have to read it.
 
-A key names a module of `dataurl_cache._integrations`. Its value is the program's name, and the
-modules after whose import that integration is called.
+A key names a module of `dataurl_cache._integrations`, or for Ray one of the hook's own. Its value
+is the program's name, and the modules after whose import that integration is called.
 """
 
 INTEGRATIONS = {
@@ -14,6 +14,10 @@ INTEGRATIONS = {
             "nemo_rl.environments.nemo_gym_video",
             "nemo_rl.environments.nemo_gym",
         ],
+    ),
+    "ray": (
+        "Ray",
+        ["ray.job_config", "ray.runtime_env.runtime_env", "ray.dashboard.modules.job.sdk"],
     ),
     "nemo_rl_datasets": ("NeMo RL's pil_to_base64", ["nemo_rl.data.datasets.utils"]),
     "nemo_gym": ("NeMo Gym", ["nemo_gym.base_responses_api_model"]),

@@ -1,9 +1,9 @@
 """Call an integration as soon as one of its modules has been imported."""
 
-import os
 import sys
 
 from dataurl_cache_lender import OtherPython
+from dataurl_cache_patching import disabled, give_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,19 +12,23 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_DISABLE = "DATAURL_CACHE_DISABLE"
-
 
 class Watcher:
-    """A finder that finds nothing itself, but wraps the loaders of the modules in the table."""
+    """A finder that finds nothing itself, but wraps the loaders of the modules in the table.
 
-    def __init__(self, table: "dict[str, tuple[str, list[str]]]") -> None:
+    `loaded` has those integrations that are part of the hook, and need no import.
+    """
+
+    def __init__(
+        self, table: "dict[str, tuple[str, list[str]]]", loaded: "dict[str, ModuleType]"
+    ) -> None:
         self._table = table
+        self._loaded = loaded
         self._integration_of = {module: key for key in table for module in table[key][1]}
 
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "ModuleSpec | None":
         key = self._integration_of.get(name)
-        if key is None or key in _disabled():
+        if key is None or key in disabled():
             return None
         for finder in sys.meta_path:
             if finder is not self and hasattr(finder, "find_spec"):
@@ -36,31 +40,24 @@ class Watcher:
         return None
 
     def _patch(self, key: str, module: "ModuleType") -> None:
-        if key in _disabled():  # it failed while this module was being run
+        if key in disabled():  # it failed while this module was being run
             return
         try:
-            integration = __import__("dataurl_cache._integrations." + key, fromlist=["patch"])
-        except OtherPython as error:
-            self._give_up(key, str(error))
+            (self._loaded.get(key) or _import(key)).patch(module)
         except Exception as error:
-            self._give_up(
-                key,
-                "dataurl_cache cannot be imported (" + str(error) + "). The trainer's own "
-                "packages come first. Upgrade or remove that package in its environment.",
-            )  # fmt: skip
-        else:
-            try:
-                integration.patch(module)
-            except Exception as error:
-                self._give_up(key, str(error) or repr(error))
+            give_up(self._table[key][0], error, key)
 
-    def _give_up(self, key: str, reason: str) -> None:
-        """For this process and all that it starts, or they might see different pixels."""
-        news = "dataurl-cache: " + self._table[key][0] + " is NOT patched, because " + reason
-        if os.environ.get("DATAURL_CACHE_REQUIRE"):
-            raise SystemExit(news)  # which no `except Exception` around an import can swallow
-        os.environ[_DISABLE] = ",".join([*_disabled(), key])
-        sys.stderr.write(news + "\n")
+
+def _import(key: str) -> "ModuleType":
+    try:
+        return __import__("dataurl_cache._integrations." + key, fromlist=["patch"])
+    except OtherPython:
+        raise
+    except Exception as error:
+        raise ImportError(
+            "dataurl_cache cannot be imported (" + str(error) + "). The trainer's own "
+            "packages come first. Upgrade or remove that package in its environment."
+        ) from None  # fmt: skip
 
 
 class _Loader:
@@ -77,7 +74,3 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         self._then(module)
-
-
-def _disabled() -> "list[str]":
-    return os.environ.get(_DISABLE, "").lower().replace("-", "_").replace(",", " ").split()

@@ -1,24 +1,9 @@
-"""Runs at the start of every Python process under `dataurl-cache run`.
-
-That command puts this folder on PYTHONPATH, which Ray's actors inherit. The process may be of any
-Python 3 and have none of our packages. So the files here use old syntax and the standard library
-alone, and import nothing else of ours until a program in the table is imported.
-"""
+"""Installs the hook by way of PYTHONPATH, and then runs the `sitecustomize` that this one hides."""
 
 import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-
-
-def _install() -> None:
-    from dataurl_cache_lender import Lender
-    from dataurl_cache_table import INTEGRATIONS
-    from dataurl_cache_watcher import Watcher
-
-    lender = Lender(os.path.dirname(_HERE), *os.environ["DATAURL_CACHE_RUN"].split(os.pathsep))
-    sys.meta_path.insert(0, Watcher(INTEGRATIONS))
-    sys.meta_path.append(lender)
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -34,6 +19,6 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    if os.environ.get("DATAURL_CACHE_RUN") and "dataurl_cache_watcher" not in sys.modules:
-        _install()
+    if os.environ.get("DATAURL_CACHE_RUN"):
+        import dataurl_cache_installer  # noqa: F401
     _run_the_hidden_sitecustomize()

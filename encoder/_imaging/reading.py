@@ -36,18 +36,18 @@ def pixels_in(data: bytes) -> Image.Image:
         return image.convert("RGB")
 
 
-def facts_of(url: str) -> dict[str, Any]:
-    """The facts of a URL that we did not make. Raises unless its whole image decodes."""
+def checked(url: str) -> tuple[str, dict[str, Any]]:
+    """A URL that we did not make, under its true label, and its facts. All of it must decode."""
     width, height = pixels_in(data := file_in(url)).size
     with ExitStack() as images:
         kind = open_bytes(data, images).format
     facts = {"bytes": len(url), "width": width, "height": height, "source_pixels": 0, "notes": []}
     true_type = "image/jpeg" if kind == "MPO" else Image.MIME.get(str(kind))
-    if true_type and (label := parts_of(url[:999])[0].strip().lower()) != true_type:
-        return facts | {
-            "wrong_label": f"is labelled {label[:40] or 'nothing'}, but holds {true_type}"
-        }
-    return facts
+    label, text = parts_of(url)
+    if true_type and (label := label.strip().lower()) != true_type:
+        facts["wrong_label"] = f"is labelled {label[:40] or 'nothing'}, but holds {true_type}"
+    header = f"data:{true_type or label};base64,"
+    return url if url.startswith(header) else header + text, facts
 
 
 def limits_broken_by(url: str, recipe: Recipe) -> list[str]:

@@ -4,24 +4,27 @@ An integration is a row in the hook's table, and a module here by the same name.
 `patch(module)` is called as soon as each module in that row has been imported.
 """
 
-import os
 import sys
 from contextlib import suppress
 from typing import Any
 
-from dataurl_cache._default import tell
+from dataurl_cache._hook.dataurl_cache_patching import (
+    CannotPatch,
+    falling_back,
+    give_up,
+    nothing,
+    tell,
+)
 
-
-class CannotPatch(Exception):
-    """The program is not as its integration expects. The message gives the cause and the remedy."""
-
-
-def give_up(program: str, reason: object) -> None:
-    """For an integration that finds out only after its module's import, as a server starts."""
-    news = f"{program} is NOT patched, because {reason}."
-    if os.environ.get("DATAURL_CACHE_REQUIRE"):
-        raise SystemExit(f"dataurl-cache: {news}")
-    tell(news)
+__all__ = [
+    "CannotPatch",
+    "falling_back",
+    "give_up",
+    "namespaces",
+    "nothing",
+    "replace_everywhere",
+    "tell",
+]
 
 
 def namespaces() -> dict[str, dict[str, Any]]:

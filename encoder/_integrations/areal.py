@@ -17,6 +17,8 @@ def patch(module: ModuleType) -> None:
 
 def _replacement(original: Any, encoder: Encoder) -> Any:
     def image2base64(images: Any) -> Any:
+        if not isinstance(images, Image.Image | list | tuple):  # it could be read only once
+            return original(images)
         return [
             encoder.encode_base64(image)[1] if is_plain_rgb(image) else original([image])[0]
             for image in ([images] if isinstance(images, Image.Image) else images)

@@ -1,7 +1,6 @@
 """Replace a function that saves an image as a PNG, by one that sends the very same pixels."""
 
 import ast
-import functools
 import inspect
 import textwrap
 from collections.abc import Callable
@@ -11,9 +10,8 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._default import figures_of
-from dataurl_cache._encoder import Encoder
-from dataurl_cache._integrations import CannotPatch, replace_everywhere
+from dataurl_cache._encoder import Encoder, encoder_for
+from dataurl_cache._integrations import CannotPatch, falling_back, replace_everywhere
 from dataurl_cache.cache.keys import digest_of
 
 
@@ -32,11 +30,11 @@ def replace(
             )
     # The program chooses the pixels and the form, so of the user's settings only the cache's apply.
     limits: Any = dict.fromkeys(("max_pixels", "max_side", "max_bytes"), 0)
-    encoder = Encoder(format="png", pixels="stored", send="inline", **limits)
+    encoder = encoder_for(program, format="png", pixels="stored", send="inline", **limits)
     name = next(iter(known))
     theirs = getattr(module, name)
-    replace_everywhere(name, theirs, functools.wraps(theirs)(make(theirs, encoder)))
-    _tally.took_hold(program, lambda: figures_of(encoder))
+    replace_everywhere(name, theirs, falling_back(program, make(theirs, encoder), theirs))
+    _tally.add(program, {})
 
 
 def is_plain_rgb(image: object) -> bool:

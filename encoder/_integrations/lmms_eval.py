@@ -1,6 +1,8 @@
 """lmms-eval's clients for model servers. Any format but PNG is left to it."""
 
+import math
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,24 +17,40 @@ KNOWN = {
     "encode_image_to_bytes": "caeb55c4468cfd24",
     "_encode_pil_image_to_bytes": "bdb64806ee6c1f8d",
 }
+KNOWN_WITH_LIMIT = {
+    "encode_image_to_base64_with_size_limit": "ea8f56d580b5ff96",
+    "_encode_pil_image_to_bytes": KNOWN["_encode_pil_image_to_bytes"],
+}
 _OPTIONS = {"image_format", "convert_rgb", "quality", "copy_if_pil", "cache", "use_path_cache"}
+_SCALING = {"max_size_bytes", "resize_factor", "min_side", "resample"}
 
 
 def patch(module: ModuleType) -> None:
-    replace("lmms-eval", module, KNOWN, _replacement)
+    replace("lmms-eval", module, KNOWN, partial(_replacement, accepted=_OPTIONS, converts=False))
+    limited = partial(
+        _replacement, accepted=_OPTIONS - {"cache", "use_path_cache"} | _SCALING, converts=True
+    )
+    replace("lmms-eval", module, KNOWN_WITH_LIMIT, limited)
 
 
-def _replacement(original: Any, encoder: Encoder) -> Any:
-    def encode_image_to_base64(image: Any, **options: Any) -> Any:
-        if options.get("image_format", "PNG").upper() != "PNG" or not options.keys() <= _OPTIONS:
+def _replacement(original: Any, encoder: Encoder, *, accepted: set[str], converts: bool) -> Any:
+    """`converts` is the function's default for `convert_rgb`."""
+
+    def encode(image: Any, **options: Any) -> Any:
+        if options.get("image_format", "PNG").upper() != "PNG" or not options.keys() <= accepted:
             return original(image, **options)
         with Image.open(image) if isinstance(image, str) else nullcontext(image) as pixels:
-            is_converted = options.get("convert_rgb") and pixels.mode != "RGB"
+            is_converted = options.get("convert_rgb", converts) and pixels.mode != "RGB"
             rgb = pixels.convert("RGB") if is_converted else pixels
             # Its PNGs keep a colour profile, which a provider's server may apply.
             if not is_plain_rgb(rgb) or rgb.info.get("icc_profile"):
                 return original(image, **options)
+            # It scales by the size of Pillow's own PNG, so we take only what fits uncompressed.
+            limit = options.get("max_size_bytes", math.inf)
+            if 1.01 * (3 * rgb.width + 1) * rgb.height + 1024 > limit:
+                return original(image, **options)
             source = Path(image).absolute() if isinstance(image, str) else rgb
-            return encoder.encode_base64(source)[1]
+            text = encoder.encode_base64(source)[1]
+        return text if 0.75 * len(text) <= limit else original(image, **options)
 
-    return encode_image_to_base64
+    return encode

@@ -183,9 +183,7 @@ class Resolver:
         return f"{scheme}://{host}{posixpath.normpath(posixpath.join('/', folder, path))}"
 
     def _as_text(self, data: bytes) -> str | None:
-        """Bytes that spell a URL, or name an existing file, are not themselves an image."""
-        if is_url(os.fsdecode(data[:8])):
-            return os.fsdecode(data)
+        """Bytes that name an existing file are not themselves an image."""
         if not data or len(data) > LONGEST_PATH or b"\0" in data:
             return None
         text = os.fsdecode(data)

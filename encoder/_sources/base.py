@@ -62,10 +62,6 @@ class Source(ABC):
     def read(self, *, patient: bool = False) -> Snapshot:
         """The whole content. If `patient`, wait for a new file to be old enough for a stamp."""
 
-    def finished_url(self) -> str | None:
-        """The data URL of a source that must be sent as it is."""
-        return None
-
     def detach(self) -> None:  # noqa: B027
         """Copy any object of the caller's, who may change it before a prefetch has read it."""
 

@@ -3,11 +3,8 @@
 import errno
 import math
 import os
-import re
 import stat
 import time
-
-import pybase64
 
 from dataurl_cache._sources.base import Snapshot, Source, check_size
 from dataurl_cache._sources.stamps import (
@@ -20,9 +17,9 @@ from dataurl_cache._sources.stamps import (
 )
 from dataurl_cache._sources.urls import redacted, scheme_of
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.keys import IMAGE_PATTERN, digest_in, digest_of
+from dataurl_cache.cache.directory import is_image_file
+from dataurl_cache.cache.keys import digest_in, digest_of
 
-_REFERENCE = re.compile(rf"/v1/images/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
 _FETCH_HINT = "`fetch` can list s3, gs, http and https"
 
 
@@ -101,23 +98,24 @@ class ReferenceSource(FileSource):
     """One of our own image files. It has been through a recipe, and is not put through another."""
 
     @property
-    def digest(self) -> str:
+    def origin(self) -> str:
+        """The digest of its bytes."""
         return digest_in(os.path.basename(self.name))
 
-    def finished_url(self) -> str:
-        subtype = self.name.rpartition(".")[2]
-        return f"data:image/{subtype};base64,{pybase64.b64encode_as_string(self.read_bytes())}"
+    @property
+    def subtype(self) -> str:
+        return self.name.rpartition(".")[2]
 
     def read_bytes(self) -> bytes:
         content, digest, _ = self.read()
-        if digest != self.digest:
+        if digest != self.origin:
             raise OSError("this file of the cache is damaged")
         assert isinstance(content, bytes)
         return content
 
 
 def is_reference(given: object) -> bool:
-    return isinstance(given, str) and given.startswith("file://") and bool(_REFERENCE.search(given))
+    return isinstance(given, str) and given.startswith("file://") and is_image_file(given)
 
 
 def _check(status: os.stat_result) -> None:

@@ -84,7 +84,7 @@ class BytesSource(Source):
 
 
 class InlineSource(Source):
-    """A data URL that a dataset holds already. It is checked and decoded, but never changed."""
+    """A data URL that a dataset holds already. Its image is never changed."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -96,9 +96,6 @@ class InlineSource(Source):
 
     def stamp(self) -> None:
         return None
-
-    def finished_url(self) -> str:
-        return self.url
 
     def read(self, *, patient: bool = False) -> Snapshot:
         text = self.url.encode(errors="replace")

@@ -28,7 +28,7 @@ def test_prune_drops_deleted_sources_and_later_their_entries(cli, clock):
     before = cli.json("info")["bytes"]
     planned = cli.json("prune", "--dry-run")
     assert cli.json("prune") == planned
-    assert planned == {"removed": 1, "freed_bytes": before - cli.json("info")["bytes"]}
+    assert (planned["removed"], planned["freed_bytes"]) == (1, before - cli.json("info")["bytes"])
     assert sizes(cli) == (2, 2)
     assert fresh_run([kept]) == {"disk_hits": 1}
 

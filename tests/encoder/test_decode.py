@@ -35,7 +35,7 @@ def test_it_gives_the_servers_pixels_for_every_kind_of_source(settings):
 
 
 @pytest.mark.parametrize(
-    ("kind", "memory_size", "expected"), [("url", "1MB", 1), ("path", "1MB", 2), ("url", "2kB", 4)]
+    ("kind", "memory_size", "expected"), [("url", "1MB", 1), ("path", "1MB", 1), ("url", "2kB", 4)]
 )
 def test_repeats_come_from_memory_and_each_is_the_callers_own(image, kind, memory_size, expected):
     with Encoder(memory_size=memory_size) as encoder:

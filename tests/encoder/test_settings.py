@@ -22,7 +22,7 @@ def test_defaults(monkeypatch):
         "fetch": "",
         "workers": 8,
         "max_size": None,
-        "memory_size": 256 << 20,
+        "memory_size": None,
         "store": "auto",
         "read_only": False,
         "timeout": 2,

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dataurl_cache import _tally
+from dataurl_cache import Encoder, _routes
+from dataurl_cache._hook import dataurl_cache_patching
 from dataurl_cache._hook.dataurl_cache_table import INTEGRATIONS
 from dataurl_cache._integrations import CannotPatch
 from dataurl_cache._integrations.exact import fingerprint
@@ -27,6 +28,9 @@ def _text(image, format="PNG"):
     calls.append(image)
     return base64.b64encode(saved(image, format)).decode()
 
+def encode_image_to_base64_with_size_limit(image, *, max_size_bytes):
+    return _text(image if len(saved(image)) <= max_size_bytes else image.reduce(2))
+
 encode_image_to_bytes = _encode_pil_image_to_bytes = _text
 """
 FUNCTIONS = {
@@ -40,6 +44,7 @@ FUNCTIONS = {
     "    return _text(image.convert('RGB') if convert_rgb else image, image_format)",
 }
 URL = "data:image/png;base64,"
+LIMITED = "encode_image_to_base64_with_size_limit"
 
 
 @pytest.fixture
@@ -57,17 +62,20 @@ def program(tmp_path, monkeypatch):
             next(iter(integration.KNOWN)),
         )
 
-    monkeypatch.setattr(_tally, "_figures", {})
+    monkeypatch.setattr(dataurl_cache_patching, "_have_failed", set())
     return load
 
 
 @pytest.fixture
 def patched(program, monkeypatch):
-    def patch(key):
+    def patch(key, function=None):
         module, integration, name = program(key)
         known = {each: fingerprint(getattr(module, each)) for each in integration.KNOWN}
         monkeypatch.setattr(integration, "KNOWN", known)
-        theirs = getattr(module, name)
+        if key == "lmms_eval":
+            known = {LIMITED: fingerprint(getattr(module, LIMITED))}
+            monkeypatch.setattr(integration, "KNOWN_WITH_LIMIT", known)
+        theirs = getattr(module, name := function or name)
         integration.patch(module)
         return theirs, getattr(module, name), module.calls
 
@@ -88,8 +96,10 @@ def test_the_signature_the_form_and_the_pixels_stay_under_any_setting(patched, k
         monkeypatch.setenv(*f"DATAURL_CACHE_{setting}".split("="))
     theirs, ours, calls = patched(key)
     assert inspect.signature(ours) == inspect.signature(theirs)
-    results = [ours(noise()) for _ in range(3)]
-    assert (calls, _tally._figures[INTEGRATIONS[key][0]]()["hits"]) == ([], 2)
+    results = [ours(noise())]
+    with monkeypatch.context() as no_more_encodes:
+        no_more_encodes.setattr(_routes, "render", None)
+        assert (ours(noise()), calls) == (results[0], [])
     assert content(results[0]) == content(theirs(noise()))
     keyed = Image.open(io.BytesIO(saved(noise(), transparency=noise().getpixel((0, 0)))))
     for image in (noise(mode="RGBA"), noise(mode="L"), noise().convert("P"), keyed):
@@ -121,6 +131,28 @@ def test_a_function_that_we_do_not_know_is_left_alone(program, key):
     assert getattr(module, name) is theirs
 
 
+@pytest.mark.parametrize("key", FUNCTIONS)
+def test_an_error_of_ours_falls_back_with_one_warning(patched, key, monkeypatch, capsys):
+    theirs, ours, _ = patched(key)
+    monkeypatch.setattr(Encoder, "_entered", None)
+    assert ours(noise()) == ours(noise()) == theirs(noise())
+    assert capsys.readouterr().err.count("failed (TypeError") == 1
+
+
+def test_an_error_in_the_input_is_the_programs_own(patched, capsys):
+    with pytest.raises(FileNotFoundError):
+        patched("lmms_eval")[1]("missing.png")
+    assert capsys.readouterr().err == ""
+
+
+def test_lmms_evals_limit_on_size_is_left_to_it_unless_any_png_would_fit(patched):
+    _, ours, calls = patched("lmms_eval", LIMITED)
+    assert content(ours(noise(), max_size_bytes=5000))[-1] == noise().convert("RGBA").tobytes()
+    assert calls == []
+    ours(noise(), max_size_bytes=1500)
+    assert len(calls) == 1
+
+
 def test_a_fingerprint_changes_with_the_code_alone():
     def plain(image, level=1):
         return image + level
@@ -135,6 +167,6 @@ def test_a_fingerprint_changes_with_the_code_alone():
     assert fingerprint(plain) == fingerprint(explained) != fingerprint(changed)
 
 
-@pytest.mark.parametrize("key", INTEGRATIONS)
+@pytest.mark.parametrize("key", sorted(INTEGRATIONS.keys() - {"ray"}))
 def test_each_row_has_its_file(key):
     assert callable(importlib.import_module(f"dataurl_cache._integrations.{key}").patch)

@@ -20,18 +20,25 @@ class SimpleResponsesAPIModel:
 """,
     "openai_utils": """
 class NeMoGymAsyncOpenAI:
-    async def create_response(self, **body):
-        return body
+    def __init__(self, base_url, answer=lambda body: body):
+        self.base_url, self.answer, self.sent = base_url, answer, 0
 
-    create_chat_completion = create_response
+    async def create_response(self, **body):
+        self.sent += 1
+        answer = self.answer(body)
+        return await answer if hasattr(answer, "__await__") else answer
+
+    create_chat_completion = create_tokenize = create_response
 """,
 }
 SERVER = """
-import json, os, subprocess, sys, types
+import asyncio, json, os, subprocess, sys, types
 from nemo_gym.base_responses_api_model import SimpleResponsesAPIModel
+from nemo_gym.openai_utils import NeMoGymAsyncOpenAI as Client
 
 class VLLMModel(SimpleResponsesAPIModel):
-    config, _clients, _session_id_to_client = types.SimpleNamespace(port=1), list(range(4)), {}
+    config, _session_id_to_client = types.SimpleNamespace(port=1), {}
+    _clients = [Client(n, lambda body: asyncio.Event().wait()) for n in range(4)]
 
     def _preprocess_chat_completion_create_params(self, request, body_dict):
         return body_dict
@@ -40,10 +47,8 @@ class VLLMModel(SimpleResponsesAPIModel):
         request = types.SimpleNamespace(session=session)
         messages = [{"role": "user", "content": text} for text in texts]
         self._preprocess_chat_completion_create_params(request, {"messages": messages})
-        return self._session_id_to_client.get(session["session_id"], "Gym's own")
+        return self._session_id_to_client.get(session["session_id"], Client("Gym's own")).base_url
 
-import dataurl_cache.cache.clock
-dataurl_cache.cache.clock.now = lambda: 1e9  # so that all is one batch
 server = VLLMModel()
 server.setup_webserver()
 """
@@ -56,6 +61,10 @@ def gym(cache_dir):
         Path("nemo_gym", f"{name}.py").write_text(text)
 
 
+def routed(script):
+    return run("--route", "prompt", sys.executable, "-c", SERVER + script)
+
+
 def test_workers_share_one_router_and_a_sessions_later_turns_follow_its_cookie():
     Path("worker.py").write_text(
         SERVER
@@ -64,9 +73,7 @@ session = json.loads(sys.argv[1])
 print(json.dumps([server.replica_for(session, *sys.argv[2:]), session]))
 """
     )
-    script = (
-        SERVER
-        + """
+    done = routed("""
 def ask_a_new_worker(session, *texts):
     command = [sys.executable, "worker.py", json.dumps(session), *texts]
     return json.loads(subprocess.check_output(command))
@@ -74,15 +81,48 @@ def ask_a_new_worker(session, *texts):
 server.replica_for({"session_id": "a"}, "one prompt")
 replica, session = ask_a_new_worker({"session_id": "b"}, "another prompt")
 print(replica, ask_a_new_worker(session, "another prompt", "a later turn")[0])
-"""
-    )
-    done = run("--route", "prompt", sys.executable, "-c", script)
+""")
     assert done.stdout.split() == ["1", "1"]
+
+
+def test_a_prompt_stays_with_its_replica_and_only_requests_under_way_are_load():
+    done = routed("""
+def replicas_for(*texts):
+    return [server.replica_for({"session_id": "a"}, text) for text in texts]
+
+async def main():
+    def send(*clients):
+        return [asyncio.create_task(each.create_chat_completion()) for each in clients]
+
+    others, more = send(*server._clients * 20), send(*server._clients[:3] * 9)
+    await asyncio.sleep(0)
+    print(replicas_for("a", "b", "c"))
+    for task in more:
+        task.cancel()
+    await asyncio.wait(more)
+    print(replicas_for("a", "d", "e", "d", "e"))
+
+asyncio.run(main())
+""")
+    assert done.stdout.splitlines() == ["[3, 3, 3]", "[3, 0, 1, 0, 1]"]
 
 
 def test_without_the_flag_gym_chooses():
     script = SERVER + "print(server.replica_for({'session_id': 'a'}, 'text'))"
     assert run(sys.executable, "-c", script).stdout == "Gym's own\n"
+
+
+def test_if_the_router_fails_gym_chooses():
+    done = routed("""
+from dataurl_cache._integrations.nemo_gym.router import Router
+Router._locked = None
+for _ in range(2):
+    print(server.replica_for({"session_id": "a"}, "text"))
+server._clients[0].answer = print
+asyncio.run(server._clients[0].create_chat_completion())
+""")
+    assert done.stdout == "Gym's own\nGym's own\n{}\n"
+    assert done.stderr.count("our patch of NeMo Gym failed") == 1
 
 
 def test_a_version_that_cannot_be_routed_says_so_and_still_serves():
@@ -101,8 +141,46 @@ from nemo_gym.openai_utils import NeMoGymAsyncOpenAI
 
 SimpleResponsesAPIModel().setup_webserver()
 parts = [{{"type": "input_image", "image_url": url}} for url in ({reference!r}, {str(image)!r})]
-sent = asyncio.run(NeMoGymAsyncOpenAI().create_response(input=[{{"content": parts}}]))
+sent = asyncio.run(NeMoGymAsyncOpenAI("provider").create_response(input=[{{"content": parts}}]))
 print(json.dumps([part["image_url"] for part in sent["input"][0]["content"]]))
 """
     picture, other = json.loads(run("--send", "reference", sys.executable, "-c", script).stdout)
     assert (pixels(picture), other) == (pixels(image), str(image))
+
+
+def test_a_vllm_that_refuses_a_reference_gets_data_urls_from_then_on(image):
+    reference = Encoder(send="reference").encode(image)
+    script = f"""
+def refusing(words, refuses):
+    def answer(body):
+        url = body["messages"][0]["content"][0]["image_url"]["url"]
+        if url.startswith(refuses):
+            error = OSError()
+            error.status, error.response_content = 500, words
+            raise error
+        return url
+    return answer
+
+def ask(client, method):
+    content = [{{"type": "image_url", "image_url": {{"url": {reference!r}}}}}]
+    try:
+        return asyncio.run(getattr(client, method)(messages=[{{"content": content}}]))
+    except OSError:
+        return "error"
+
+cases = (b"", "file:"), (b"", "nothing"), (b"maximum context length", ""), (b"", "")
+for number, case in enumerate(cases):
+    client = Client(f"server {{number}}", refusing(*case))
+    answers = [ask(client, name) for name in ("create_chat_completion", "create_tokenize")]
+    print(json.dumps([*answers, client.sent]))
+"""
+    done = run("--send", "reference", sys.executable, "-c", SERVER + script)
+    url = Encoder().encode(image)
+    assert list(map(json.loads, done.stdout.splitlines())) == [
+        [url, url, 3],
+        [reference, reference, 2],
+        ["error", "error", 2],
+        ["error", "error", 4],
+    ]
+    [warning] = [line for line in done.stderr.splitlines() if "refused" in line]
+    assert "server 0 refused a reference" in warning

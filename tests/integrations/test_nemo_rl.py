@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from dataurl_cache import encode_images_in_examples, patch_nemo_rl
-from dataurl_cache._integrations.nemo_rl import add_metrics
+from dataurl_cache._integrations.nemo_rl.metrics import add_metrics
 from support import noise, row, run_python
 from support.nemo_stand_in import GENERATIONS, write_stand_in
 
@@ -81,6 +81,19 @@ def test_what_another_nemo_rl_might_yield_is_left_alone(item):
     before = repr(item)
     add_metrics(item)
     assert repr(item) == before
+
+
+def test_an_error_of_ours_leaves_only_that_row_to_nemo_rl(function, image):
+    script = f"""
+from nemo_rl.environments.nemo_gym import {function} as encode
+from nemo_rl.data.multimodal_utils import resolve_to_image
+noise().save("refused.eps")
+good, left = urls_in(encode([row(paths[0]), row("refused.eps")]))
+print(json.dumps([pixels(good) == pixels(paths[0]), left, resolve_to_image(left)]))
+"""
+    result, stderr = run_python(PATCH + script, image)
+    assert result == [True, "refused.eps", "NeMo RL's own"]
+    assert stderr.count("our patch of NeMo RL failed") == 1
 
 
 def test_it_raises_if_nothing_was_patched():

@@ -67,15 +67,19 @@ def test_what_would_give_another_result_is_not_shared():
         for prompt, images in ([1], [a]), ([2], [a]), ([1], [a, b]), ([1], [b, a]), ([1], [red]):
             process(prompt, images)
         process([1], [a], scale=2)
-        assert len(processing.runs) == 6
+        processing.BaseMultiModalProcessor().process([1], [a])
+        for _ in range(2):
+            process([1], [a], {"audio": None})
+            get(url, kind=media.AudioMediaIO)
+        assert (len(processing.runs), len(media.decodes)) == (9, 4)
         assert get(url, image_mode="L").media.mode == "L"
 
         processing.BaseMultiModalProcessor.cache = "vLLM's own"
         process([1], [a])
-        assert len(processing.runs) == 7
+        assert len(processing.runs) == 10
 
-        from dataurl_cache._integrations import vllm
-        vllm.digest_of = lambda data: "a collision"
+        from dataurl_cache._integrations.vllm import connector
+        connector.digest_of = lambda data: "a collision"
         for path in (first, second):
             assert pixels(get(path.as_uri(), os.getcwd()).media) == pixels(path)
     """)
@@ -117,11 +121,44 @@ def test_memory_is_bounded_by_the_setting():
     assert serve(TWICE, "--memory-size", "1kB").stdout == "2 2\n"
 
 
-def test_an_unknown_version_keeps_its_processor_and_says_so():
-    write_vllm("site", "9.9.9")
+@pytest.mark.parametrize("shape", ["0.27", "0.32", "unknown"])
+def test_a_version_is_known_by_what_it_has(shape):
+    write_vllm("site", shape)
     done = serve(TWICE)
-    assert done.stdout == "1 2\n"
-    assert done.stderr.count("vLLM 9.9.9 shares its decodes, but NOT its processor's work") == 1
+    assert done.stdout == ("1 2\n" if shape == "unknown" else "1 1\n")
+    assert done.stderr.count("vLLM's processor is NOT patched") == (shape == "unknown")
+
+
+def test_a_model_that_makes_its_own_hashes_is_left_alone():
+    serve("""
+        processing.BaseMultiModalProcessor.hashes_of = lambda *given: len(processing.runs)
+        assert [process([1], [get(url)])["mm_hashes"] for _ in range(3)] == [1, 2, 3]
+    """)
+
+
+@pytest.mark.parametrize("broken", ["connector._view_of", "connector.copy", "processor._size_of"])
+def test_an_error_of_ours_fails_no_request(broken):
+    done = serve(f"""
+        from dataurl_cache._integrations.vllm import connector, processor
+        {broken} = None
+        for _ in range(2):
+            [item] = process([1], [get(url)])["mm_kwargs"]["image"]
+            assert item["pixels"].data.tobytes() == pixels(first)[1]
+    """)
+    assert done.stderr.count("our patch of vLLM failed") == 1
+
+
+def test_long_prompts_count_towards_the_limit():
+    script = """
+        import tracemalloc
+        image = get(url)
+        tracemalloc.start()
+        for number in range(100):
+            process([*range(300, 3000), number], [image])
+            processing.runs.clear()
+        assert tracemalloc.get_traced_memory()[0] < 1.2e6
+    """
+    serve(script, "--memory-size", "1MB")
 
 
 def test_merely_installed_or_turned_off_it_changes_nothing(monkeypatch):

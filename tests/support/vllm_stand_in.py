@@ -10,7 +10,7 @@ def load_general_plugins():
         plugin.load()()
 """
 _MEDIA = """
-import asyncio, base64, dataclasses, io, os
+import asyncio, base64, dataclasses, io, os, pathlib
 from urllib.parse import unquote
 from PIL import Image
 
@@ -33,7 +33,15 @@ class ImageMediaIO:
         image = Image.open(io.BytesIO(data))
         if self.decoded_budget:
             self.decoded_budget.charge(4 * image.width * image.height)
-        return MediaWithBytes(image.convert(self.image_mode), data)
+        is_as_asked = image.mode == self.image_mode  # it is then not loaded yet, as up to 0.19
+        return MediaWithBytes(image if is_as_asked else image.convert(self.image_mode), data)
+
+    def load_file(self, path):
+        return self.load_bytes(path.read_bytes())
+
+class AudioMediaIO:
+    def load_bytes(self, data):
+        return MediaWithBytes(Image.open(io.BytesIO(data)), decodes.append(data) or data)
 
 @MEDIA_CONNECTOR_REGISTRY.register("http")
 class MediaConnector:
@@ -46,14 +54,13 @@ class MediaConnector:
         path = os.path.realpath(unquote(url.removeprefix("file://")))
         if not self.allowed or not path.startswith(self.allowed + "/"):
             raise PermissionError(path)
-        with open(path, "rb") as file:
-            return media_io.load_bytes(file.read())
+        return media_io.load_file(pathlib.Path(path))
 
     async def load_from_url_async(self, url, media_io, fetch_timeout=None):
         return await asyncio.to_thread(MediaConnector.load_from_url, self, url, media_io)
 
-def fetch(url, allowed=None, **options):
-    return connectors["http"](allowed).load_from_url_async(url, ImageMediaIO(**options))
+def fetch(url, allowed=None, kind=ImageMediaIO, **options):
+    return connectors["http"](allowed).load_from_url_async(url, kind(**options))
 """
 _PROCESSING = """
 import dataclasses, itertools, types
@@ -81,22 +88,46 @@ class BaseMultiModalProcessor:
         return {
             "prompt_token_ids": [*inputs.prompt, 0],
             "mm_kwargs": {"image": [{"pixels": types.SimpleNamespace(data=t)} for t in tensors]},
-            "mm_hashes": inputs.get_mm_hashes("m"),
+            "mm_hashes": self.hashes_of(inputs),
         }
 
-    def process(self, prompt, images, **options):
+    def hashes_of(self, inputs):
+        return inputs.get_mm_hashes("m")
+
+    def process(self, prompt, images, others={}, **options):
         items = {"image": types.SimpleNamespace(get_all=lambda: [each.media for each in images])}
+        items |= others
         return self.apply(ProcessorInputs(prompt, items, [next(requests)], options), None)
 """
 
 
-def write_vllm(folder, version="0.25.1"):
+SHAPES = {
+    "0.20": lambda text: text,
+    "0.27": lambda text: (
+        text.replace("model_id):", "model_id, hash_algorithm):")
+        .replace('hashes("m")', 'hashes("m", "blake3")')
+        .replace('(model_id="m")', '(model_id="m", ctx=mock.Mock())')
+        .replace("import numpy", "from unittest import mock\nimport numpy")
+    ),
+    "0.32": lambda text: (
+        text.replace("hashes_of", "_get_mm_hashes")
+        .replace("def get_mm_hashes(self, model_id", "def get_mm_hashes(self, model_id, *, new")
+        .replace('hashes("m")', 'hashes("m", new=1)')
+    ),
+    "unknown": lambda text: text.replace(
+        "apply(self, inputs, timing_ctx):", "apply(self, new, timing_ctx):\n        inputs = new"
+    ),
+}
+"""The ways in which a request gets its hashes, by the first version that has each."""
+
+
+def write_vllm(folder, shape="0.20"):
     files = {
-        "__init__": f"__version__ = {version!r}",
+        "__init__": "",
         "plugins": _PLUGINS,
         "multimodal/__init__": "",
         "multimodal/media": _MEDIA,
-        "multimodal/processing": _PROCESSING,
+        "multimodal/processing": SHAPES[shape](_PROCESSING),
     }
     Path(folder, "vllm/multimodal").mkdir(parents=True, exist_ok=True)
     for name, text in files.items():

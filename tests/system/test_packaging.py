@@ -72,7 +72,7 @@ def test_it_runs_beside_someone_elses_tools_package(route, checkout, tmp_path, m
         f"{folder}/{name}" for folder in ("cache", "tools") for name in modules_in(PROJECT / folder)
     }
     installed = {name for name in os.listdir("site") if not name.endswith(".dist-info")}
-    assert installed == {"bin", "dataurl_cache"}
+    assert installed == {"bin", "dataurl_cache", "dataurl_cache.pth"}
     for name in ("tools", "cache", "encoder"):
         Path("work", name).mkdir(parents=True)
         Path("work", name, "__init__.py").write_text("raise SystemExit('the wrong package')")

@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import ANY
 
@@ -20,6 +22,7 @@ from support import (
     pixels,
     row,
     run_python,
+    until,
 )
 from support.nemo_stand_in import GENERATIONS, ROLLOUT, write_stand_in
 from support.venvs import make_venv, run
@@ -157,3 +160,77 @@ def test_a_driver_and_an_actor_in_venvs_of_their_own_agree(function, monkeypatch
     assert step["sizes"] == step["driver_sizes"] == [[8, 8]] * 2
     assert step["metrics"]["dataurl_cache/encoded"] == 2
     assert cli.json("info", "--cache-dir", "mine")["entries"] == 2
+
+
+@pytest.fixture
+def job_server(cluster):
+    """Ray's server for `ray job submit`, on loopback. No module of the dashboard is loaded."""
+    node = cluster.head_node
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = {
+        "host": "127.0.0.1",
+        "port": port,
+        "node-ip-address": "127.0.0.1",
+        "gcs-address": cluster.address,
+        "cluster-id-hex": node.cluster_id.hex(),
+        "temp-dir": node.get_temp_dir_path(),
+        "session-dir": node.get_session_dir_path(),
+        "log-dir": node.get_logs_dir_path(),
+        "modules-to-load": "JobHead",
+    }
+    program = [sys.executable, "-m", "ray.dashboard.dashboard"]
+    with subprocess.Popen([*program, *(f"--{n}={v}" for n, v in flags.items())]) as server:
+        try:
+            until(lambda: is_listening(port))
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+LAUNCHED = """
+import json, os, sys
+import ray
+
+@ray.remote(num_cpus=0)
+def report():
+    sys.path.append(NEMO)
+    from nemo_rl.data.multimodal_utils import resolve_to_image
+    return resolve_to_image(IMAGE).size, os.environ.get("THEIRS"), os.environ["PYTHONPATH"]
+
+ray.init(_node_ip_address="127.0.0.1", runtime_env=RUNTIME_ENV)
+own_path = {"py_executable": LACKING, "env_vars": {"PYTHONPATH": "/replaced"}}
+results = ray.get([report.remote(), report.options(runtime_env=own_path).remote()])
+open(RESULTS, "w").write(json.dumps(results))
+"""
+
+
+@pytest.mark.parametrize("launcher", ["ray.init", "ray job submit"])
+def test_the_hook_and_the_settings_reach_a_cluster_that_was_started_before(
+    cluster, launcher, image, tmp_path, monkeypatch, request
+):
+    write_stand_in("nemo", "encode_images_in_examples")
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    names = {"NEMO": "nemo", "IMAGE": image, "RESULTS": "results", "LACKING": make_venv("venv")[0]}
+    start = "".join(f"{name} = {os.path.abspath(path)!r}\n" for name, path in names.items())
+    theirs = {"env_vars": {"THEIRS": "kept"}}
+    if launcher == "ray.init":  # as verl does, with a list of its own
+        Path("job.py").write_text(start + LAUNCHED.replace("RUNTIME_ENV", repr(theirs)))
+        launch = [sys.executable, "job.py"]
+    else:  # as slime does, here with a driver that hands on all its variables, as NeMo RL does
+        everything = "{'env_vars': dict(os.environ)}"
+        Path("job.py").write_text(start + LAUNCHED.replace("RUNTIME_ENV", everything))
+        monkeypatch.setenv("RAY_API_SERVER_ADDRESS", request.getfixturevalue("job_server"))
+        theirs["env_vars"]["PYTHONPATH"] = "/theirs"
+        launch = [Path(sys.executable).with_name("ray"), "job", "submit", "--runtime-env-json"]
+        launch += [json.dumps(theirs), "--", sys.executable, tmp_path / "job.py"]
+    done = run("--max-side", "6", "--", *launch)
+    sizes, variables, paths = zip(*json.loads(Path("results").read_text()), strict=True)
+    assert (sizes, variables) == (([6, 4],) * 2, ("kept",) * 2)
+    assert ("/theirs" if launcher == "ray job submit" else "/site") in paths[0]
+    assert "NeMo RL: 2 sources" in done.stderr

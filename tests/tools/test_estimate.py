@@ -39,7 +39,7 @@ def test_it_ends_with_the_flags_and_a_limit_if_one_is_needed(cli, monkeypatch):
     lines = cli("estimate", "in").splitlines()
     assert "bad.png: cannot identify" in lines[0]
     assert "--format auto" in lines[-1]
-    assert lines[-2].endswith("--max-size 1GiB --send reference")
+    assert lines[-2].endswith("--format auto --send reference --max-size 1GiB")
 
 
 def test_without_an_image_it_says_where_it_looked(cli):

@@ -75,7 +75,7 @@ def test_what_cannot_be_patched_says_so_once_and_runs_unpatched_throughout(pytho
     done = run(*spoil(), python, "-c", IS_PATCHED, IS_PATCHED)
     assert done.stdout.split() == ["nemo_rl.data.multimodal_utils"] * 2
     line, summary = done.stderr.splitlines()
-    assert "nothing was patched" in summary
+    assert "no process had reported any work" in summary
     assert "NOT patched" in line
     assert remedy in line
 
@@ -92,7 +92,7 @@ def test_arguments_streams_and_the_exit_code_pass_through():
     script = 'cat; printf "<%s>" "$@" >&2; exit 7'
     done = run("--", "sh", "-c", script, "sh", "--format", "a b", "--", "", input="in", code=7)
     assert done.stdout == "in"
-    assert done.stderr.startswith("<--format><a b><--><>dataurl-cache: nothing was patched")
+    assert done.stderr.startswith("<--format><a b><--><>dataurl-cache: no process had")
     run("sh", "-c", "kill -PIPE $$", code=-signal.SIGPIPE)
 
 
@@ -155,11 +155,11 @@ encode_images_in_examples([{"responses_create_params": {"input": [{"content": [p
 """
 
 
-def test_the_end_of_a_job_of_many_processes_gets_one_line_for_each_program(python, image):
+def test_a_job_of_many_processes_gets_one_line_for_each_program(python, image):
     done = run("sh", "-c", 'for _ in 1 2 3; do "$@"; done', "sh", python, "-c", ENCODE)
-    lines = [line for line in done.stderr.splitlines() if "caching in" not in line]
-    assert lines[:-1] in ([], ["dataurl-cache: NeMo RL is patched"])
-    assert re.fullmatch(r"dataurl-cache: NeMo RL: 3 sources, 2 hits, [\d.]+ seconds", lines[-1])
+    *_, heading, line = done.stderr.splitlines()
+    assert heading == "dataurl-cache: work reported by the time that the command ended:"
+    assert re.fullmatch(r"dataurl-cache: NeMo RL: 3 sources, 2 hits, [\d.]+ seconds", line)
 
 
 def test_a_process_on_another_node_reports_through_the_cache(python, image, cache_dir):
@@ -168,12 +168,62 @@ def test_a_process_on_another_node_reports_through_the_cache(python, image, cach
     assert not list(cache_dir.glob("v1/*run*"))
 
 
-def test_a_script_that_replaces_pythonpath_is_told_while_it_runs(python):
-    script = 'PYTHONPATH=nemo "$0" -c "input()"; true'
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command("run", "sh", "-c", script, python), **pipes) as process:
-        assert "PYTHONPATH=repo:$PYTHONPATH" in process.stderr.readline()
-        assert process.communicate("\n")[1] == ""
+POOL = """
+import multiprocessing, os, shutil, sys
+from dataurl_cache import Encoder
+
+if __name__ == "__main__":
+    (encoder := Encoder()).encode("image.png")
+    with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:  # which kills them at its end
+        pool.map(encoder.encode, ["image.png"] * 16, 1)
+    shutil.rmtree(os.environ["TMPDIR"])
+"""
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_the_work_of_any_encoder_counts_once_whatever_becomes_of_it(image, start, monkeypatch):
+    Path("job.py").write_text(POOL)
+    Path("tmp:dir").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("tmp:dir").absolute()))
+    assert "Encoder: 17 sources, 16 hits" in run(sys.executable, "job.py", start).stderr
+
+
+def test_a_program_that_did_no_work_gets_the_likely_reason(python):
+    done = run(python, "-c", IS_PATCHED)
+    assert "NeMo RL: patched, but no work was reported. Only its Gym recipes" in done.stderr
+
+
+def test_with_standard_error_closed_nothing_of_ours_reaches_standard_output(python, image):
+    closed = [
+        "sh",
+        "-c",
+        'exec "$@" 2>&-',
+        "sh",
+        *command("run", python, "-c", ENCODE + "print(1)"),
+    ]
+    assert subprocess.check_output(closed) == b"1\n"
+
+
+def test_the_reporter_outlives_what_ends_the_job_and_holds_no_output_open():
+    endings = "HUP INT TERM USR1"
+    script = f"exec >&-; read _; trap '' {endings}; for s in {endings}; do kill -$s 0; done"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command("run", "sh", "-c", script), **pipes, process_group=0) as job:
+        assert job.stdout.read() == b""
+        job.stdin.close()
+        assert b"no process had reported" in job.stderr.read()
+
+
+def test_where_it_is_installed_the_hook_outlives_pythonpath(python):
+    replaced = "env", "PYTHONPATH=nemo", sys.executable, "-c"
+    assert run(*replaced, IS_PATCHED).stdout == "dataurl_cache._integrations.nemo_rl\n"
+    outside = subprocess.check_output([sys.executable, "-c", "import sys; print(*sys.modules)"])
+    assert not [name for name in outside.split() if name.startswith(b"dataurl")]
+
+
+def test_a_run_inside_a_run_keeps_the_outer_ones_choices():
+    lines = run("--route", "prompt", "--require", *command("run", "env")).stdout.splitlines()
+    assert {"DATAURL_CACHE_ROUTE=prompt", "DATAURL_CACHE_REQUIRE=1"} <= set(lines)
 
 
 @pytest.mark.parametrize("spoil", [break_version, break_nemo_rl])

@@ -175,6 +175,7 @@ class Report:
                 self.fail(item, error, source.given)
                 is_good = False
             else:
+                self._note_storing(source, outcomes[source.identity])
                 self._describe(f"{item.file}:{item.line}", outcomes[source.identity])
                 for fault in outcomes[source.identity].faults:
                     self.warnings.add(item, Finding("a data URL", fault))
@@ -207,6 +208,10 @@ class Report:
         self.auto_would_keep += outcome.is_jpeg_as_png
         self.encoded += encoded
         self.cached += not encoded
+        self._note_storing(source, outcome)
+        self._describe(source.given, outcome)
+
+    def _note_storing(self, source: Source, outcome: Outcome) -> None:
         if not outcome.stored:
             self.not_stored += 1
             self.unstored_bytes += outcome.url_bytes + len(source.name) + RECORD_OVERHEAD
@@ -215,7 +220,6 @@ class Report:
                 self.remedies_given.add(remedy)
                 log.warning("%s", message)
         self.write_trouble = outcome.write_trouble or self.write_trouble
-        self._describe(source.given, outcome)
 
     def _describe(self, source: str, outcome: Outcome) -> None:
         for note in outcome.notes:

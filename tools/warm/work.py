@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from dataurl_cache._engine import Engine, Result
+from dataurl_cache._engine import Engine
 from dataurl_cache._imaging.checking import is_one_colour, shows_a_picture
 from dataurl_cache._imaging.notes import notes_of
 from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._routes import Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import InlineSource, Source
 from dataurl_cache.cache.keys import path_hash
@@ -64,17 +65,18 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
         if not with_urls and _loses_its_picture(result.source, entry):
             remedy = _BLANK_REMEDIES[engine.recipe.pixels == "displayed"]
             return Outcome(error=f"{result.source.label}: {_BLANK}; {remedy}")
+        is_stored = bool(result.reference) if engine.refers else entry.stored
         return Outcome(
             url=entry.url if with_urls else "",
             entry_name=entry.key.name,
             encoded=result.route == "encoded",
-            stored=entry.stored,
+            stored=is_stored,
             url_bytes=len(entry.url),
             long_side=max(entry.facts["width"], entry.facts["height"]),
             source_format=entry.facts.get("source_format") or "other",
             is_jpeg_as_png=makes_pngs and entry.facts.get("source_format") in ("JPEG", "MPO"),
             notes=notes_of(entry.facts),
-            write_trouble=None if entry.stored else engine.cache.budget.trouble,
+            write_trouble=None if is_stored else engine.cache.budget.trouble,
             faults=_faults_of(result, engine.recipe),
             troubles=tuple(troubles.warned.items()) if troubles.quiet else (),
         )

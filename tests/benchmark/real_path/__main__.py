@@ -1,6 +1,7 @@
 """Rollouts through NeMo Gym's servers and vLLM's front end, with no GPU. Needs Python 3.13.
 
-The first run builds a venv of about 7 GB. Other arguments go to `measure.py`.
+The first run builds a venv of about 7 GB. Other arguments go to `measure.py`, or with `--versions`
+to `versions.py`.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import venv
 from pathlib import Path
 
 HERE = Path(__file__).parent
-VLLM = "0.25.1"
 # What vLLM's front end imports. vLLM's own list would add gigabytes of GPU kernels.
 PACKAGES = """
     torch==2.14.1 torchvision==0.29.1 nemo-gym==0.7.0 fastapi==0.136.3 transformers==5.8.1 regex
@@ -19,7 +19,7 @@ PACKAGES = """
     tiktoken lark partial-json-parser jsonschema pyzmq msgspec mistral_common[image]
     opencv-python-headless einops cloudpickle watchfiles python-json-logger cbor2 ijson setproctitle
     openai-harmony llguidance<1.8 num2words xgrammar>=0.2.1,<1 compressed-tensors nvidia-ml-py
-    model-hosting-container-standards matplotlib scikit-image psutil
+    model-hosting-container-standards matplotlib scikit-image psutil gguf
 """
 
 
@@ -29,17 +29,14 @@ def build(folder):
     venv.create(folder, with_pip=True)
     install = [folder / "bin/pip", "install", "--quiet"]
     subprocess.run([*install, *PACKAGES.split(), "--editable", HERE.parents[2]], check=True)
-    subprocess.run([*install, "--no-deps", "--only-binary=:all:", f"vllm=={VLLM}"], check=True)
-    # With this suffix to its version, vLLM chooses its CPU platform.
-    [metadata] = folder.glob(f"lib/*/site-packages/vllm-{VLLM}.dist-info/METADATA")
-    metadata.write_text(metadata.read_text().replace(f": {VLLM}\n", f": {VLLM}+cpu\n", 1))
     subprocess.run([folder / "bin/python", HERE / "model.py", folder / "model"], check=True)
 
 
 parser = argparse.ArgumentParser(prog="python3.13 tests/benchmark/real_path", description=__doc__)
 parser.add_argument("--venv", type=Path, default=Path("build/real-path"))
+parser.add_argument("--versions", action="store_true", help="check each minor version of vLLM")
 options, others = parser.parse_known_args()
 if not (options.venv / "model/config.json").exists():
     build(options.venv.absolute())
 python = options.venv.absolute() / "bin/python"
-os.execv(python, [python, HERE / "measure.py", *others])
+os.execv(python, [python, HERE / ("versions.py" if options.versions else "measure.py"), *others])

@@ -1,9 +1,9 @@
 """Check what reaches the engine, and then measure each case in turn."""
 
 import argparse
-import json
 import logging
 import os
+import resource
 import statistics
 import sys
 import tempfile
@@ -14,12 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
 sys.path.append(str(Path(__file__).parent.parent))
 
 import trainer
-from servers import start_gym, start_vllm
+from checking import awkward_prompts, compare, engine_inputs
+from servers import CACHES_OFF, start_gym, start_vllm
 
 import images
 from dataurl_cache.cache.directory import Directory
@@ -34,31 +33,32 @@ PROCESSES = ("trainer", "agent", "model", "verifier", "vLLM")
 class Case(NamedTuple):
     prepare: object
     servers: str
+    baseline: str = "Baseline"
+    in_rows: object = str
+    """Makes what a dataset's row holds of an image's path."""
 
 
 def cases(tokens):
-    inline, references = trainer.ours, partial(trainer.ours, send="reference")
+    recipe = partial(trainer.ours, send="reference")
+    holding_urls = "Data URLs in rows, stock", trainer.as_data_url
     return {
         "Baseline": Case(trainer.baseline, "stock"),
-        "Data URLs": Case(inline, "stock"),
-        "References": Case(references, "stock"),
-        "Data URLs, plugin": Case(inline, "plugin"),
-        "References, plugin": Case(references, "plugin"),
-        "References, plugin, routed": Case(references, "routed"),
+        "Without references": Case(trainer.ours, "routed"),
+        "The recipe": Case(recipe, "routed"),
+        "Data URLs in rows, stock": Case(trainer.baseline_on_data_urls, "stock", *holding_urls),
+        "Data URLs in rows, the recipe": Case(recipe, "routed", *holding_urls),
         "Text only": Case(partial(trainer.text_only, tokens=tokens), "stock"),
     }
 
 
-def start(stack, replicas, python):
+def start(stack, replicas, flags):
     """Each set of servers, with its agent first."""
-    allowed = "--allowed-local-media-path", os.path.abspath("cache/v1/images")
-    os.makedirs(allowed[1], exist_ok=True)
-    stock = [start_vllm(stack, python, None, *allowed) for _ in range(replicas)]
-    patched = [start_vllm(stack, python, RUN) for _ in range(replicas)]
+    stock = [start_vllm(stack, None, *flags) for _ in range(replicas)]
+    patched = [start_vllm(stack, RUN, *flags) for _ in range(replicas)]
     sets = {
         "stock": start_gym(stack, None, stock) + stock,
-        "plugin": start_gym(stack, RUN, patched) + patched,
         "routed": start_gym(stack, [*RUN, "--route", "prompt"], patched) + patched,
+        "refusing": start_gym(stack, RUN, stock) + stock,
     }
     for servers in sets.values():
         for server in servers:
@@ -66,43 +66,23 @@ def start(stack, replicas, python):
     return sets
 
 
-def engine_inputs(agent, contents, generations, max_tokens=5):
-    Path("engine-inputs").write_text("")
-    trainer.send(agent, contents, generations, max_tokens)
-    return [json.loads(line) for line in Path("engine-inputs").read_text().splitlines()]
+def sent(agent, contents, generations):
+    return engine_inputs(lambda: trainer.send(agent, contents, generations, max_tokens=5))
 
 
 def check(sets, paths):
-    """Every case must give the engine the baseline's token ids and tensors, on a hit too."""
-    png, jpeg, chart = (paths[name][-1] for name in SETS)
-    with Image.open(jpeg) as photo, Image.open(chart) as drawing:
-        (exif := Image.Exif())[0x0112] = 6
-        photo.crop((0, 0, 900, 600)).save("turned.jpg", exif=exif)
-        drawing.putalpha(photo.convert("L").resize(drawing.size))
-        drawing.save("alpha.png")
-    prompts = [
-        [png],
-        [jpeg],
-        [chart],
-        ["turned.jpg"],
-        ["alpha.png"],
-        [jpeg, chart, png],
-        [png, png],
-    ]
-    expected = None
-    for name, (prepare, servers) in cases(0).items():
+    """Every case must give the engine its baseline's token ids and tensors, on a hit too."""
+    prompts, found = awkward_prompts(*(paths[name][-1] for name in SETS)), {}
+    checked = cases(0)
+    checked["A vLLM that refuses references"] = checked["The recipe"]._replace(servers="refusing")
+    for name, case in checked.items():
         if name != "Text only":
-            found = engine_inputs(sets[servers][0], prepare(prompts), 8)
-            digests = Counter(each["digest"] for each in found)
-            hashes = [(each["replica"], one) for each in found for one in each["hashes"]]
-            expected = expected or digests
-            if digests != expected or len(digests) != len(prompts):
-                sys.exit(f"{name}: the engine got other inputs than from the baseline")
-            if len(set(hashes)) != len(hashes):
-                sys.exit(f"{name}: requests share an image's hash, which stock vLLM's do not")
+            contents = case.prepare([list(map(case.in_rows, each)) for each in prompts])
+            found[name] = sent(sets[case.servers][0], contents, 4)
+            compare(name, found[name], found[case.baseline], len(prompts))
 
 
-def step(case, servers, paths):
+def step(case, servers, paths, shuffled=False):
     """CPU milliseconds a rollout by process, the wall time, and the sum of the peaks of memory."""
 
     def cpu():
@@ -112,12 +92,12 @@ def step(case, servers, paths):
         return seconds
 
     clear(Directory(os.path.abspath("cache")))  # so that every image is a miss, as in a first epoch
-    time.sleep(2.1)  # the trainer's update, by which Gym's router tells one step from the next
+    prompts = [[case.in_rows(path)] for path in paths]
     processes = [Path("/proc/self"), *(Path(f"/proc/{each.process.pid}") for each in servers)]
     for process in processes:
         (process / "clear_refs").write_text("5")
     before, started = cpu(), time.perf_counter()
-    trainer.send(servers[0], case.prepare([[path] for path in paths]))
+    trainer.send(servers[0], case.prepare(prompts), shuffled=shuffled)
     wall, after = time.perf_counter() - started, cpu()
     peaks = ((each / "status").read_text().partition("VmHWM:")[2].split()[0] for each in processes)
     rollouts = len(paths) * trainer.GENERATIONS
@@ -128,37 +108,39 @@ def step(case, servers, paths):
 
 
 def measure(sets, paths, options):
-    """Each case's medians. No server meets an image twice, and the cases take turns."""
+    """Each case's steps. No patched server meets an image twice, and the cases take turns."""
     probe = [[paths[-1]]]
-    [with_image] = engine_inputs(sets["stock"][0], trainer.baseline(probe), 1)
-    [without] = engine_inputs(sets["stock"][0], trainer.text_only(probe, 0), 1)
+    [with_image] = sent(sets["stock"][0], trainer.baseline(probe), 1)
+    [without] = sent(sets["stock"][0], trainer.text_only(probe, 0), 1)
     chosen = cases(with_image["tokens"] - without["tokens"])
-    chosen = {name: case for name, case in chosen.items() if name not in options.skip}
-    samples, unused = defaultdict(list), iter(paths)
+    samples, unused = defaultdict(list), {name: iter(paths) for name in sets}
     for _ in range(options.repeats):
         for name, case in chosen.items():
-            is_stock = case.servers == "stock"
-            batch = [path for _, path in zip(range(options.prompts), paths if is_stock else unused)]  # noqa: B905
-            samples[name].append(step(case, sets[case.servers], batch))
-    return {
-        name: {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-        for name, runs in samples.items()
-    }
+            if name not in options.skip:
+                batch = [next(unused[case.servers]) for _ in range(options.prompts)]
+                samples[name].append(step(case, sets[case.servers], batch))
+    return samples
 
 
-def report(title, results):
-    def row(name, result):
+def report(title, samples):
+    def median(name, key):
+        return statistics.median(each[key] for each in samples[name])
+
+    def row(name):
+        totals = [each["all"] for each in samples[name]]
+        baseline = cases(0)[name].baseline if name in cases(0) else "Baseline"
         return [
             name,
-            *(f"{result[key]:.1f}" for key in (*PROCESSES, "all")),
-            f"{results.get('Baseline', result)['all'] / result['all']:.1f}x",
-            f"{result['servers'] / results['Text only']['servers']:.2f}",
-            f"{result['wall']:.1f}",
-            f"{result['GiB']:.1f}",
+            *(f"{median(name, key):.1f}" for key in (*PROCESSES, "all")),
+            f"{min(totals):.1f}-{max(totals):.1f}",
+            f"{median(baseline, 'all') / median(name, 'all'):.1f}x",
+            f"{median(name, 'servers') / median('Text only', 'servers'):.2f}",
+            f"{median(name, 'wall'):.1f}",
+            f"{median(name, 'GiB'):.1f}",
         ]
 
-    totals = "All", "Less than the baseline", "Servers over text", "Wall, s", "Peak, GiB"
-    print_table((title, *PROCESSES, *totals), (row(*each) for each in results.items()))
+    totals = "All", "Spread", "Less than its baseline", "Servers over text", "Wall, s", "Peak, GiB"
+    print_table((title, *PROCESSES, *totals), map(row, list(samples)))
 
 
 def main():
@@ -168,28 +150,36 @@ def main():
     parser.add_argument("--replicas", type=int, nargs="+", default=[1, 4])
     parser.add_argument("--sets", nargs="*", choices=SETS, default=SETS)
     parser.add_argument("--skip", nargs="+", default=[], metavar="CASE")
-    parser.add_argument("--vllm-python", default=sys.executable, help="that of another vLLM's venv")
+    parser.add_argument("--vllm-defaults", action="store_true", help="leave vLLM's caches on")
+    parser.add_argument("--large", type=int, default=3, help="steps of 256 JPEGs, in random order")
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("DATAURL_CACHE_")]:
         del os.environ[name]
     logging.getLogger("dataurl_cache").setLevel(logging.ERROR)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with tempfile.TemporaryDirectory(prefix="dataurl-cache-benchmark-") as work, chdir(work):
-        count = 3 * options.prompts * options.repeats  # three cases use the plugin
-        paths = {
-            name: make(Path(work, name), 1 + count * (name in options.sets))
-            for name, make in SETS.items()
-        }
+        count = 3 * options.prompts * options.repeats  # three cases use each set of servers
+        counts = {name: 1 + count * (name in options.sets) for name in SETS}
+        counts["JPEG photos"] += 256 * options.large
+        paths = {name: make(Path(work, name), counts[name]) for name, make in SETS.items()}
         for replicas in options.replicas:
             with ExitStack() as stack:
-                sets = start(stack, replicas, options.vllm_python)
-                check(sets, paths)
-                print(f"\nWith {replicas} replicas, the engine's inputs are as stock in each case.")
+                sets = start(stack, replicas, () if options.vllm_defaults else CACHES_OFF)
+                if not options.vllm_defaults:  # under which the engine is sent each image only once
+                    check(sets, paths)
+                    print(f"\nWith {replicas} replicas, the engine's inputs are as stock.")
                 for servers in sets.values():  # a first step, which pays for imports
                     trainer.send(servers[0], trainer.text_only(range(options.prompts), 1000))
                 for name in options.sets:
-                    title = f"{name}, {replicas} replicas: CPU ms a rollout"
-                    report(title, measure(sets, paths[name], options))
+                    samples = measure(sets, paths[name], options)
+                    if name == "JPEG photos" and replicas == options.replicas[-1]:
+                        for number in range(options.large):
+                            batch = paths[name][count + 256 * number :][:256]
+                            large = step(cases(0)["The recipe"], sets["routed"], batch, True)
+                            samples[f"The recipe, 256 prompts, step {number + 1}"].append(large)
+                    report(f"{name}, {replicas} replicas: CPU ms a rollout", samples)
 
 
 main()

@@ -35,7 +35,7 @@ tokenizer.chat_template = TEMPLATE
 tokenizer.save_pretrained(folder)
 (folder / "configuration.py").write_text(CONFIG_CLASS)
 config = {
-    "architectures": ["NemotronH_Super_Omni_Reasoning_V3"],
+    "architectures": ["NemotronH_Nano_VL_V2"],
     "model_type": "NemotronH_Nano_VL_V2",
     "auto_map": {"AutoConfig": "configuration.Config"},
     "dtype": "bfloat16",

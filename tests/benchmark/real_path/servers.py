@@ -23,11 +23,13 @@ QUIET = {
     "TOKENIZERS_PARALLELISM": "false",
     "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "3600",
 }
-# As in NeMo RL's image recipe, the processor's cache and prefix caching are off.
+VLLM = "0.25.1"
+CACHES_OFF = "--mm-processor-cache-gb", "0", "--no-enable-prefix-caching"
+"""As in NeMo RL's image recipe."""
 VLLM_FLAGS = f"""
     --host {HOST} --served-model-name m --trust-remote-code --max-model-len 16384
-    --max-num-batched-tokens 16384 --enforce-eager --mm-processor-cache-gb 0
-    --no-enable-prefix-caching --skip-mm-profiling --disable-log-stats --disable-uvicorn-access-log
+    --max-num-batched-tokens 16384 --enforce-eager
+    --skip-mm-profiling --disable-log-stats --disable-uvicorn-access-log
     --chat-template-content-format openai --limit-mm-per-prompt {{"image":3,"video":0}}
 """
 
@@ -42,15 +44,18 @@ class Server:
         self.port = self._holder.getsockname()[1]
         self.url = f"http://{HOST}:{self.port}"
 
-    def start(self, servers, run_flags, *command):
+    def start(self, servers, run_flags, *command, **variables):
         """`servers` is an `ExitStack` that ends it. With `run_flags`, it starts under `run`."""
         under = (
             [sys.executable, "-m", "dataurl_cache", "run", *run_flags, "--"] if run_flags else []
         )
-        self._log = Path(f"{self.name}-{self.port}.log")
-        with open(self._log, "w") as log:
+        self.log = Path(f"{self.name}-{self.port}.log")
+        with open(self.log, "w") as log:
             self.process = psutil.Popen(
-                [*under, *command], env=os.environ | QUIET, stdout=log, stderr=subprocess.STDOUT
+                [*under, *command],
+                env=os.environ | QUIET | variables,
+                stdout=log,
+                stderr=subprocess.STDOUT,
             )
         servers.callback(self._end)
         return self
@@ -61,7 +66,7 @@ class Server:
             for each in self.process.net_connections()
         ):
             if self.process.poll() is not None:
-                sys.exit(f"{self.name} ended:\n{self._log.read_text()[-3000:]}")
+                sys.exit(f"{self.name} ended:\n{self.log.read_text()[-3000:]}")
             time.sleep(0.5)
 
     def cpu_seconds(self):
@@ -74,12 +79,25 @@ class Server:
         self.process.wait()
 
 
-def start_vllm(servers, python, run_flags, *flags):
+def installed_vllm(version):
+    """The folder of that version's wheel, which is installed at need."""
+    folder = Path(sys.prefix, "vllm", version)
+    metadata = folder / f"vllm-{version}.dist-info/METADATA"
+    if not metadata.exists():
+        flags = "--quiet", "--no-deps", "--only-binary=:all:", "--target", folder
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", *flags, f"vllm=={version}"], check=True
+        )
+    # With this suffix to its version, vLLM chooses its CPU platform.
+    metadata.write_text(metadata.read_text().replace(f": {version}\n", f": {version}+cpu\n", 1))
+    return str(folder)
+
+
+def start_vllm(servers, run_flags, *flags, version=VLLM):
     server = Server("vLLM")
-    flags = [*VLLM_FLAGS.split(), "--model", f"{sys.prefix}/model", *flags]
-    return server.start(
-        servers, run_flags, python, HERE / "vllm_server.py", "--port", str(server.port), *flags
-    )
+    command = [sys.executable, HERE / "vllm_server.py", "--port", str(server.port)]
+    command += [*VLLM_FLAGS.split(), "--model", f"{sys.prefix}/model", *flags]
+    return server.start(servers, run_flags, *command, PYTHONPATH=installed_vllm(version))
 
 
 def start_gym(servers, run_flags, replicas):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import random
 
 import aiohttp
 import orjson
@@ -24,6 +25,19 @@ def baseline(prompts):
     return [[_image(url_of(path)) for path in paths] for paths in prompts]
 
 
+def baseline_on_data_urls(prompts):
+    """NeMo RL leaves a data URL as it is, and decodes it."""
+    for urls in prompts:
+        for url in urls:
+            Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).convert("RGB")
+    return [list(map(_image, urls)) for urls in prompts]
+
+
+def as_data_url(path):
+    with Image.open(path) as image, open(path, "rb") as file:
+        return f"data:{image.get_format_mimetype()};base64,{base64.b64encode(file.read()).decode()}"
+
+
 def ours(prompts, **settings):
     with Encoder("cache", format="auto", **settings) as encoder:
         urls = iter(encoder.encode_many(path for paths in prompts for path in paths))
@@ -39,7 +53,7 @@ def text_only(prompts, tokens):
     return [[{"type": "input_text", "text": " cat" * tokens}] for _ in prompts]
 
 
-def send(agent, contents, generations=GENERATIONS, max_tokens=64):
+def send(agent, contents, generations=GENERATIONS, max_tokens=64, shuffled=False):
     """All of a step's rollouts at once, as NeMo RL sends them."""
 
     async def rollout(session, number, content):
@@ -57,10 +71,13 @@ def send(agent, contents, generations=GENERATIONS, max_tokens=64):
     async def step():
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Content-Type": "application/json"},
         ) as session:
             rows = [each for each in enumerate(contents) for _ in range(generations)]
+            if shuffled:
+                random.Random(0).shuffle(rows)
             await asyncio.gather(*(rollout(session, *row) for row in rows))
 
     asyncio.run(step())

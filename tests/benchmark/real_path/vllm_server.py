@@ -7,9 +7,11 @@ is 5, the request's image hashes and a digest of its token ids and pixel tensors
 
 import asyncio
 import hashlib
+import importlib
 import json
 import os
 import types
+from contextlib import suppress
 from unittest import mock
 
 import msgspec
@@ -23,12 +25,19 @@ from vllm.v1.engine import async_llm
 from vllm.v1.outputs import LogprobsLists
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
-try:
-    from vllm.entrypoints.common.cli_args import make_arg_parser
-    from vllm.entrypoints.launchers.api_server.entry import run_server
-except ImportError:  # where version 0.25.1 has them
-    from vllm.entrypoints.openai.api_server import run_server
-    from vllm.entrypoints.openai.cli_args import make_arg_parser
+
+def entry_point(name, *modules):
+    """From the first of these modules that this version has."""
+    for module in modules:
+        with suppress(ModuleNotFoundError):
+            return getattr(importlib.import_module(f"vllm.entrypoints.{module}"), name)
+    raise ImportError(name)
+
+
+make_arg_parser = entry_point(
+    "make_arg_parser", "common.cli_args", "launchers.cli_args", "openai.cli_args"
+)
+run_server = entry_point("run_server", "launchers.api_server.entry", "openai.api_server")
 
 TOKENS = [100, 200, 300, 400]
 

@@ -5,8 +5,9 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,14 +15,21 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._default import announce, default_encoder, default_figures, default_settings
-from dataurl_cache._encoder import Payload
-from dataurl_cache._engine import Stats
-from dataurl_cache._integrations import CannotPatch, namespaces, replace_everywhere
-from dataurl_cache._normalize import normalize
+from dataurl_cache._default import default_encoder
+from dataurl_cache._encoder import Payload, engine_of
+from dataurl_cache._integrations import (
+    CannotPatch,
+    falling_back,
+    namespaces,
+    replace_everywhere,
+    tell,
+)
+from dataurl_cache._integrations.nemo_rl.metrics import with_metrics
+from dataurl_cache._integrations.nemo_rl.normalize import normalize
 from dataurl_cache._sources import is_data_url, is_reference
 from dataurl_cache.cache.trouble import log
 
+_PROGRAM = "NeMo RL"
 _CALLER = "nemo_rl.environments.nemo_gym"
 _RESOLVER = "nemo_rl.data.multimodal_utils"
 _VIDEO = "nemo_rl.environments.nemo_gym_video"
@@ -29,37 +37,51 @@ _VIDEO = "nemo_rl.environments.nemo_gym_video"
 _GYM_MODULES = ("nemo_rl.environments.nemo_gym_multimodal", _VIDEO, _CALLER)
 _MODULES = (_RESOLVER, *_GYM_MODULES)
 _ENCODERS = ("encode_images_in_examples", "normalize_media_in_examples")
-_METRICS = (
-    "hit_rate",
-    "encoded",
-    "seconds",
-    "store_errors",
-    "sent_inline",
-    "decoded",
-    "decode_hits",
-)
 _PATCHED = "DATAURL_CACHE_PATCHED"  # NeMo RL hands its environment on to its actors
 
 _originals: dict[str, Any] = {}
-_reported = Stats()
 
 
 def encode_images_in_examples(nemo_gym_examples: Payload) -> Payload:
     """Replace every local image in the rows by its data URL, in place, and return the rows."""
-    _on_use()
-    return default_encoder().encode_examples(nemo_gym_examples)
+    _in_place_of("encode_images_in_examples", _encode, nemo_gym_examples)
+    return nemo_gym_examples
 
 
 def normalize_media_in_examples(nemo_gym_examples: Payload) -> Payload:
     """Also inline local videos, and give every image and video part its canonical form."""
-    _on_use()
-    normalize(list(nemo_gym_examples), default_encoder(), default_settings().resolver())
+    _in_place_of("normalize_media_in_examples", normalize, nemo_gym_examples)
     return nemo_gym_examples
+
+
+def _encode(rows: Iterable[Any]) -> None:
+    default_encoder().encode_examples(rows)
+
+
+def _in_place_of(name: str, ours: Callable[[Any], object], rows: Iterable[Any]) -> None:
+    """Only a row that we fail on is left to NeMo RL, which knows nothing of the user's settings."""
+    if not os.environ.get(_PATCHED):
+        ours(rows)
+        return
+    rows = list(rows)
+    try:
+        _on_use()
+        ours(rows)
+    except Exception:
+        for row in rows:
+            falling_back(_PROGRAM, ours, functools.partial(_call_original, name))([row])
 
 
 def resolve_to_image(image_path_or_image: Any) -> Image.Image:
     """For a source that is still to be encoded. Gives the pixels that the server will get."""
-    source, settings = image_path_or_image, default_settings()
+    image: Image.Image = falling_back(_PROGRAM, _resolve, _resolve_as_nemo_rl_does)(
+        image_path_or_image
+    )
+    return image
+
+
+def _resolve(source: Any) -> Image.Image:
+    settings = engine_of(default_encoder()).settings
     is_as_it_is = isinstance(source, Image.Image) and settings.recipe.keeps_pixels
     if is_as_it_is or settings.resolver().passes_on(source):
         return _resolve_as_nemo_rl_does(source)
@@ -76,11 +98,17 @@ def resolve_as_sent(image_path_or_image: Any) -> Image.Image:
 
 
 def _resolve_as_nemo_rl_does(source: Any) -> Image.Image:
-    if "resolve_to_image" not in _originals:  # in an actor, which got our function by name
-        importlib.import_module(_RESOLVER)
-        _patch_loaded_modules()
-    image: Image.Image = _originals["resolve_to_image"](source)
+    image: Image.Image = _call_original("resolve_to_image", source)
     return image
+
+
+def _call_original(name: str, argument: object) -> Any:
+    if name not in _originals:  # in an actor, which got our function by name
+        for module in _MODULES:
+            with suppress(ImportError):
+                importlib.import_module(module)
+        _patch_loaded_modules()
+    return _originals[name](argument)
 
 
 _OURS = (encode_images_in_examples, normalize_media_in_examples, resolve_to_image)
@@ -139,7 +167,7 @@ def _patch_loaded_modules() -> None:
     for module in map(sys.modules.get, _GYM_MODULES):
         if module and getattr(module, "resolve_to_image", None) is resolve_to_image:
             vars(module)["resolve_to_image"] = resolve_as_sent
-    _tally.took_hold("NeMo RL", default_figures)
+    _tally.add(_PROGRAM, {})
     _patch_actor_class(getattr(sys.modules.get(_CALLER), "NemoGym", None))
 
 
@@ -153,9 +181,19 @@ def _patch_actors_modules() -> None:
 
 
 def _on_use() -> None:
-    if os.environ.get(_PATCHED):
-        _patch_actors_modules()
-        announce()
+    _patch_actors_modules()
+    _announce(os.getpid())
+
+
+@functools.cache
+def _announce(process: int) -> None:
+    """Print the directory and the settings, once in each process."""
+    engine = engine_of(default_encoder())
+    engine.counts.program = _PROGRAM
+    settings = asdict(engine.settings)
+    directory = settings.pop("cache_dir")
+    listed = " ".join(f"{name}={value}" for name, value in settings.items() if value)
+    tell(f"caching in {directory} ({listed})")
 
 
 def _patch_actor_class(actor_class: object) -> None:
@@ -166,7 +204,7 @@ def _patch_actor_class(actor_class: object) -> None:
         return
     methods._dataurl_cache_patched = True
     if inspect.isasyncgenfunction(run_rollouts := getattr(methods, "run_rollouts", None)):
-        methods.run_rollouts = _with_metrics(run_rollouts)
+        methods.run_rollouts = with_metrics(run_rollouts, _patch_actors_modules)
     if getattr(metadata, "last_export_cluster_and_job", None) is not None:
         metadata.last_export_cluster_and_job = None  # so that the next actor gets a new pickle
         log.warning(
@@ -174,33 +212,3 @@ def _patch_actor_class(actor_class: object) -> None:
             "patched, but that one is NOT, and may send other pixels than this process sees. "
             "Call it earlier, or start the job with `dataurl-cache run`."
         )
-
-
-def _with_metrics(
-    original: Callable[..., AsyncGenerator[Any]],
-) -> Callable[..., AsyncGenerator[Any]]:
-    # The wrapper keeps its own qualified name, or pickle would take it for NeMo RL's method.
-    @functools.wraps(original, assigned=("__name__", "__doc__"))
-    async def run_rollouts(*arguments: Any, **options: Any) -> AsyncGenerator[Any]:
-        _patch_actors_modules()
-        async with aclosing(original(*arguments, **options)) as items:
-            async for item in items:
-                add_metrics(item)
-                yield item
-
-    return run_rollouts
-
-
-def add_metrics(item: object) -> None:
-    """`item` is what `run_rollouts` yields. Only a step's last has metrics, as its last value."""
-    global _reported
-    match item:
-        case (_, _, *_, dict() as metrics) if all(
-            isinstance(v, int | float) for v in metrics.values()
-        ):
-            before, _reported = _reported, default_encoder().stats
-            step = {name: now - getattr(before, name) for name, now in vars(_reported).items()}
-            hits = step["memory_hits"] + step["disk_hits"] + step["content_hits"]
-            step["hit_rate"] = hits / (hits + step["encoded"]) if step["encoded"] else 1.0
-            for name in _METRICS:
-                metrics[f"dataurl_cache/{name}"] = step[name]

@@ -1,11 +1,13 @@
 """The rules of NeMo RL's `normalize_media_in_examples`: one form for each medium."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import pybase64
 
-from dataurl_cache._encoder import Encoder
+from dataurl_cache._default import default_encoder
+from dataurl_cache._encoder import engine_of
 from dataurl_cache._shapes import (
     IMAGE_KEYS,
     IMAGE_PARTS,
@@ -27,8 +29,10 @@ _SUBTYPES = {
 }
 
 
-def normalize(examples: list[object], encoder: Encoder, resolver: Resolver) -> None:
+def normalize(rows: Iterable[object]) -> None:
     """Changes nothing unless every part is sound. A tool's output is only encoded."""
+    examples, encoder = list(rows), default_encoder()
+    resolver = engine_of(encoder).settings.resolver()
     parts = gym_parts(examples, [], ("content",))
     images, videos = [], []
     for part in parts:

@@ -13,26 +13,26 @@ from typing import NoReturn
 
 from dataurl_cache import _tally
 from dataurl_cache._settings import Settings, variable_of
-from dataurl_cache.tools.reporter import Reporter
+from dataurl_cache.tools.run.reporter import Reporter
 
 
-def run(command: list[str], settings: Settings, route: str, *, require: bool) -> NoReturn:
+def run(command: list[str], settings: Settings, route: str | None, *, require: bool) -> NoReturn:
     """Replace this process by the command, which thereby gets its streams and signals."""
     hook = str(resources.files("dataurl_cache") / "_hook")
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    chosen = {"DATAURL_CACHE_ROUTE": route, "DATAURL_CACHE_REQUIRE": "1" * require}
     environment = {
         **os.environ,
         **_variables(settings),
-        "DATAURL_CACHE_ROUTE": route,
-        "DATAURL_CACHE_REQUIRE": "1" * require,
+        **{name: value for name, value in chosen.items() if value},  # or an outer `run`'s stay
         "PYTHONPATH": os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")])),
         "DATAURL_CACHE_RUN": os.pathsep.join([version, *_package_folders()]),
     }
     with ExitStack() as on_failure:
         # Under another `run`, that one reports. Without /proc or a temporary folder, none does.
-        if _tally.VARIABLE not in environment and os.path.exists("/proc/self"):
+        if _tally.LOCAL not in environment and sys.stderr and os.path.exists("/proc/self"):
             with suppress(OSError):
-                on_failure.callback((reporter := Reporter(settings, hook)).cancel)
+                on_failure.callback((reporter := Reporter(settings)).cancel)
                 environment |= reporter.start()
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)

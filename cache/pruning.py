@@ -1,0 +1,137 @@
+"""`prune`: remove what is no longer needed, and what is over the limit."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from dataurl_cache.cache import clock, records
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES, digest_in
+from dataurl_cache.cache.stores import Listing, WholeStore
+from dataurl_cache.cache.trouble import DamagedRecord
+from dataurl_cache.cache.upkeep import Advance, Removal, all_records, is_in_use, opened, peek_entry
+
+_NOT_LISTED: list[Listing] = []  # one list for all, to save memory
+_ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is under way
+
+
+@dataclass(frozen=True)
+class Rules:
+    is_unwanted: Callable[[str], bool]
+    """Whether to remove the record of the source by this name."""
+    unused_for: float | None = None
+    max_size: int | None = None
+
+
+def prune(directory: Directory, rules: Rules, advance: Advance, *, dry_run: bool) -> Removal:
+    with opened(directory) as store:
+        plan = _Plan(store, rules, advance)
+    if not dry_run and directory.kind():
+        with opened(directory, read_only=False) as store:
+            names = [record.name for record in plan.going if not record.name.startswith(IMAGES)]
+            for start in range(0, len(names), 500):  # short transactions leave writers their turn
+                store.delete(names[start : start + 500])
+            for name in {record.name for record in plan.going}.difference(names):
+                if not is_in_use(
+                    store, name
+                ):  # it may have been handed out since the plan was made
+                    store.delete([name])
+        if rules.max_size is not None:
+            directory.set_limit(rules.max_size)
+    freed = sum(record.size for record in plan.going)
+    return Removal(len(plan.going), freed, plan.kept_bytes, plan.kept_until)
+
+
+class _Plan:
+    """Works out what is `going`: first source records, then entries, then image files."""
+
+    def __init__(self, store: WholeStore, rules: Rules, advance: Advance) -> None:
+        self._store, self._rules, self._now = store, rules, clock.now()
+        # A record may have been used for up to a day after the use that is written down.
+        unused_for = math.inf if rules.unused_for is None else rules.unused_for + clock.DAY
+        self._expired_before = self._now - unused_for
+        self._idle_before = self._now - clock.IDLE
+        self._naming: dict[str, list[Listing]] = {}
+        """The digests that source records still name. With a limit to meet, those records too."""
+        self._files = {file.name: file for file in store.scan(IMAGES)}
+        self.going = [file for file in store.orphans() if file.used < self._now - _ORPHAN_AFTER]
+        self.kept_bytes = 0
+        self.kept_until: float | None = None
+
+        self._sort_out_sources(advance)
+        entries = self._sort_out_entries()
+        self._sort_out_files({file for _, file in entries})
+        if rules.max_size is not None:
+            self._shrink(entries, rules.max_size)
+
+    def _sort_out_sources(self, advance: Advance) -> None:
+        with_use = self._rules.unused_for is not None
+        for name, data, used in all_records(self._store, SOURCES, advance, with_use=with_use):
+            try:
+                record = records.unpack_source(name, data := data or b"")
+            except DamagedRecord:
+                continue
+            if used < self._expired_before or self._rules.is_unwanted(record.path):
+                self.going.append(Listing(name, len(data), used))
+            elif self._rules.max_size is None:
+                self._naming[record.digest] = _NOT_LISTED
+            else:
+                self._naming.setdefault(record.digest, []).append(Listing(name, len(data), used))
+
+    def _sort_out_entries(self) -> list[tuple[Listing, str | None]]:
+        """Returns those that stay, each with the name of its image file if it has one."""
+        # Listing an entry costs a `stat`, which plain `prune` can spare those that sources name.
+        needs_all = (
+            self._files or self._rules.unused_for is not None or self._rules.max_size is not None
+        )
+
+        def is_named(name: str) -> bool:
+            return digest_in(name) in self._naming
+
+        staying = []
+        for entry in self._store.scan(ENTRIES, lambda name: bool(needs_all) or not is_named(name)):
+            is_abandoned = not is_named(entry.name) and entry.used < self._idle_before
+            if entry.used < self._expired_before or is_abandoned:
+                self.going.append(entry)
+            elif needs_all:
+                staying.append((entry, self._file_of(entry)))
+        return staying
+
+    def _file_of(self, entry: Listing) -> str | None:
+        is_short = self._files and entry.size < records.HEAD_BYTES
+        peeked = peek_entry(self._store, entry.name) if is_short else None
+        return peeked.file.name if peeked and peeked.file else None
+
+    def _sort_out_files(self, needed: Collection[str | None]) -> None:
+        for file in list(self._files.values()):
+            is_old = file.used < max(self._expired_before, self._idle_before)
+            if is_old and file.name not in needed and not self._is_in_use(file):
+                self.going.append(self._files.pop(file.name))
+
+    def _shrink(self, entries: list[tuple[Listing, str | None]], max_size: int) -> None:
+        """Keep the most recently used images that fit, each with all of its records.
+
+        A file that is in use must stay. Its records stay with it, as they would free next to
+        nothing.
+        """
+        groups = {name: [file] for name, file in self._files.items()}
+        for entry, file in sorted(entries, key=lambda each: -each[0].used):
+            group = groups.setdefault(file or entry.name, [])
+            group += [entry, *self._naming.pop(digest_in(entry.name), [])]
+        room = max_size
+        for group in sorted(groups.values(), key=self._rank):
+            room -= (size := sum(record.size for record in group))
+            if self._is_in_use(group[0]):
+                self.kept_bytes += min(size, max(0, -room))
+                if room < 0:
+                    self.kept_until = self.kept_until or group[0].used + clock.IN_USE
+            elif room < 0:
+                self.going += group
+        for sources in self._naming.values():  # whose entry is gone
+            self.going += sources
+
+    def _rank(self, group: list[Listing]) -> tuple[bool, float, str]:
+        return not self._is_in_use(group[0]), -group[0].used, group[0].name
+
+    def _is_in_use(self, record: Listing) -> bool:
+        return record.name.startswith(IMAGES) and record.used > self._now - clock.IN_USE

@@ -1,0 +1,70 @@
+"""What keeps a patch from harming its program: giving up on it, or falling back in one call."""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_DISABLE = "DATAURL_CACHE_DISABLE"
+
+_have_failed = set()  # type: set[str]
+
+
+class CannotPatch(Exception):
+    """The program is not as its integration expects. The message gives the cause and the remedy."""
+
+
+def give_up(program: str, reason: object, key: str = "") -> None:
+    """With its `key`, it stays off in all that this process starts, so that all agree."""
+    news = program + " is NOT patched, because " + (str(reason) or repr(reason))
+    if os.environ.get("DATAURL_CACHE_REQUIRE"):
+        raise SystemExit("dataurl-cache: " + news)  # which no `except Exception` can swallow
+    if key:
+        os.environ[_DISABLE] = ",".join([*disabled(), key])
+    tell(news)
+
+
+def disabled() -> "list[str]":
+    return os.environ.get(_DISABLE, "").lower().replace("-", "_").replace(",", " ").split()
+
+
+def falling_back(
+    program: str, ours: "Callable[..., Any]", theirs: "Callable[..., Any]"
+) -> "Callable[..., Any]":
+    """A function that looks like `theirs`, and calls `ours`, or `theirs` if that fails.
+
+    If `theirs` fails too, the fault is in the input, and the caller gets the program's own error.
+    """
+    import functools
+
+    @functools.wraps(theirs)
+    def patched(*arguments: "Any", **options: "Any") -> "Any":
+        try:
+            return ours(*arguments, **options)
+        except Exception as error:
+            result = theirs(*arguments, **options)
+            if program not in _have_failed:
+                _have_failed.add(program)
+                tell(
+                    "our patch of " + program + " failed (" + type(error).__name__ + ": "
+                    + str(error)[:300] + "). Its own code is used wherever that happens."
+                )  # fmt: skip
+            return result
+
+    return patched
+
+
+def nothing(*arguments: object, **options: object) -> None:
+    """To fall back to, for a step that the program does not have."""
+
+
+def tell(news: str) -> None:
+    """Print one line for whoever started the job. Trainers often silence other programs' logs."""
+    line = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in news)
+    try:  # noqa: SIM105
+        sys.stderr.write("dataurl-cache: " + line + "\n")
+    except (AttributeError, OSError, ValueError):  # standard error is closed
+        pass

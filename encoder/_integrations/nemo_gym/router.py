@@ -1,0 +1,65 @@
+"""Choose a replica for each request, so that a prompt's generations meet and loads stay even.
+
+This is consistent hashing with bounded loads, with a table in place of the hash. A replica's load
+is its requests that are under way. A prompt stays with its replica while that is within a bound,
+and otherwise moves to the least loaded. The bound is below what the busiest replica would get by
+chance, so with few requests under way a prompt is spread for the sake of an even load.
+"""
+
+import fcntl
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+_SLOTS, _MOST_REPLICAS = 1 << 14, 4096
+_STATE = np.dtype(
+    [
+        ("loads", "i8", _MOST_REPLICAS),
+        ("totals", "i8", _MOST_REPLICAS),
+        ("prompts", "u8", _SLOTS),
+        ("replicas", "i8", _SLOTS),
+    ]
+)
+
+
+class Router:
+    """Its state is in the file at `path`, so that all the workers of one server decide as one."""
+
+    def __init__(self, path: str) -> None:
+        self._file = os.open(path, os.O_RDWR)
+        os.ftruncate(self._file, _STATE.itemsize)
+        self._state = np.frombuffer(mmap.mmap(self._file, 0), _STATE)[0]
+
+    def choose(self, prompt: int, replicas: int) -> int:
+        """`prompt` is a 64-bit hash."""
+        with self._locked() as state:
+            loads, slot = state["loads"][:replicas], prompt % _SLOTS
+            replica = int(state["replicas"][slot]) % replicas
+            if state["prompts"][slot] != prompt or loads[replica] + 1 > _bound(loads):
+                replica = int(np.lexsort((state["totals"][:replicas], loads))[0])
+            state["prompts"][slot], state["replicas"][slot] = prompt, replica
+            state["totals"][replica] += 1
+        return replica
+
+    def add_load(self, replica: int, requests: int) -> None:
+        with self._locked() as state:
+            state["loads"][replica] += requests
+
+    @contextmanager
+    def _locked(self) -> Iterator[Any]:
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            yield self._state
+        finally:
+            fcntl.flock(self._file, fcntl.LOCK_UN)
+
+
+def _bound(loads: Any) -> float:
+    """By chance, loads vary by the root of their mean, and the highest of many lies further out."""
+    mean = (int(loads.sum()) + 1) / len(loads)
+    return mean + (0.2 + 0.35 * math.log(len(loads))) * math.sqrt(mean)

@@ -1,0 +1,78 @@
+"""Have Gym's vLLM model server ask the router, and tell it which requests are under way."""
+
+import functools
+import itertools
+import json
+import os
+import tempfile
+from typing import Any
+
+import xxhash
+
+from dataurl_cache import _tally
+from dataurl_cache._integrations import CannotPatch, falling_back, nothing
+from dataurl_cache._integrations.nemo_gym.router import Router
+
+_PREPARE = "_preprocess_chat_completion_create_params"
+_REPLICA = "dataurl_cache_replica"
+
+
+def route_by_prompt(server: Any, client_class: Any) -> None:
+    from nemo_gym.server_utils import SESSION_ID_KEY
+
+    for name in (_PREPARE, "_clients", "_session_id_to_client"):
+        if not hasattr(server, name):
+            raise CannotPatch(f"this version has no {name}")
+    router = _router_of(server)
+    prepare, send = getattr(type(server), _PREPARE), client_class.create_chat_completion
+
+    def route(self: Any, request: Any, body_dict: dict[str, Any]) -> None:
+        # The choice goes into the session's cookie, so any worker follows it on later turns.
+        session, clients = request.session, self._clients
+        if _REPLICA not in session:
+            session[_REPLICA] = router.choose(_prompt_of(body_dict["messages"]), len(clients))
+            _tally.add("NeMo Gym", {"sessions routed by prompt": 1})
+        client = clients[session[_REPLICA] % len(clients)]
+        self._session_id_to_client[session[SESSION_ID_KEY]] = client
+
+    def begin(client: Any) -> int | None:
+        replica = next((n for n, each in enumerate(server._clients) if each is client), None)
+        if replica is not None:
+            router.add_load(replica, 1)
+        return replica
+
+    try_routing, try_beginning, try_adding = (
+        falling_back("NeMo Gym", step, nothing) for step in (route, begin, router.add_load)
+    )
+
+    @functools.wraps(prepare)
+    def route_and_prepare(*arguments: Any, **options: Any) -> Any:
+        try_routing(*arguments, **options)
+        return prepare(*arguments, **options)
+
+    @functools.wraps(send)
+    async def count_and_send(client: Any, *arguments: Any, **body: Any) -> Any:
+        replica = try_beginning(client)
+        try:
+            return await send(client, *arguments, **body)
+        finally:
+            if replica is not None:
+                try_adding(replica, -1)
+
+    setattr(type(server), _PREPARE, route_and_prepare)
+    client_class.create_chat_completion = count_and_send
+
+
+def _router_of(server: Any) -> Router:
+    """The first process makes the file, and uvicorn's workers inherit the variable."""
+    variable = f"DATAURL_CACHE_ROUTER_{server.config.port}"
+    if variable not in os.environ:
+        with tempfile.TemporaryFile() as nameless:
+            os.environ[variable] = f"/proc/{os.getpid()}/fd/{os.dup(nameless.fileno())}"
+    return Router(os.environ[variable])
+
+
+def _prompt_of(messages: list[dict[str, Any]]) -> int:
+    """A hash of all up to the last user's message, which leaves out the turns of an agent."""
+    turns = itertools.dropwhile(lambda message: message.get("role") != "user", reversed(messages))
+    return xxhash.xxh3_64_intdigest(json.dumps(list(turns), default=str).encode())

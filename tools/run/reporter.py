@@ -1,0 +1,112 @@
+"""Tell the user which programs were patched under `run`, and what work they reported.
+
+`run` becomes the command, so this is a process of its own, which waits for the job from the side.
+It knows only what processes have written down, and claims no more than that.
+"""
+
+import json
+import os
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from dataurl_cache import _tally
+from dataurl_cache._hook.dataurl_cache_patching import tell
+from dataurl_cache._settings import Settings
+from dataurl_cache.tools.run.report import ENCODER, lines_of
+
+_INTERIM = 1800  # seconds between reports, in case the job's end takes this process with it
+_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+_IN_MEMORY = "/dev/shm"  # which a job is less likely to fill or to empty than TMPDIR
+
+
+class Reporter:
+    def __init__(self, settings: Settings) -> None:
+        self._job = os.getpid()
+        parent = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
+        self._local = tempfile.mkdtemp(prefix="dataurl-cache-run-", dir=parent)
+        self._cache_dir = "" if settings.read_only else settings.cache_dir
+        self._by_process: dict[str, dict[str, dict[str, float]]] = {}
+
+    def start(self) -> dict[str, str]:
+        """Returns the variables for the job. Two forks keep this from being the job's child."""
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return {_tally.LOCAL: self._local, _tally.SHARED: self._cache_dir}
+        try:
+            if not os.fork():
+                self._watch()
+        finally:
+            os._exit(0)
+
+    def cancel(self) -> None:
+        """The command could not be started, so there is nothing to report."""
+        Path(self._local, "cancelled").touch()
+
+    def _watch(self) -> None:
+        for ending in _ENDINGS:
+            signal.signal(ending, signal.SIG_IGN)  # what ends the job is the time to report
+        os.closerange(0, 2)
+        os.closerange(3, 1 << 16)
+        is_over = threading.Event()
+        # Other nodes' figures are read on a thread, because the shared directory may hang.
+        follower = threading.Thread(target=self._follow_shared, args=[is_over], daemon=True)
+        follower.start()
+        self._wait_for_the_job()
+        is_over.set()
+        follower.join(2)
+        self._read(self._local)
+        is_cancelled = Path(self._local, "cancelled").exists()
+        shutil.rmtree(self._local, ignore_errors=True)
+        if not is_cancelled:
+            self._report("by the time that the command ended")
+
+    def _wait_for_the_job(self) -> None:
+        announced, look_at, report_at = {ENCODER}, 0.0, time.monotonic() + _INTERIM
+        while _is_running(self._job):
+            if (now := time.monotonic()) > look_at:
+                look_at = now + 0.5
+                self._read(self._local)
+                for program in self._totals().keys() - announced:
+                    announced.add(program)
+                    tell(f"{program} is patched")
+            if now > report_at:
+                report_at += _INTERIM
+                self._report("so far")
+            time.sleep(0.02)
+
+    def _follow_shared(self, is_over: threading.Event) -> None:
+        if self._cache_dir:
+            shared = _tally.shared_folder(self._local, self._cache_dir)
+            while not is_over.wait(5):
+                self._read(shared)
+            self._read(shared)
+            shutil.rmtree(shared, ignore_errors=True)
+
+    def _read(self, folder: str) -> None:
+        with suppress(OSError):
+            for file in Path(folder).glob("*.json"):
+                with suppress(OSError, ValueError):
+                    self._by_process[file.name] = json.loads(file.read_text())
+
+    def _totals(self) -> dict[str, Counter[str]]:
+        totals = defaultdict[str, Counter[str]](Counter)
+        for programs in list(self._by_process.values()):
+            for program, figures in programs.items():
+                totals[program].update(figures)
+        return totals
+
+    def _report(self, when: str) -> None:
+        for line in lines_of(self._totals(), when):
+            tell(line)
+
+
+def _is_running(process: int) -> bool:
+    with suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
