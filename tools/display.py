@@ -104,7 +104,8 @@ def print_estimate(estimate: Estimate) -> None:
         cache = format_size(each.cache_bytes) if each.cache_bytes else "-"
         say(columns(name, format_size(each.request_bytes), *times, cache))
     say()
-    say(f"With vLLM under `run`, use:  {estimate.reference_flags}")
+    say("With verl or TRL, use:       `run` with no flags. They send pixels, and no URLs")
+    say(f"With NeMo RL and vLLM, use:  {estimate.reference_flags}")
     say(f"With any other server, use:  {estimate.flags or 'the defaults'}")
 
 

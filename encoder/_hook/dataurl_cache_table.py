@@ -22,6 +22,12 @@ INTEGRATIONS = {
     "nemo_rl_datasets": ("NeMo RL's pil_to_base64", ["nemo_rl.data.datasets.utils"]),
     "nemo_gym": ("NeMo Gym", ["nemo_gym.base_responses_api_model"]),
     "vllm": ("vLLM", ["vllm.plugins"]),
+    "transformers": (
+        "transformers",
+        ["transformers.image_processing_utils", "transformers.image_processing_utils_fast"],
+    ),
+    "qwen_vl_utils": ("qwen_vl_utils", ["qwen_vl_utils.vision_process"]),
+    "datasets": ("datasets", ["datasets.features.image"]),
     "slime": ("slime", ["slime.utils.processing_utils"]),
     "areal": ("AReaL", ["areal.utils.image"]),
     "trl": ("TRL", ["trl.generation.vllm_client"]),

@@ -44,9 +44,13 @@ def is_plain_rgb(image: object) -> bool:
 
 
 def fingerprint(function: Any) -> str:
-    """A hash of a function's code, whatever its comments, docstring, annotations and layout."""
     [tree] = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     assert isinstance(tree, ast.FunctionDef)
+    return fingerprint_of(tree)
+
+
+def fingerprint_of(tree: ast.FunctionDef) -> str:
+    """A hash of a function's code, whatever its comments, docstring, annotations and layout."""
     arguments = [each.arg for each in ast.walk(tree.args) if isinstance(each, ast.arg)]
     defaults = [each for each in (*tree.args.defaults, *tree.args.kw_defaults) if each]
     body = tree.body[ast.get_docstring(tree) is not None :]

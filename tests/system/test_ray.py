@@ -46,15 +46,21 @@ sys.addaudithook(watch)
 """
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     (site / "sitecustomize.py").write_text(WATCHER)
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
+    head = node | {"include_dashboard": False, "dashboard_agent_listen_port": free_port()}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(site))
         patch.chdir(site)
-        cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+        cluster = Cluster(initialize_head=True, head_node_args=head)
         cluster.add_node(**node)
     yield cluster
     cluster.shutdown()
@@ -165,9 +171,7 @@ def test_a_driver_and_an_actor_in_venvs_of_their_own_agree(function, monkeypatch
 @pytest.fixture
 def job_server(cluster):
     """Ray's server for `ray job submit`, on loopback. No module of the dashboard is loaded."""
-    node = cluster.head_node
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    node, port = cluster.head_node, free_port()
     flags = {
         "host": "127.0.0.1",
         "port": port,

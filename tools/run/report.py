@@ -16,6 +16,8 @@ _NOTHING = (
 _LIKELY_REASONS = {
     "NeMo RL": "Only its Gym recipes send images in this way",
     "TRL": "It encodes only in its vLLM server mode",
+    "transformers": "No image processor was called",
+    "datasets": "No image was decoded: the rows may hold paths, or `decode` is off",
     "vLLM": "It may have been given decoded images, and no URLs",
 }
 
@@ -25,6 +27,8 @@ def lines_of(totals: Mapping[str, Counter[str]], when: str) -> Iterator[str]:
     for program, figures in sorted(totals.items()):
         reason = _LIKELY_REASONS.get(program, "It may have met no image")
         work = ", ".join(_phrases(figures))
+        if figures["runs"] and not figures["runs saved"]:
+            work += ". None was saved, most likely because no process met an image twice."
         yield f"{program}: {work or f'patched, but no work was reported. {reason}.'}"
 
 

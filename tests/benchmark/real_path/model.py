@@ -55,6 +55,9 @@ config = {
         "num_attention_heads": 1,
         "vocab_size": len(tokenizer),
         "max_position_embeddings": 16384,
+        # Up to version 0.19, vLLM reads these of any Nemotron.
+        **dict.fromkeys(("mamba_num_heads", "mamba_head_dim", "ssm_state_size", "conv_kernel"), 4),
+        "n_groups": 1,
     },
 }
 (folder / "config.json").write_text(json.dumps(config, indent=1))

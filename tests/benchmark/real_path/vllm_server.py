@@ -9,6 +9,7 @@ import asyncio
 import hashlib
 import importlib
 import json
+import operator
 import os
 import types
 from contextlib import suppress
@@ -106,5 +107,8 @@ as_if_present = mock.patch("vllm.triton_utils.HAS_TRITON", True)
 CpuPlatform.check_and_update_config = staticmethod(
     as_if_present(CpuPlatform.check_and_update_config)
 )
+# Older versions look for those kernels in a way that today's torch lacks, in a child process too.
+CpuPlatform.import_kernels = staticmethod(lambda: None)
+importlib.import_module("vllm.model_executor.models.registry")._run_in_subprocess = operator.call
 async_llm.EngineCoreClient.make_async_mp_client = Core
 uvloop.run(run_server(make_arg_parser(FlexibleArgumentParser()).parse_args()))

@@ -1,0 +1,110 @@
+"""Real jobs of TRL and verl on the CPU, plain and under `run`. Needs Python 3.11 or 3.12.
+
+The first run builds a venv of about 7 GB. With `--tests`, it runs `tests/trainers` there instead,
+under each version of transformers.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+HERE = Path(__file__).absolute().parent
+PROJECT = HERE.parents[2]
+PACKAGES = """
+    torch==2.14.1 torchvision==0.29.1 trl==1.20.0 verl==0.9.1 transformers==5.9.0 qwen_vl_utils
+    cachetools uvicorn fastapi matplotlib scikit-image hypothesis pytest pytest-timeout pytest-xdist
+"""
+# Each set goes in a folder of its own, without its dependencies.
+OTHER_VERSIONS = {
+    "transformers-4": "transformers==4.57.6 huggingface_hub==0.36.2 tokenizers==0.22.2",
+    "transformers-5": "transformers==5.27.1 huggingface_hub==2.8.0 tokenizers==1.0.1 safetensors",
+}
+ONLY_READ = "lmms-eval==0.7.3 areal==1.0.4"
+JOBS = {
+    "TRL's GRPO job": "trl_job.py",
+    **{
+        f"verl, {form} of {kind}s": f"verl_job.py {kind} {form}"
+        for kind in ("PNG", "JPEG")
+        for form in ("paths", "bytes")
+    },
+    "No image repeats": "supervised_job.py",
+}
+QUIET = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def build(folder):
+    venv.create(folder, with_pip=True)
+    install = [folder / "bin/pip", "install", "--quiet", *PACKAGES.split(), "--editable", PROJECT]
+    subprocess.run(install, check=True)
+
+
+def folder_with(folder, name, packages):
+    if not (target := folder / name).exists():
+        flags = "--quiet", "--no-deps", "--ignore-requires-python", "--target", target
+        subprocess.run([folder / "bin/pip", "install", *flags, *packages.split()], check=True)
+    return str(target)
+
+
+def test(folder, arguments):
+    read = folder_with(folder, "only-read", ONLY_READ)
+    for path in ["", *(folder_with(folder, *each) for each in OTHER_VERSIONS.items())]:
+        variables = os.environ | QUIET | {"PYTHONPATH": path, "PROGRAMS_SOURCE": read}
+        if theirs := os.environ.get("PROGRAMS_SOURCE"):
+            variables["PROGRAMS_SOURCE"] += os.pathsep + theirs
+        command = [folder / "bin/pytest", "-q", PROJECT / "tests/trainers", *arguments]
+        subprocess.run(command, env=variables, check=True)
+
+
+def outcome(python, job, under_run):
+    """What the job prints last: the seconds that it spent on images, and what must not change."""
+    script, *arguments = job.split()
+    with tempfile.TemporaryDirectory(prefix="dataurl-cache-benchmark-") as work:
+        run = [python, "-m", "dataurl_cache", "run", "--require", "--"] * under_run
+        command, variables = [*run, python, HERE / script, *arguments], os.environ | QUIET
+        done = subprocess.run(command, cwd=work, env=variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(python, repeats):
+    print(
+        "| CPU seconds on images | Plain | Under `run` | Times less | Spread |\n" + "|---" * 5 + "|"
+    )
+    for name, job in JOBS.items():
+        pairs = [[outcome(python, job, ours) for ours in (False, True)] for _ in range(repeats)]
+        if any(plain["results"] != ours["results"] for plain, ours in pairs):
+            sys.exit(f"{name}: the results differ: {pairs}")
+        medians = (
+            statistics.median(each["seconds"] for each in side) for side in zip(*pairs, strict=True)
+        )
+        ratios = sorted(plain["seconds"] / ours["seconds"] for plain, ours in pairs)
+        figures = [
+            *(f"{each:.2f}" for each in (*medians, statistics.median(ratios))),
+            f"{ratios[0]:.2f}-{ratios[-1]:.2f}",
+        ]
+        print(f"| {name} | {' | '.join(figures)} |", flush=True)
+
+
+parser = argparse.ArgumentParser(prog="python3 tests/benchmark/trainers", description=__doc__)
+parser.add_argument("--venv", type=Path, default=Path("build/trainers"))
+parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--tests", nargs=argparse.REMAINDER, help="what follows goes to pytest")
+options = parser.parse_args()
+if not (options.venv / "bin/pytest").exists():
+    build(options.venv.absolute())
+if options.tests is None:
+    measure(options.venv.absolute() / "bin/python", options.repeats)
+else:
+    test(options.venv.absolute(), options.tests)

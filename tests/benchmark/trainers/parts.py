@@ -1,0 +1,94 @@
+"""What the jobs share: a Qwen2-VL with no download, photos, and a stopwatch for image work."""
+
+import json
+import sys
+import threading
+import time
+from pathlib import Path
+
+import tokenizers
+import torch
+import transformers
+import xxhash
+
+sys.path.append(str(Path(__file__).parent.parent))
+
+import images
+
+MARKS = {
+    "vision_start_token_id": "<|vision_start|>",
+    "vision_end_token_id": "<|vision_end|>",
+    "image_token_id": "<|image_pad|>",
+    "video_token_id": "<|video_pad|>",
+}
+TEMPLATE = (
+    "{% for turn in messages %}[{{ turn.role }}]"
+    "{% if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}"
+    "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}"
+    "{% endfor %}{% endif %}<|end|>{% endfor %}{{ '[assistant]' if add_generation_prompt else '' }}"
+)
+
+
+def photos(kind, count):
+    make = images.png_photos if kind == "PNG" else images.jpeg_photos
+    return make(Path(kind).absolute(), count)
+
+
+def save_model(folder="model"):
+    """Its image processor is the stock one. Each byte is a token, and its weights are random."""
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {letter: number for number, letter in enumerate(letters)}
+    tokenizer = transformers.Qwen2Tokenizer(vocab=vocabulary, merges=[], eos_token="<|end|>")
+    tokenizer.add_tokens(list(MARKS.values()), special_tokens=True)
+    tokenizer.chat_template = TEMPLATE
+    transformers.Qwen2VLProcessor(
+        transformers.Qwen2VLImageProcessor(),
+        tokenizer,
+        transformers.Qwen2VLVideoProcessor(),
+        chat_template=TEMPLATE,
+    ).save_pretrained(folder)
+    text = {
+        **dict.fromkeys(("hidden_size", "intermediate_size"), 32),
+        **dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), 1),
+        **dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer.eos_token_id),
+        "vocab_size": len(tokenizer),
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [4, 6, 6]},
+    }
+    config = transformers.Qwen2VLConfig(
+        text_config=text,
+        vision_config={"depth": 0, "embed_dim": 8, "hidden_size": 32, "num_heads": 1},
+        **{name: tokenizer.convert_tokens_to_ids(mark) for name, mark in MARKS.items()},
+    )
+    torch.manual_seed(0)
+    transformers.Qwen2VLForConditionalGeneration(config).save_pretrained(folder)
+    return str(Path(folder).absolute())
+
+
+class Stopwatch:
+    """Adds up the CPU time in some functions, with all that `run` has put around them."""
+
+    def __init__(self, *functions):
+        self._seconds, self._lock = 0, threading.Lock()
+        for owner, name in functions:
+            setattr(owner, name, self._timed(getattr(owner, name)))
+
+    def _timed(self, function):
+        def timed(*arguments, **options):
+            started = time.thread_time()
+            result = function(*arguments, **options)
+            with self._lock:
+                self._seconds += time.thread_time() - started
+            return result
+
+        return timed
+
+    def report(self, *results):
+        print(json.dumps({"seconds": self._seconds, "results": results}))
+
+
+def digest_of(tensors):
+    digest = xxhash.xxh3_128()
+    for tensor in tensors:
+        digest.update(repr((tensor.dtype, tensor.shape)).encode())
+        digest.update(tensor.detach().contiguous().numpy())
+    return digest.hexdigest()
