@@ -1,30 +1,26 @@
 """A cache directory: its layout, its kind of store and its size limit."""
 
-import functools
 import os
 import re
 import shutil
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dataurl_cache.cache.keys import IMAGE_PATTERN
-from dataurl_cache.cache.mounts import LOCAL, filesystem_of
+from dataurl_cache.cache.obstacles import diskcache_obstacle, load_diskcache, shared_filesystem
 from dataurl_cache.cache.stores import WholeStore
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.ledger import Ledger
 from dataurl_cache.cache.stores.shards import REFERENCES
 from dataurl_cache.cache.stores.writing import FileWriter
-from dataurl_cache.cache.trouble import CLEAR, CacheError, Troubles, log
+from dataurl_cache.cache.tagging import has_our_tag, is_tag, tag, untag
+from dataurl_cache.cache.trouble import CacheError, Troubles, log
 
 DEFAULT_MAX_SIZE = 50 << 30
 STORES = ("files", "diskcache")
 """If two hosts race to make a cache and choose differently, the earlier kind here wins."""
 _VERSION = "v1"
-_TAG = "CACHEDIR.TAG"
-_TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by dataurl-cache.\n"
-_SWITCH = f"{CLEAR} to make it a `files` store, or set DATAURL_CACHE_DIR to a new directory"
 _IMAGE_FILE = re.compile(rf"/{_VERSION}/{REFERENCES}/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
 _RECORDS = re.compile(
     rf"(.*)/{_VERSION}/(files|diskcache|{REFERENCES})/([isv][0-9a-f]{{2}}|cache\.db.*)"
@@ -65,20 +61,6 @@ class Directory:
     def root(self, kind: str) -> str:
         return f"{self._base}/{kind}"
 
-    def diskcache_obstacle(self) -> CacheError | None:
-        """Why a diskcache store here could not be written."""
-        if not load_diskcache():
-            return CacheError("diskcache cannot be imported", f"install diskcache, or {_SWITCH}")
-        if fault := _sqlite_fault():
-            return CacheError(f"a diskcache store is read-only, as this SQLite {fault}", _SWITCH)
-        if filesystem := _shared_filesystem(self.path):
-            return CacheError(
-                f"a diskcache store on this {filesystem} mount is read-only, "
-                "because SQLite corrupts when hosts share it",
-                _SWITCH,
-            )
-        return None
-
     def create(self, store: str, max_size: int | None) -> None:
         """Make the cache if there is none, and raise its limit to an explicit `max_size`."""
         kind = self.kind()
@@ -86,14 +68,14 @@ class Directory:
             _make_private(Path(self.path))
             # vLLM refuses every image while the folder that it may read does not exist.
             os.makedirs(self.references, exist_ok=True)
-            self._tag(self._base if self._holds_other_files() else self.path)
+            tag(self._base if self._holds_other_files() else self.path)
         recorded = self._recorded_limit()
         if max_size is not None and (recorded is None or max_size > recorded):
             self.set_limit(max_size)
         elif recorded is None and kind is None:
             self.set_limit(DEFAULT_MAX_SIZE)
         if kind is None:
-            usable = store != "files" and not self.diskcache_obstacle()
+            usable = store != "files" and not diskcache_obstacle(self.path)
             os.makedirs(self.root("diskcache" if usable else "files"), exist_ok=True)
             if not usable:
                 with suppress(OSError):  # without it, the store only has to be measured
@@ -104,13 +86,13 @@ class Directory:
         """Opening writes nothing."""
         if kind == "files":
             return FileStore(self.root(kind))
-        obstacle = self.diskcache_obstacle()
+        obstacle = diskcache_obstacle(self.path)
         if obstacle and not (read_only and load_diskcache()):
             raise obstacle
         from dataurl_cache.cache.stores.diskcache import DiskStore
 
         refusal = obstacle or OSError("it is open only for reading") if read_only else None
-        on_network = bool(obstacle and _shared_filesystem(self.path))
+        on_network = bool(obstacle and shared_filesystem(self.path))
         return DiskStore(self.root(kind), refusal=refusal, on_network=on_network)
 
     def open_for_use(
@@ -138,7 +120,7 @@ class Directory:
                     "a directory keeps its kind, and diskcache must be installed and on local disk",
                 )
             )
-        if kind == "diskcache" and (obstacle := self.diskcache_obstacle()):
+        if kind == "diskcache" and (obstacle := diskcache_obstacle(self.path)):
             troubles.warn(obstacle)
             read_only = True
         opened = self.open(kind, read_only=read_only)
@@ -160,7 +142,7 @@ class Directory:
 
     def is_ours(self) -> bool:
         """Whether we made the folder that holds the store. Either sign may have been lost."""
-        if _has_our_tag(self.path) or _has_our_tag(self._base):
+        if has_our_tag(self.path) or has_our_tag(self._base):
             return True
         return self._recorded_limit() is not None
 
@@ -170,24 +152,20 @@ class Directory:
             os.listdir(self._base)
         names = (name for _, _, names in os.walk(self._base) for name in names)
         # Another process may be making the cache right now. It writes the tag before anything else.
-        if any(not name.startswith(_TAG) for name in names) and not self.is_ours():
+        if any(not is_tag(name) for name in names) and not self.is_ours():
             raise CacheError(
                 f"its folder {_VERSION} holds files that are not a cache's, and is left alone",
                 "set DATAURL_CACHE_DIR (or --cache-dir) to a new directory",
             )
 
     def _holds_other_files(self) -> bool:
-        return any(name != _VERSION and not name.startswith(_TAG) for name in os.listdir(self.path))
-
-    def _tag(self, folder: str) -> None:
-        """Backup tools skip all that is in a tagged folder."""
-        self._writer.write(f"{folder}/{_TAG}", _TAG_TEXT)
+        return any(name != _VERSION and not is_tag(name) for name in os.listdir(self.path))
 
     def _untag_other_files(self) -> None:
         """Move the tag down if the user's own files have joined the cache."""
-        if self._holds_other_files() and _has_our_tag(self.path):
-            self._tag(self._base)
-            os.unlink(f"{self.path}/{_TAG}")
+        if self._holds_other_files() and has_our_tag(self.path):
+            tag(self._base)
+            untag(self.path)
 
     def _recorded_limit(self) -> int | None:
         try:
@@ -207,42 +185,9 @@ def holds_records(path: str) -> bool:
     return inside is not None and Directory(inside[1]).is_ours()
 
 
-def _has_our_tag(folder: str) -> bool:
-    try:
-        return Path(folder, _TAG).read_bytes() == _TAG_TEXT
-    except OSError:
-        return False
-
-
 def _make_private(folder: Path) -> None:
     """Make the folder and its missing parents for their owner alone, as an image may be."""
     if not folder.parent.exists():
         _make_private(folder.parent)
     with suppress(FileExistsError):
         folder.mkdir(0o700)
-
-
-def load_diskcache() -> bool:
-    """Import the `diskcache` store. Returns False if its library is not installed."""
-    try:
-        import dataurl_cache.cache.stores.diskcache  # noqa: F401
-    except ImportError:
-        return False
-    return True
-
-
-@functools.cache
-def _sqlite_fault() -> str | None:
-    if sqlite3.sqlite_version_info < (3, 27):
-        return "is older than 3.27"
-    try:
-        with closing(sqlite3.connect(":memory:")) as connection:
-            connection.execute('SELECT "text"')  # as diskcache's triggers quote their strings
-    except sqlite3.OperationalError:
-        return "was built with SQLITE_DQS=0"
-    return None
-
-
-def _shared_filesystem(path: str) -> str | None:
-    """The type of the filesystem that holds `path`, unless it is known to be local."""
-    return None if (kind := filesystem_of(path)) in LOCAL else kind

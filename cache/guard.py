@@ -16,7 +16,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -25,6 +27,7 @@ from dataurl_cache.cache.stores import Listing, Store, Stored, Usage
 from dataurl_cache.cache.trouble import CacheError, Troubles
 
 T = TypeVar("T")
+_Call = tuple[Callable[[], object], Future[Any]]
 
 # Silence is counted in naps rather than read off a clock. Time in which this whole process stood
 # still (Ctrl-Z, or a long call that held the GIL) then does not count against the store.
@@ -95,17 +98,19 @@ class Guard:
 
     def ask(self, work: Callable[[Store], T], size: int = 0) -> T:
         """The result of `work`, its error, or `Unanswered`. `size` is the bytes that it writes."""
-        call = _Call(lambda: self._on_store(work))
+        outcome = Future[T]()
         with self._gate:
             if self._is_hung:
                 raise Unanswered(self._timeout)
-            self._helpers.start(call)
-        if not self._wait(lambda seconds: call.is_done.acquire(timeout=seconds), size):
+            self._helpers.start((partial(self._on_store, work), outcome))
+        if not self._wait(partial(_is_done_within, outcome), size):
             with self._gate:
                 self._give_up(self._helpers)
             raise Unanswered(self._timeout)
-        result: T = call.result()
-        return result
+        try:
+            return outcome.result()
+        finally:
+            del outcome  # its error would form a cycle with this frame
 
     def _in_steps(self, start: Callable[[Store], Iterator[T]]) -> Iterator[T]:
         """A long iteration, of which each short stretch has the deadline."""
@@ -202,25 +207,10 @@ def _seconds_to_answer(directory: str) -> float:
     return time.monotonic() - started
 
 
-class _Call:
-    """One piece of work, and a lock that is released when it is done."""
-
-    def __init__(self, work: Callable[[], object]) -> None:
-        self.is_done = threading.Lock()
-        self.is_done.acquire()
-        self._work = work
-        self._outcome: list[Any] = []
-
-    def run(self) -> None:
-        try:
-            self._outcome.append(self._work())
-        except BaseException as error:
-            self._outcome.append(error)
-
-    def result(self) -> Any:
-        if isinstance(self._outcome[0], BaseException):
-            raise self._outcome.pop()  # if we kept it, it would form a cycle with its own frames
-        return self._outcome.pop()
+def _is_done_within(outcome: Future[Any], seconds: float) -> bool:
+    with suppress(TimeoutError):
+        outcome.exception(seconds)
+    return outcome.done()
 
 
 class _ThisHelper(threading.local):
@@ -262,13 +252,25 @@ class _Helpers:
 
     def _serve(self) -> None:
         while call := self._next_call():
-            call.run()
-            with self._lock:
-                self._idle += 1
-            call.is_done.release()
+            self._run(*call)
             del call  # it may hold megabytes
         for store in _this_helper.stores:
             store.close()
+
+    def _run(self, work: Callable[[], object], outcome: Future[Any]) -> None:
+        try:
+            try:
+                result = work()
+            finally:
+                with self._lock:
+                    self._idle += (
+                        1  # before the caller hears, or its next call would start a thread
+                    )
+        except BaseException as error:
+            outcome.set_exception(error)
+            del outcome  # as in `ask`
+        else:
+            outcome.set_result(result)
 
     def _next_call(self) -> _Call | None:
         while True:

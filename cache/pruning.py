@@ -17,10 +17,14 @@ _ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is und
 
 @dataclass(frozen=True)
 class Rules:
-    is_unwanted: Callable[[str], bool]
-    """Whether to remove the record of the source by this name."""
+    is_deleted: Callable[[str], bool]
+    """Whether the source by this name is gone."""
     unused_for: float | None = None
     max_size: int | None = None
+    is_dropped: Callable[[str], bool] = lambda name: False
+    """Whether a source belongs to a dataset that is to go. Its entries then go at once."""
+    dropped_digests: Collection[str] = ()
+    """That dataset's contents, of which some may have no source record."""
 
 
 def prune(directory: Directory, rules: Rules, advance: Advance, *, dry_run: bool) -> Removal:
@@ -53,6 +57,8 @@ class _Plan:
         self._idle_before = self._now - clock.IDLE
         self._naming: dict[str, list[Listing]] = {}
         """The digests that source records still name. With a limit to meet, those records too."""
+        self._dropped = set(rules.dropped_digests)
+        self._dropped_files: set[str | None] = set()
         self._files = {file.name: file for file in store.scan(IMAGES)}
         self.going = [file for file in store.orphans() if file.used < self._now - _ORPHAN_AFTER]
         self.kept_bytes = 0
@@ -71,7 +77,9 @@ class _Plan:
                 record = records.unpack_source(name, data := data or b"")
             except DamagedRecord:
                 continue
-            if used < self._expired_before or self._rules.is_unwanted(record.path):
+            if is_dropped := self._rules.is_dropped(record.path):
+                self._dropped.add(record.digest)
+            if is_dropped or used < self._expired_before or self._rules.is_deleted(record.path):
                 self.going.append(Listing(name, len(data), used))
             elif self._rules.max_size is None:
                 self._naming[record.digest] = _NOT_LISTED
@@ -90,7 +98,12 @@ class _Plan:
 
         staying = []
         for entry in self._store.scan(ENTRIES, lambda name: bool(needs_all) or not is_named(name)):
-            is_abandoned = not is_named(entry.name) and entry.used < self._idle_before
+            is_dropped = digest_in(entry.name) in self._dropped
+            is_abandoned = not is_named(entry.name) and (
+                is_dropped or entry.used < self._idle_before
+            )
+            if is_abandoned and is_dropped:
+                self._dropped_files.add(self._file_of(entry))
             if entry.used < self._expired_before or is_abandoned:
                 self.going.append(entry)
             elif needs_all:
@@ -105,8 +118,12 @@ class _Plan:
     def _sort_out_files(self, needed: Collection[str | None]) -> None:
         for file in list(self._files.values()):
             is_old = file.used < max(self._expired_before, self._idle_before)
-            if is_old and file.name not in needed and not self._is_in_use(file):
+            if file.name in needed or not (is_old or file.name in self._dropped_files):
+                continue
+            if not self._is_in_use(file):
                 self.going.append(self._files.pop(file.name))
+            elif self._rules.max_size is None and not is_old:
+                self._must_keep(file.size, file)
 
     def _shrink(self, entries: list[tuple[Listing, str | None]], max_size: int) -> None:
         """Keep the most recently used images that fit, each with all of its records.
@@ -122,13 +139,16 @@ class _Plan:
         for group in sorted(groups.values(), key=self._rank):
             room -= (size := sum(record.size for record in group))
             if self._is_in_use(group[0]):
-                self.kept_bytes += min(size, max(0, -room))
                 if room < 0:
-                    self.kept_until = self.kept_until or group[0].used + clock.IN_USE
+                    self._must_keep(min(size, -room), group[0])
             elif room < 0:
                 self.going += group
         for sources in self._naming.values():  # whose entry is gone
             self.going += sources
+
+    def _must_keep(self, size: int, file: Listing) -> None:
+        self.kept_bytes += size
+        self.kept_until = max(self.kept_until or 0, file.used + clock.IN_USE)
 
     def _rank(self, group: list[Listing]) -> tuple[bool, float, str]:
         return not self._is_in_use(group[0]), -group[0].used, group[0].name

@@ -9,13 +9,22 @@ from typing import NamedTuple, TypeVar
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.budget import Budget
-from dataurl_cache.cache.directory import Directory, load_diskcache
+from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.guard import Guard
-from dataurl_cache.cache.keys import IMAGE_SUBTYPES, IMAGES, ContentKey, image_name, source_name
+from dataurl_cache.cache.keys import (
+    ENTRIES,
+    IMAGE_SUBTYPES,
+    IMAGES,
+    ContentKey,
+    image_name,
+    source_name,
+)
 from dataurl_cache.cache.memory import Memory
+from dataurl_cache.cache.obstacles import load_diskcache
 from dataurl_cache.cache.records import Entry, ImageFile, SourceRecord
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import CacheError, DamagedRecord, Troubles
+from dataurl_cache.cache.upkeep import peek_entry
 
 T = TypeVar("T")
 Record = TypeVar("Record", SourceRecord, Entry)
@@ -111,6 +120,28 @@ class Cache:
         if entry := self._held_entry(digest, recipes):
             return entry
         return self._ask(lambda store: self._entry(store, digest, recipes))
+
+    def digest_of(self, path: str, stamp: str) -> str | None:
+        record = self._ask(lambda store: self._source_record(store, path))
+        return record.digest if not isinstance(record, Miss) and record.matches(stamp) else None
+
+    def peek(self, digest: str, recipes: Sequence[str]) -> Entry | None:
+        """As `by_content`, but the entry has no URL, and its checksum is not checked."""
+
+        def look_up(store: Store) -> Entry | None:
+            entries = (peek_entry(store, ContentKey(digest, each).name) for each in recipes)
+            return next(filter(None, map(self._vet, filter(None, entries))), None)
+
+        return None if isinstance(found := self._ask(look_up), Miss) else found
+
+    def recipes_of(self, digest: str) -> list[str]:
+        """Those that have an entry for this content."""
+
+        def look_up(store: Store) -> list[str]:
+            entries = (peek_entry(store, each.name) for each in store.scan(ENTRIES + digest))
+            return [entry.key.recipe for entry in entries if entry]
+
+        return [] if isinstance(found := self._ask(look_up), Miss) else found
 
     def unvetted(self, key: ContentKey) -> Entry | None:
         found = self._ask(lambda store: self._read(store, key.name, records.unpack_entry))

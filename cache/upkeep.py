@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import STORES, Directory
 from dataurl_cache.cache.keys import IMAGES, KINDS, SOURCES
+from dataurl_cache.cache.obstacles import diskcache_obstacle
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Bulk, Store, WholeStore
 from dataurl_cache.cache.stores.ledger import Ledger
@@ -38,7 +39,7 @@ class Removal:
     removed: int
     freed_bytes: int
     kept_bytes: int = 0
-    """What had to stay over the limit, because requests may still name its files."""
+    """What should have gone but had to stay, because requests may still name its files."""
     kept_until: float | None = None
 
 
@@ -61,10 +62,11 @@ def read_entry(store: Store, name: str) -> Entry | None:
 
 
 def peek_entry(store: Store, name: str) -> Entry | None:
-    """Reads only its start, so it has no URL. None if it is damaged or gone."""
+    """Reads only its start, so it has no URL. None if it, or its file, is damaged or gone."""
     with suppress(DamagedRecord):
         head = store.get(name, records.HEAD_BYTES)
-        return head and records.peek_entry(name, head.record)
+        entry = head and records.peek_entry(name, head.record)
+        return entry if entry and (not entry.file or store.get(entry.file.name, 1)) else None
     return None
 
 
@@ -137,6 +139,6 @@ def clear(directory: Directory) -> Removal:
             names.add(file.name)
             freed += files.remove(file.name)
     Ledger(directory.root("files")).clear()
-    if kind == "diskcache" and directory.diskcache_obstacle():
+    if kind == "diskcache" and diskcache_obstacle(directory.path):
         os.makedirs(directory.root("files"), exist_ok=True)
     return Removal(len(names), freed)

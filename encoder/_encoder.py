@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
@@ -15,10 +15,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataurl_cache._engine import Engine
-from dataurl_cache._job import Job, slots_in
+from dataurl_cache._job import Job, Walk
 from dataurl_cache._routes import Result
+from dataurl_cache._rows import encode_columns, encode_rows
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import FramesIn, Slot, gym_parts, image_slots, message_slots, row_slots
+from dataurl_cache._shapes.batches import check_container, rows_in_columns
+from dataurl_cache._shapes.chat import messages_of
 from dataurl_cache._sources import (
     ACCEPTED,
     InlineSource,
@@ -109,12 +112,12 @@ class Encoder:
 
     def encode_base64(self, source: ImageLike) -> tuple[str, str]:
         """An image's media type and its bare base64, for a server that takes no data URL."""
-        with self._entered() as engine, self._timed():
+        with self._call() as engine:
             return engine.bare_base64(_local_source(source, engine.settings.resolver()))
 
     def decode(self, source: ImageLike) -> Image.Image:
         """The RGB pixels that a server gets from `encode(source)`, as a new image each time."""
-        with self._entered() as engine, self._timed():
+        with self._call() as engine:
             return engine.decode(_local_source(source, engine.settings.resolver()))
 
     @overload
@@ -137,67 +140,106 @@ class Encoder:
         if as_given(sources) is not None:
             raise TypeError("encode_many takes several sources; for one, use encode")
         cells: list[Any] = []
-        slots: list[Slot] = []
         is_lazy = not isinstance(sources, list | tuple)
-        for index, source in enumerate(sources):
-            if (given := as_given(source)) is not None:
-                slots.append((cells, index, as_it_is_now(given) if is_lazy else given, False))
-                cells.append(given)
-            elif return_exceptions:
-                cells.append(_not_a_source(source))
-            else:
-                raise _not_a_source(source)
-        self._encode(lambda engine: Job(slots, engine), return_exceptions=return_exceptions)
+        with self._call() as engine:
+            job = Job(engine)
+            for index, source in enumerate(sources):
+                if (given := as_given(source)) is not None:
+                    job.slots.append(
+                        (cells, index, as_it_is_now(given) if is_lazy else given, False)
+                    )
+                    cells.append(given)
+                elif return_exceptions:
+                    cells.append(_not_a_source(source))
+                else:
+                    raise _not_a_source(source)
+            results = engine.fetch_many(job.sources(), fail_fast=not return_exceptions)
+            failures = job.failures(results) if return_exceptions else {}
+            job.finish(results, without=failures)
+        for slot in job.slots if failures else ():
+            cells[slot[1]] = failures.get(id(slot), cells[slot[1]])
         return cells
 
     def encode_examples(self, examples: Payload) -> Payload:
         """Replace every local image in NeMo Gym rows by its data URL, in place."""
-        self._encode(partial(Job.of_rows, examples, _gym_slots), keep_shape=False)
-        return examples
+        return self._encode(examples, _gym_slots)
 
     async def aencode_examples(self, examples: Payload) -> Payload:
         """`encode_examples` off the event loop. If cancelled, it leaves the payload unchanged."""
-        await self._aencode(partial(Job.of_rows, examples, _gym_slots), keep_shape=False)
-        return examples
+        return await self._aencode(examples, _gym_slots)
 
     def encode_messages(self, messages: Payload) -> Payload:
         """Encode Chat Completions messages or Responses input in place. Parts keep their shapes."""
-        self._encode(partial(Job.of_rows, _iterable(messages), message_slots))
-        return messages
+        return self._encode(messages, message_slots) if _has_messages(messages) else messages
 
     async def aencode_messages(self, messages: Payload) -> Payload:
         """`encode_messages` off the event loop."""
-        await self._aencode(partial(Job.of_rows, _iterable(messages), message_slots))
+        return await self._aencode(messages, message_slots) if _has_messages(messages) else messages
+
+    def encode_rows(
+        self,
+        rows: Iterable[Any],
+        *,
+        fields: str | Iterable[str] = (),
+        in_place: bool = True,
+        return_exceptions: bool = False,
+    ) -> Any:
+        """Encode the images in any trainer's rows, or in a dict of columns.
+
+        `fields` are further places that hold images, with dots for nesting. Unless `in_place`, the
+        rows stay as they are, and copies are returned. With `return_exceptions`, a new list has a
+        bad row's error in that row's place.
+        """
+        if not isinstance(rows, Mapping):
+            check_container(rows, in_place=in_place)
+            with self._call() as engine:
+                done = encode_rows(
+                    engine,
+                    rows,
+                    _listed(fields),
+                    in_place=in_place,
+                    return_exceptions=return_exceptions,
+                )
+            return _as_given_back(rows, done) if in_place and not return_exceptions else done
+        if return_exceptions:
+            raise TypeError("return_exceptions needs a list of rows, and not a dict of columns")
+        with self._call() as engine:
+            changed = encode_columns(engine, rows, _listed(fields))
+        columns: Any = rows if in_place else dict(rows)
+        columns.update(changed)
+        return columns
+
+    def to_messages(self, row: Mapping[str, Any]) -> list[Any]:
+        """The Chat Completions messages of any trainer's row, which stays as it is."""
+        messages = self.encode_messages(messages_of(row))
+        with self._call() as engine:
+            (job := Job(engine)).add_rows([row], row_slots)
+            job.warn_of_strays()
         return messages
 
-    def encode_rows(self, rows: Payload) -> Payload:
-        """Encode the images in any trainer's rows, in place: in messages and in image columns."""
-        if isinstance(rows, Mapping):
-            raise TypeError("encode_rows takes several rows; put a single one in a list")
-        self._encode(partial(Job.of_rows, rows, row_slots))
-        return rows
-
-    def prefetch(self, examples: Iterable[Any]) -> Future[None]:
+    def prefetch(
+        self, examples: Iterable[Any], *, fields: str | Iterable[str] = ()
+    ) -> Future[None]:
         """Start caching the images of a later batch of rows, without changing it.
 
         The future fails with the first bad image's error, once all the others are cached.
         """
-        with self._entered() as engine:
-            resolver = engine.settings.resolver()
-            slots = slots_in(examples, row_slots, resolver)[1]
-            return engine.prefetch(Job(slots, engine).sources)
+        rows = rows_in_columns(examples) if isinstance(examples, Mapping) else examples
+        check_container(rows, in_place=False)
+        with self._call(is_timed=False) as engine:
+            (job := Job(engine)).add_rows(rows, partial(row_slots, fields=_listed(fields)))
+            return engine.prefetch(job.sources())
 
     @property
     def stats(self) -> Stats:
-        with self._entered():
-            return self._engine.counts.stats()
+        return self._engine.counts.stats()
 
     def close(self) -> None:
         """Cancel prefetches, wait for calls under way, and close files. A later call reopens."""
         if self._this_thread.is_inside:
             self._this_thread.must_close = True
         else:
-            with self._entered() as engine:
+            with self._call(is_timed=False) as engine:
                 engine.close()
 
     def __enter__(self) -> Self:
@@ -216,39 +258,33 @@ class Encoder:
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
 
-    def _encode(
-        self,
-        plan: Callable[[Engine], Job],
-        *,
-        keep_shape: bool = True,
-        return_exceptions: bool = False,
-    ) -> None:
-        with self._entered() as engine, self._timed():
-            job = plan(engine)
-            results = engine.fetch_many(job.sources, fail_fast=not return_exceptions)
-            job.finish(results, keep_shape=keep_shape, return_exceptions=return_exceptions)
+    def _encode(self, payload: Payload, walk: Walk) -> Payload:
+        with self._call() as engine:
+            job, sources = _plan(engine, payload, walk)
+            job.finish(engine.fetch_many(sources, fail_fast=True), keep_shape=walk is message_slots)
+        return _as_given_back(payload, job.rows)
 
-    async def _aencode(self, plan: Callable[[Engine], Job], *, keep_shape: bool = True) -> None:
+    async def _aencode(self, payload: Payload, walk: Walk) -> Payload:
         # The future is made here, so that a cancel reaches the work even while it is submitted.
-        results = Future[list[Result]]()
-        with self._timed():
-            try:
-                job = await asyncio.to_thread(plan, self._engine)
-                submit = partial(self._engine.submit, fail_fast=True, future=results)
-                await asyncio.to_thread(submit, job.sources)
-                job.finish(await asyncio.wrap_future(results), keep_shape=keep_shape)
-            finally:
-                results.cancel()
+        results, engine, started = Future[list[Result]](), self._engine, time.perf_counter()
+        try:
+            job, sources = await asyncio.to_thread(_plan, engine, payload, walk)
+            await asyncio.to_thread(engine.submit, sources, fail_fast=True, future=results)
+            job.finish(await asyncio.wrap_future(results), keep_shape=walk is message_slots)
+        finally:
+            results.cancel()
+            engine.counts.add({"seconds": time.perf_counter() - started})
+        return _as_given_back(payload, job.rows)
 
     @contextmanager
-    def _entered(self) -> Iterator[Engine]:
+    def _call(self, *, is_timed: bool = True) -> Iterator[Engine]:
         """The engine for a call that may come from a signal handler.
 
         A handler runs in the middle of its thread's own call, which may hold any of the engine's
         locks until the handler returns. So its call gets a spare engine, and its `close` is carried
         out when the interrupted call ends.
         """
-        this_thread = self._this_thread
+        this_thread, started = self._this_thread, time.perf_counter()
         if this_thread.is_inside:
             yield Engine(self._engine.settings, log_notes=False)
             return
@@ -257,17 +293,11 @@ class Encoder:
             yield self._engine
         finally:
             this_thread.is_inside = False
+            if is_timed:
+                self._engine.counts.add({"seconds": time.perf_counter() - started})
             if this_thread.must_close:
                 this_thread.must_close = False
                 self.close()
-
-    @contextmanager
-    def _timed(self) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self._engine.counts.add({"seconds": time.perf_counter() - started})
 
 
 def encoder_for(program: str, **settings: object) -> Encoder:
@@ -302,6 +332,23 @@ def _gym_slots(rows: list[Any], frames_in: FramesIn) -> list[Slot]:
     return image_slots(gym_parts(rows, []), frames_in)
 
 
-def _iterable(messages: Iterable[Any]) -> Iterable[Any]:
+def _plan(engine: Engine, payload: Iterable[Any], walk: Walk) -> tuple[Job, list[Source]]:
+    check_container(payload)
+    job = Job(engine, stands_in=walk is message_slots)
+    job.add_rows(payload, walk)
+    job.warn_of_strays()
+    return job, job.sources()
+
+
+def _as_given_back(payload: Payload, rows: Any) -> Payload:
+    """A generator has been used up, so its rows come back as a list."""
+    return rows if isinstance(payload, Iterator) else payload
+
+
+def _has_messages(messages: object) -> bool:
     """Responses input may be a plain text."""
-    return messages if isinstance(messages, Iterable) and not isinstance(messages, str) else ()
+    return isinstance(messages, Iterable) and not isinstance(messages, str)
+
+
+def _listed(fields: str | Iterable[str]) -> list[str]:
+    return [fields] if isinstance(fields, str) else list(fields)

@@ -35,7 +35,8 @@ class Engine:
 
     The command's engine is `patient`. So that everything is stored, it waits for a slow cache and
     for a new file to settle, which a trainer has no time for. An engine that works for a `program`
-    uses the memory of the process, and has that name in `run`'s report.
+    uses the memory of the process, and has that name in `run`'s report. One that `only_probes`
+    says what is cached, and its results have an entry only for that.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Engine:
         log_notes: bool = True,
         cpus: int | None = None,
         program: str | None = None,
+        only_probes: bool = False,
     ) -> None:
         self.settings = settings
         self.recipe = settings.recipe
@@ -54,6 +56,7 @@ class Engine:
         self.notices = Notices(self.recipe.pixels, quiet=not log_notes)
         self._patient = patient
         self._program = program
+        self._only_probes = only_probes
         load_plugins()
         self.start_afresh()
         engines.add(self)
@@ -145,7 +148,7 @@ class Engine:
         self.cache = Cache(settings.cache, memory, vetted, patient=self._patient)
         self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
         self._pool = Pool(settings.workers, self.cpus)
-        self._routes = Routes(settings, self.cache, patient=self._patient)
+        self._routes = Routes(settings, self.cache, self.notices, patient=self._patient)
         self._decoder = Decoder(memory, counts)
 
     def __enter__(self) -> Self:
@@ -201,7 +204,8 @@ class Engine:
         return result.good_entry()
 
     def _fetch(self, result: Result) -> None:
-        self._attempt(self._routes.fetch, result, self.recipe.names())
+        route = self._routes.probe if self._only_probes else self._routes.fetch
+        self._attempt(route, result, self.recipe.names())
         if entry := result.entry:
             result.reference = self.cache.reference_to(entry.file) if self.refers else None
             self.counts.add({result.route: 1, "sent_inline": self.refers and not result.reference})

@@ -1,14 +1,19 @@
 """`info`, `ls`, `show` and `verify --deep`: questions about a cache, answered without writing."""
 
+import bisect
 import fnmatch
 import heapq
 import os
 import re
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
+
+import numpy as np
 
 from dataurl_cache._engine import Engine
 from dataurl_cache._imaging.checking import holds_pixels_of, is_ours_to_serve
@@ -30,11 +35,12 @@ from dataurl_cache.cache.keys import (
     KINDS,
     SOURCES,
     ContentKey,
+    digest_in,
     recipe_in,
     source_name,
 )
 from dataurl_cache.cache.records import Entry, SourceRecord
-from dataurl_cache.cache.stores import Store, WholeStore
+from dataurl_cache.cache.stores import Listing, Store, WholeStore
 from dataurl_cache.cache.tiers import Miss
 from dataurl_cache.cache.trouble import DamagedRecord, explain
 from dataurl_cache.cache.upkeep import Advance, Damage, all_records, opened, peek_entry, read_entry
@@ -84,6 +90,32 @@ class Listed:
 @dataclass(frozen=True)
 class Shown(Listed):
     reason: str
+    would_encode: bool
+
+
+@dataclass
+class Totals:
+    """What `ls` has met. An entry has no path if its image came from memory, a table or a tar."""
+
+    sources: int = 0
+    pathless: int = 0
+    pathless_bytes: int = 0
+    _named: "array[int]" = field(default_factory=lambda: array("Q"))
+    """The start of each digest that a source record names, which keeps this to 8 bytes a source."""
+
+    def add(self, record: SourceRecord) -> None:
+        self._named.append(int(record.digest[:16], 16))
+
+    def count_pathless(self, store: Store) -> None:
+        np.asarray(self._named).sort()
+
+        def is_pathless(name: str) -> bool:
+            index = bisect.bisect_left(self._named, start := int(digest_in(name)[:16], 16))
+            return index == len(self._named) or self._named[index] != start
+
+        for entry in store.scan(ENTRIES, is_pathless):
+            self.pathless += 1
+            self.pathless_bytes += _stored_size(store, entry)
 
 
 def info(directory: Directory, advance: Advance) -> Info:
@@ -117,6 +149,28 @@ def info(directory: Directory, advance: Advance) -> Info:
     )
 
 
+def shares_of(store: Store, digests: Iterable[set[str]]) -> list[Share]:
+    """The entries of these contents. The digests of each set start with the same two characters."""
+    shares: dict[str, Share] = {}
+    for alike in digests:
+        for entry in store.scan(ENTRIES + min(alike)[:2], partial(_is_among, alike)):
+            share = shares.setdefault(recipe_in(entry.name), Share(""))
+            share.settings = share.settings or _settings_of(store, entry.name)
+            share.entries += 1
+            share.bytes += _stored_size(store, entry)
+    return sorted(shares.values(), key=lambda share: -share.bytes)
+
+
+def _is_among(digests: set[str], name: str) -> bool:
+    return digest_in(name) in digests
+
+
+def _stored_size(store: Store, entry: Listing) -> int:
+    """With that of its image file, which is three quarters of its URL's."""
+    peeked = peek_entry(store, entry.name) if entry.size < records.HEAD_BYTES else None
+    return entry.size + (peeked.facts["bytes"] * 3 // 4 if peeked and peeked.file else 0)
+
+
 def _settings_of(store: Store, name: str) -> str:
     """Empty if this entry is damaged or gone, in which case another is asked."""
     words = entry.key.recipe.split() if (entry := peek_entry(store, name)) else []
@@ -128,6 +182,7 @@ def ls(
     resolver: Resolver,
     recipe: str,
     advance: Advance,
+    totals: Totals,
     *,
     glob: str | None,
     sort: str,
@@ -142,8 +197,10 @@ def ls(
                 record = records.unpack_source(name, data or b"")
             except DamagedRecord:
                 continue
+            totals.add(record)
             if matches and not matches(record.path):
                 continue
+            totals.sources += 1
             rank = used if sort == "used" else 0
             if sort in ("bytes", "pixels"):
                 facts = _facts(store, ContentKey(record.digest, recipe))
@@ -151,7 +208,7 @@ def ls(
                 rank = facts.get("bytes", 0) if sort == "bytes" else pixels
             yield -rank, record
 
-    first = sorted(ranked()) if limit is None else heapq.nsmallest(limit, ranked())
+    first = sorted(ranked()) if limit is None else heapq.nsmallest(limit + 1, ranked())[:limit]
     return (_listed(store, resolver, record, recipe) for _, record in first)
 
 
@@ -167,12 +224,7 @@ def _matcher(glob: str | None) -> Callable[[str], object] | None:
 def _facts(store: Store, key: ContentKey) -> Mapping[str, Any]:
     """Empty if the entry would not be served."""
     entry = peek_entry(store, key.name)
-    if entry is None or not is_ours_to_serve(entry.facts):
-        return {}
-    with suppress(DamagedRecord):
-        if entry.file is None or store.get(entry.file.name, at_most=1):
-            return entry.facts
-    return {}
+    return entry.facts if entry and is_ours_to_serve(entry.facts) else {}
 
 
 def _listed(
@@ -220,10 +272,11 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
         if isinstance(result.error, FileNotFoundError | NotADirectoryError):
             state = "missing"
         reasons.append(f"it cannot be encoded: {explain(result.error)}")
-        return Shown(source.label, state, *_described({}), "; ".join(reasons)), None
+        return Shown(source.label, state, *_described({}), "; ".join(reasons), False), None
     if not misses and result.route != "encoded":
         state, reasons = "fresh", ["it would hit"]
     elif result.route == "content_hits":
+        state = "fresh" if state == "uncached" else state
         reasons.append("its bytes are cached, so it would be read but not encoded")
     else:
         key = result.entry.key
@@ -231,7 +284,9 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
             reasons[-1] = f"its bytes are cached only with other options ({' and '.join(others)})"
         reasons[-1] += ", so it would be encoded"
     facts = _described(result.entry.facts)
-    return Shown(source.name, state, *facts, "; ".join(reasons)), result.entry
+    return Shown(
+        source.name, state, *facts, "; ".join(reasons), result.route == "encoded"
+    ), result.entry
 
 
 def _entries_of(store: Store, digest: str) -> Iterator[Entry]:

@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
 from PIL import Image
 
 from dataurl_cache._engine import Engine
 from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._routes import Result
-from dataurl_cache._shapes import FramesIn, Slot, fill, message_slots, row_slots
+from dataurl_cache._shapes import FramesIn, Slot, fill
 from dataurl_cache._shapes.holders import Base64Holder
-from dataurl_cache._shapes.strays import Finder, Stray, TooDeep
+from dataurl_cache._shapes.strays import ELSEWHERE, Finder, Stray, TooDeep
 from dataurl_cache._sources import (
     LONGEST_PATH,
     InlineSource,
@@ -25,80 +25,97 @@ from dataurl_cache._sources import (
 Walk = Callable[[list[Any], FramesIn], list[Slot]]
 
 
-def slots_in(rows: Iterable[Any], walk: Walk, resolver: Resolver) -> tuple[list[Any], list[Slot]]:
-    """The rows, and their images. What a generator yields is taken as it is at that moment."""
-    if isinstance(rows, list | tuple):
-        return list(rows), walk(list(rows), resolver.frames_in)
-    listed, slots = [], []
-    for row in rows:
-        listed.append(row)
-        for holder, key, given, keep_dict in walk([row], resolver.frames_in):
-            slots.append((holder, key, as_it_is_now(given), keep_dict))
-    return listed, slots
-
-
 class Job:
-    """Groups the slots by source, so that each distinct image is fetched once."""
+    """Gathers slots, and groups them by source, so that each distinct image is fetched once."""
 
-    def __init__(self, slots: Iterable[Slot], engine: Engine, *, stands_in: bool = False) -> None:
+    def __init__(self, engine: Engine, *, stands_in: bool = False) -> None:
+        self.rows: list[Any] = []
+        self.slots: list[Slot] = []
+        self.resolver: Resolver = engine.settings.resolver()
+        self._engine = engine
+        self._stands_in = stands_in
+        self._places: list[list[Slot]] = []
+
+    def add_rows(self, rows: Iterable[Any], walk: Walk) -> None:
+        """What a generator yields is taken as it is at that moment."""
+        if isinstance(rows, list | tuple):
+            self.rows += rows
+            self.slots += walk(list(rows), self.resolver.frames_in)
+            return
+        for row in rows:
+            self.rows.append(row)
+            for holder, key, given, keep_dict in walk([row], self.resolver.frames_in):
+                self.slots.append((holder, key, as_it_is_now(given), keep_dict))
+
+    def warn_of_strays(self) -> None:
+        """Count the images that are in no slot, and warn once of each kind. This only advises."""
+        finder = Finder(self.slots, self.resolver)
+        for row in self.rows:
+            try:
+                strays = finder.in_row(row)
+            except TooDeep as error:
+                strays = [Stray((), str(error))]
+            except Exception as error:
+                strays = [
+                    Stray((), f"it could not be searched for images ({type(error).__name__})")
+                ]
+            for stray in strays:
+                place = re.sub(r"\[\d+]", "[]", stray.where) or "a row"
+                self._engine.counts.add({"skipped": 1})
+                self._engine.notices.warn(f"skipped {place}: {stray.reason}{_advice_on(stray)}")
+
+    def sources(self) -> list[Source]:
         groups = defaultdict[object, list[Slot]](list)
-        for slot in slots:
+        for slot in self.slots:
             given = slot[2]
             if type(given) is str:  # a long data URL would be slow to hash
                 is_long = len(given) > LONGEST_PATH and given.startswith("data:")
                 groups[id(given) if is_long else given].append(slot)
             else:
                 groups[id(given) if isinstance(given, Image.Image) else given].append(slot)
-        self.sources: list[Source] = []
-        self._places: list[list[Slot]] = []
-        resolver = engine.settings.resolver()
+        sources, engine = [], self._engine
         for group in groups.values():
-            source = resolver(group[0][2])
-            if isinstance(source, str):
+            if isinstance(source := self.resolver(group[0][2]), str):
                 for limit in limits_broken_by(source, engine.recipe):
                     engine.notices.warn(f"a data URL is over {limit}, and is sent as it is")
                 group = _taking_urls(group) if engine.refers and is_data_url(source) else []
                 source = InlineSource(source)
             if group:
-                source.stands_in = stands_in
-                self.sources.append(source)
+                source.stands_in = self._stands_in
+                sources.append(source)
                 self._places.append(group)
+        return sources
 
-    @classmethod
-    def of_rows(cls, payload: Iterable[Any], walk: Walk, engine: Engine) -> Self:
-        """Also counts the images that `walk` does not reach, and warns once of each kind."""
-        resolver = engine.settings.resolver()
-        rows, slots = slots_in(payload, walk, resolver)
-        finder = Finder(slots, resolver)
-        for row in rows:
-            try:
-                strays = finder.in_row(row)
-            except TooDeep as error:
-                strays = [Stray((), str(error))]
-            for stray in strays:
-                place = re.sub(r"\[\d+]", "[]", stray.where)
-                is_known = (
-                    walk is not row_slots
-                    and row_slots([row])
-                    and not walk([row], resolver.frames_in)
-                )
-                hint = ". Encoder.encode_rows handles such rows" if is_known else ""
-                engine.counts.add({"skipped": 1})
-                engine.notices.warn(f"skipped {place or 'a row'}: {stray.reason}{hint}")
-        return cls(slots, engine, stands_in=walk is message_slots)
+    def failures(self, results: Sequence[Result]) -> dict[int, Exception]:
+        """The error of each slot whose source has failed, by the slot's `id`."""
+        pairs = zip(results, self._places, strict=True)
+        return {
+            id(slot): error for each, slots in pairs if (error := each.failure) for slot in slots
+        }
 
     def finish(
-        self, results: Sequence[Result], *, keep_shape: bool, return_exceptions: bool = False
+        self, results: Sequence[Result], *, keep_shape: bool = True, without: Collection[int] = ()
     ) -> None:
-        """Write the URLs. If any source failed, raise the first one's error and write none."""
-        urls = [(return_exceptions and result.failure) or result.url() for result in results]
-        for url, result, places in zip(urls, results, self._places, strict=True):
+        """Write the URLs, but not in the slots whose `id` is in `without`.
+
+        If the source of any other has failed, raise the first such error and write none.
+        """
+        work = list(zip(results, self._places, strict=True))
+        if without:
+            work = [(each, [s for s in slots if id(s) not in without]) for each, slots in work]
+        for url, result, slots in [(each.url(), each, slots) for each, slots in work if slots]:
             if result.reference and result.entry:
-                need_bytes = [slot for slot in places if isinstance(slot[0], Base64Holder)]
+                need_bytes = [slot for slot in slots if isinstance(slot[0], Base64Holder)]
                 fill(need_bytes, result.entry.url, keep_shape=keep_shape)
-                places = _taking_urls(places)
-            fill(places, url, keep_shape=keep_shape)
+                slots = _taking_urls(slots)
+            fill(slots, url, keep_shape=keep_shape)
 
 
 def _taking_urls(slots: list[Slot]) -> list[Slot]:
     return [slot for slot in slots if not isinstance(slot[0], Base64Holder)]
+
+
+def _advice_on(stray: Stray) -> str:
+    if stray.reason != ELSEWHERE:
+        return ""
+    return f". Encoder.encode_rows takes it with fields=[{stray.field!r}]"

@@ -1,8 +1,10 @@
 """An encoder's warnings about its images. Each kind is logged once."""
 
 import logging
+from collections.abc import Iterable
 
 from dataurl_cache._imaging.notes import NOTES
+from dataurl_cache._imaging.recipe import differences_of
 from dataurl_cache.cache.trouble import log
 
 _MOST_WARNINGS = 100  # there is no limit to the keys that a payload may have
@@ -10,7 +12,9 @@ _MOST_WARNINGS = 100  # there is no limit to the keys that a payload may have
 
 class Notices:
     def __init__(self, pixels: str, *, quiet: bool) -> None:
+        self.is_quiet = quiet
         self._pixels = pixels
+        self._has_named_settings = False
         self._unlogged_notes = {} if quiet else dict(NOTES)
         self._warned: set[str] = set()
 
@@ -18,6 +22,17 @@ class Notices:
         if len(self._warned) < _MOST_WARNINGS and message not in self._warned:
             self._warned.add(message)
             log.warning("%s", message)
+
+    def cached_otherwise(self, ours: str, recipes: Iterable[str]) -> None:
+        """An image is being encoded under our recipe, and is cached under these."""
+        differences = [differences_of(ours, each) for each in recipes if "=original" not in each]
+        if (differences := list(filter(None, differences))) and not self._has_named_settings:
+            self._has_named_settings = True
+            log.warning(
+                "images are being encoded again, because they were cached with other settings: %s. "
+                "Give `warm` and the job the same ones.",
+                min(differences, key=len),
+            )
 
     def note(self, note: str, source: str) -> None:
         if difference := self._unlogged_notes.pop(note, None):

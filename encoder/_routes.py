@@ -14,6 +14,7 @@ from dataurl_cache._imaging.opening import decoder_of
 from dataurl_cache._imaging.reading import checked
 from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
+from dataurl_cache._notices import Notices
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import (
     FileSource,
@@ -46,6 +47,8 @@ class Result:
     misses: tuple[Miss, ...] = ()
     """Why the cheaper routes did not serve it."""
     reference: str | None = None
+    digest: str = ""
+    """Of its content, if it was probed."""
 
     @property
     def failure(self) -> Exception | None:
@@ -67,7 +70,11 @@ class Result:
 class Routes:
     """Each method notes in its `Result` which route it took, and raises the source's errors."""
 
-    def __init__(self, settings: Settings, cache: Cache, *, patient: bool) -> None:
+    def __init__(
+        self, settings: Settings, cache: Cache, notices: Notices, *, patient: bool
+    ) -> None:
+        self._notices = notices
+        self._looks_left = 0 if notices.is_quiet else 16
         self._cache = cache
         self._patient = patient
         self._refers = settings.send == "reference"
@@ -84,6 +91,20 @@ class Routes:
         if isinstance(result.source, InlineSource | ReferenceSource):
             return self._as_it_is(result, result.source, names)
         return self._for_its_reader(self._fetch, result, names)
+
+    def probe(self, result: Result, names: RecipeNames) -> Entry | None:
+        """The entry that `fetch` would find, without its URL. Nothing is encoded or stored."""
+        source, recipes = result.source, names.accepted
+        if isinstance(source, InlineSource | ReferenceSource):
+            result.digest, result.route = source.origin, "content_hits"
+            return self._cache.peek(result.digest, [AS_IT_IS])
+        if (stamp := source.stamp()) and (digest := self._cache.digest_of(source.name, stamp)):
+            result.digest, result.route = digest, "disk_hits"
+            entry = self._cache.peek(digest, recipes)
+            if entry is None or source.stamp_covers(entry.facts["source_format"]):
+                return entry
+        result.digest, result.route = source.read().digest, "content_hits"
+        return self._cache.peek(result.digest, recipes)
 
     def leaves_pixels_to_reader(self, source: Source) -> bool:
         return source.stands_in and self._original is not None
@@ -154,10 +175,18 @@ class Routes:
         def encode() -> Entry:
             if found is Miss.REFUSED and (confirmed := self._confirmed(snapshot, names)):
                 return confirmed
+            self._look_for_other_settings(result, snapshot.digest, names)
             result.route, result.misses = "encoded", (*result.misses, found)
             return _encode(snapshot, names)
 
         return self._cache.make_once(ContentKey(snapshot.digest, names.own), encode)
+
+    def _look_for_other_settings(self, result: Result, digest: str, names: RecipeNames) -> None:
+        """That takes a listing, so it is done for a few misses, and not for paths that are new."""
+        if self._looks_left > 0 and Miss.NO_RECORD not in result.misses:
+            self._looks_left -= 1
+            others = [] if names.recipe is self._original else self._cache.recipes_of(digest)
+            self._notices.cached_otherwise(names.own, others)
 
     def _confirmed(self, snapshot: Snapshot, names: RecipeNames) -> Entry | None:
         """An entry that names no decoder, as release 0.1's do, if it has our decoder's pixels."""

@@ -5,13 +5,21 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
-from dataurl_cache._inspect import Info, Listed, Shown
-from dataurl_cache._sources import working_directory
-from dataurl_cache.cache.sizes import format_size
-from dataurl_cache.cache.upkeep import Removal, Verified
+from dataurl_cache._for_tools.caches import (
+    Info,
+    Listed,
+    Removal,
+    Share,
+    Shown,
+    Totals,
+    Verified,
+    format_size,
+)
+from dataurl_cache._for_tools.rows import working_directory
 from dataurl_cache.tools.estimate import Estimate
 from dataurl_cache.tools.output import say
 from dataurl_cache.tools.warm.report import Findings, Report, Spool
+from dataurl_cache.tools.warm.survey import Survey
 
 _FINDINGS_SHOWN, _NOTES_SHOWN = 10, 50
 _MEANINGS = {
@@ -28,10 +36,9 @@ def print_report(report: Report) -> None:
     _print_notes(report.notes)
     _print_findings("skipped", report.skipped)
     _print_findings("warning", report.warnings)
-    for failure in report.failed:
-        line = "" if failure["line"] is None else f"{failure['file']}:{failure['line']}: "
-        file = "" if line or failure["source"] else f"{failure['file']}: "
-        say(f"failed: {line}{file}{failure['error']}")
+    for each in report.remarks:
+        say("note: {file}: {remark}".format(**each))
+    print_failures(report)
     say(
         f"{_count(report.sources, 'source')}: {report.cached:,} already cached, "
         f"{report.encoded:,} encoded; {_count(len(report.failed), 'failure')}"
@@ -49,7 +56,7 @@ def print_report(report: Report) -> None:
         more = " and more (--json lists all)" if len(report.dropped) > 10 else ""
         say(f"Dropped {_count(len(report.dropped), 'row')}: {places}{more}")
     if report.inline:
-        say(f"{_count(report.inline, 'data URL')} in the dataset itself: checked, and left alone")
+        say(f"{_count(report.inline, 'data URL')} in the dataset itself: checked, and not changed")
     for place in report.retyped:
         say(f"{place} now holds strings, which some trainers' loaders refuse")
     if report.video_frames:
@@ -67,6 +74,30 @@ def print_report(report: Report) -> None:
         say(f"{report.not_stored:,} not stored: {report.write_trouble or 'the cache is read-only'}")
     if report.interrupted:
         say("Interrupted. Run the same command again to resume.")
+
+
+def print_failures(report: Report) -> None:
+    for failure in report.failed:
+        line = "" if failure["line"] is None else f"{failure['file']}:{failure['line']}: "
+        file = "" if line or failure["source"] else f"{failure['file']}: "
+        say(f"failed: {line}{file}{failure['error']}")
+
+
+def print_survey(survey: Survey, shares: list[Share] | None = None) -> None:
+    print_failures(survey.report)
+    say(
+        f"{_count(survey.sources, 'source')}: {survey.would_hit:,} would hit "
+        f"({survey.would_hit / max(survey.sources, 1):.0%}), "
+        f"{survey.would_encode:,} would be encoded"
+    )
+    if shares is not None:
+        say(f"It takes {format_size(sum(each.bytes for each in shares))} of the cache")
+        _print_shares(shares)
+
+
+def _print_shares(shares: list[Share]) -> None:
+    for each in shares:
+        say(f"  {each.entries:>9,}  {format_size(each.bytes):>10}  {each.settings}")
 
 
 def _print_notes(notes: Spool) -> None:
@@ -119,8 +150,7 @@ def print_info(info: Info) -> None:
     say(f"size       {format_size(info.bytes)} of {format_size(info.max_bytes)}{share}")
     say(f"sources    {info.sources:,}")
     say(f"entries    {info.entries:,}")
-    for each in info.settings:
-        say(f"  {each.entries:>9,}  {format_size(each.bytes):>10}  {each.settings}")
+    _print_shares(info.settings)
     if info.references:
         say(f"references {info.references:,}, in {info.references_directory}")
     if info.histogram:
@@ -133,16 +163,25 @@ def print_info(info: Info) -> None:
         say(f"  under {below:>7}  {bucket.entries:>9,}  {bar}".rstrip())
 
 
-def print_entries(entries: Iterable[Listed]) -> None:
+def print_entries(entries: Iterable[Listed], totals: Totals) -> None:
     """The path comes last, so that it is never cut and the other columns stay aligned."""
     columns = "{:<9} {:>10} {:>10}  {:<12}  {}".format
     here = f"{working_directory() or '.'}/"
     say(columns("STATE", "SIZE", "PIXELS", "NOTES", "SOURCE"))
+    listed = url_bytes = 0
     for entry in entries:
+        listed, url_bytes = listed + 1, url_bytes + (entry.bytes or 0)
         size = format_size(entry.bytes) if entry.bytes else "-"
         pixels = f"{entry.width}x{entry.height}" if entry.width else "-"
         notes = ",".join(entry.notes) or "-"
         say(columns(entry.state, size, pixels, notes, entry.source.removeprefix(here)))
+    some = f"{listed:,} of " * (listed < totals.sources)
+    say(f"{some}{_count(totals.sources, 'source')}, {format_size(url_bytes)} of URLs")
+    if totals.pathless:
+        say(
+            f"Entries with no path: {totals.pathless:,}, {format_size(totals.pathless_bytes)}. "
+            "They are of embedded images, or of sources that have changed or gone."
+        )
 
 
 def print_shown(shown: Shown) -> None:
@@ -172,7 +211,7 @@ def print_removal(removal: Removal, dry_run: bool = False) -> None:
     say(f"{verb} {_count(removal.removed, 'record')}, {format_size(removal.freed_bytes)}")
     if removal.kept_until:
         say(
-            f"{format_size(removal.kept_bytes)} over the limit must stay until "
+            f"{format_size(removal.kept_bytes)} more must stay until "
             f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(removal.kept_until))}, "
             "because requests may still name those references. Prune again after that."
         )

@@ -18,15 +18,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dataurl_cache._imaging.opening import load_plugins
-from dataurl_cache._imaging.reading import file_in, pixels_in
-from dataurl_cache._imaging.recipe import Recipe
-from dataurl_cache._imaging.render import render
-from dataurl_cache._machine import usable_cpus
-from dataurl_cache._sources import BytesSource, Source
-from dataurl_cache.cache.directory import DEFAULT_MAX_SIZE
-from dataurl_cache.cache.trouble import explain
-from dataurl_cache.tools.datasets.inputs import Item
+from dataurl_cache._for_tools.caches import DEFAULT_MAX_SIZE, explain
+from dataurl_cache._for_tools.encoding import (
+    Recipe,
+    file_in,
+    load_plugins,
+    pixels_in,
+    render,
+    usable_cpus,
+)
+from dataurl_cache._for_tools.rows import BytesSource, Source
+from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.warm.report import RECORD_OVERHEAD
 from dataurl_cache.tools.warm.work import mark_new
 

@@ -9,13 +9,19 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache._settings import Settings
-from dataurl_cache._sources import redacted, scheme_of
-from dataurl_cache.tools.command import flag, switch
+from dataurl_cache._for_tools.caches import Directory
+from dataurl_cache._for_tools.encoding import RECIPE_SETTINGS, Settings
+from dataurl_cache._for_tools.rows import Resolver, redacted, scheme_of
+from dataurl_cache.tools.command import fail, flag, switch
+from dataurl_cache.tools.datasets.folders import splits_under
 from dataurl_cache.tools.datasets.formats import is_image_file, is_shard
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import is_same_file, refusal_of
 from dataurl_cache.tools.warm import Shard
+
+LOOKING = ("cache_dir", "fetch", *RECIPE_SETTINGS)
+"""The settings that a verb needs to look an image up."""
+ENCODING = (*LOOKING, "root", "check", "max_size", "store", "workers")
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -71,6 +77,11 @@ def check_dataset_output(name: str, option: str, inputs: Sequence[str]) -> None:
         if each == STDIN:
             clashes = _is_standard_input(name)
         elif os.path.isdir(each):
+            if len(splits := sorted(splits_under(each))) > 1:
+                raise typer.BadParameter(
+                    f"{each} holds the splits {', '.join(splits)}, which one output would join; "
+                    "name one of them"
+                )
             clashes = is_shard(name) and Path(name).resolve().is_relative_to(Path(each).resolve())
         else:
             clashes = is_same_file(name, each)
@@ -89,3 +100,14 @@ def check_output(name: str, option: str) -> None:
         raise typer.BadParameter(f"{name}: its folder does not exist", param_hint=option)
     if name in ("", STDIN) or (os.path.exists(name) and not os.path.isfile(name)):
         raise typer.BadParameter(f"{name} is not a regular file", param_hint=option)
+
+
+def resolver_for_records(settings: Settings) -> Resolver:
+    """Their names are absolute, so it needs no root."""
+    return Resolver(None, fetch=settings.fetch)
+
+
+def directory_of(settings: Settings, *, writing: bool = False) -> Directory:
+    if writing and settings.read_only:
+        fail("DATAURL_CACHE_READ_ONLY is set, so the cache is left as it is", 2)
+    return Directory(settings.cache_dir)

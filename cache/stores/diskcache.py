@@ -80,7 +80,7 @@ class DiskStore:
         try:
             for name in files:
                 self._files.write(name, records[name], used)
-                rows[name] = InFile(len(records[name]), self._files.place_of(name))
+                rows[name] = InFile(len(records[name]))
             self._write(lambda cache: [cache.set(*row, tag=used) for row in rows.items()])
         except OSError:
             for name in files:
@@ -94,7 +94,7 @@ class DiskStore:
             if isinstance(value := cache.get(name), bytes):
                 cache.set(name, value, tag=used)
             elif size := self._files.size(name):
-                cache.set(name, InFile(size, self._files.place_of(name)), tag=used)
+                cache.set(name, InFile(size), tag=used)
 
         self._write(set_again)
 

@@ -29,7 +29,6 @@ _SETTINGS = diskcache.DEFAULT_SETTINGS | {
     "cull_limit": 0,
     "sqlite_mmap_size": 0,  # with a map, a file that is cut short would kill the process
     "sqlite_synchronous": 0,  # what a power cut tears fails a check, and is then made again
-    "sqlite_user_version": 1,  # by this, release 0.1 knows that the tables exist
 }
 
 
@@ -37,13 +36,12 @@ class InFile(NamedTuple):
     """Stands in a row for a record that is a file."""
 
     size: int = 0
-    filename: str | None = None
 
 
 class BytesDisk(diskcache.Disk):  # type: ignore[misc]
     """Replaces diskcache's own, which unpickles rows, and reads or deletes any file that one names.
 
-    The store finds a record's file from the record's name, so a row's filename is only written.
+    The store finds a record's file from the record's name, so rows have no filename.
     """
 
     def __init__(self, directory: str, **settings: object) -> None:
@@ -54,7 +52,7 @@ class BytesDisk(diskcache.Disk):  # type: ignore[misc]
 
     def store(self, value: bytes | InFile, read: bool, key: object = None) -> tuple[Any, ...]:
         if isinstance(value, InFile):
-            return value.size, MODE_BINARY, value.filename, None
+            return value.size, MODE_BINARY, None, None
         return len(value), MODE_RAW, None, value
 
     @staticmethod

@@ -120,10 +120,6 @@ class Shards:
                 return os.lstat(self._path(name)).st_size
         return None
 
-    def place_of(self, name: str) -> str:
-        """The path of a record's file, from the root."""
-        return os.path.relpath(self._path(name), self._root)
-
     def existing(self) -> list[str]:
         """The shards that have a folder, or something else by that name."""
         names: set[str] = set()

@@ -10,6 +10,7 @@ import PIL
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from dataurl_cache._imaging.heif import heif_decoder, is_heif, open_heif
+from dataurl_cache._imaging.looks import impostor_in
 
 # These decode alike from a path and from memory, and in every release of Pillow that we support.
 _STABLE_FORMATS = ("PNG", "JPEG", "MPO", "GIF", "WEBP")
@@ -31,8 +32,9 @@ def open_bytes(data: bytes, images: ExitStack) -> ImageFile.ImageFile:
         image = Image.open(file)
     except UnidentifiedImageError:
         if not is_heif(data):
-            emptiness = "" if data else " (it is empty)"
-            raise UnidentifiedImageError(f"cannot identify image file{emptiness}") from None
+            cause = impostor_in(data) if data else "it is empty"
+            message = f"cannot identify image file{f' ({cause})' if cause else ''}"
+            raise UnidentifiedImageError(message) from None
         image = open_heif(file)
         check_pixel_limit(image.width * image.height)
     images.callback(image.close)

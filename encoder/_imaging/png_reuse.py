@@ -126,20 +126,11 @@ def _inflate(stream: bytes, height: int, stride: int) -> Rows | None:
 
 
 def _without_alpha(rows: Rows) -> Rows:
-    """Filters work on each channel alone, so the other three stay valid as they are.
-
-    numpy copies a whole pixel as quickly as one sample. So whole pixels are copied, three bytes
-    apart, and each alpha overlaps the next red. numpy does not promise which of the two it writes
-    last, so the reds are copied again.
-    """
-    height, width = len(rows), rows.shape[1] // 4
-    stride = 1 + 3 * width
-    memory = np.empty(height * stride + 1, np.uint8)  # with a place for the very last alpha
-    overlapping_pixels = np.ndarray((height, width), np.uint32, memory, 1, (stride, 3))
-    overlapping_pixels[:] = rows[:, 1:].view(np.uint32)
-    rgb = memory[:-1].reshape(height, stride)
+    """Filters work on each channel alone, so the other three stay valid as they are."""
+    rgb = np.empty((len(rows), 1 + rows.shape[1] // 4 * 3), np.uint8)
     rgb[:, 0] = rows[:, 0]
-    rgb[:, 1::3] = rows[:, 1::4]
+    for channel in (1, 2, 3):
+        rgb[:, channel::3] = rows[:, channel::4]
     return rgb
 
 

@@ -41,11 +41,20 @@ def checked(url: str) -> tuple[str, dict[str, Any]]:
     width, height = pixels_in(data := file_in(url)).size
     with ExitStack() as images:
         kind = open_bytes(data, images).format
-    facts = {"bytes": len(url), "width": width, "height": height, "source_pixels": 0, "notes": []}
+    facts: dict[str, Any] = {
+        "bytes": len(url),
+        "width": width,
+        "height": height,
+        "source_pixels": 0,
+        "notes": [],
+    }
     true_type = "image/jpeg" if kind == "MPO" else Image.MIME.get(str(kind))
     label, text = parts_of(url)
+    faults = facts["faults"] = []
     if true_type and (label := label.strip().lower()) != true_type:
-        facts["wrong_label"] = f"is labelled {label[:40] or 'nothing'}, but holds {true_type}"
+        faults.append(f"is labelled {label[:40] or 'nothing'}, but holds {true_type}")
+    if len(text) != -(-len(data) // 3) * 4 or " " in url[: len(url) - len(text)]:
+        faults.append("has spaces, line breaks or other stray characters, which vLLM refuses")
     header = f"data:{true_type or label};base64,"
     return url if url.startswith(header) else header + text, facts
 

@@ -51,7 +51,7 @@ class Recipe:
 
     @classmethod
     def from_name(cls, name: str) -> Self:
-        given = dict(word.split("=") for word in name.split())
+        given = _settings_in(name)
         return cls(**{f.name: f.type(given[f.name]) for f in fields(cls) if f.name in given})  # type: ignore[operator]
 
     @property
@@ -92,3 +92,17 @@ class Recipe:
             f"version={_OUTPUT_VERSION} format={self.format} pixels={self.pixels} "
             f"max_pixels={self.max_pixels}{_JPEG_DECODER}"
         ) + "".join(f" {name}={value}" for name, value in newer.items() if value)
+
+
+def differences_of(ours: str, theirs: str) -> str:
+    """In words, for two recipes' names. Empty if they are the same."""
+    here, there = _settings_in(ours), _settings_in(theirs)
+    return "; ".join(
+        f"{name} is {there.get(name, 'unset')} there, and {here.get(name, 'unset')} here"
+        for name in here | there
+        if here.get(name) != there.get(name)
+    )
+
+
+def _settings_in(name: str) -> dict[str, str]:
+    return dict(word.partition("=")[::2] for word in name.split())

@@ -4,28 +4,31 @@ The walk goes from rows to messages, to parts, to slots. Each step takes the who
 function call for every row would be most of what a memory hit costs. It does no I/O itself.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pybase64
 
+from dataurl_cache._imaging.looks import (
+    has_image_extension,
+    is_bare_base64,
+    starts_like_an_image,
+)
 from dataurl_cache._shapes.holders import (
     AnthropicBlock,
     Attributes,
     Base64Holder,
     Frames,
     GeminiPart,
+    McpBlock,
+    OumiItem,
     PillowPart,
     Rebuilt,
     fields_of,
+    place_of,
 )
 from dataurl_cache._sources import Embedded, Given, as_given, scheme_of
-from dataurl_cache._sources.looks import (
-    has_image_extension,
-    is_bare_base64,
-    starts_like_an_image,
-)
 
 # The paths from a row to its messages. A NeMo Gym row is walked under its own keys alone.
 GYM_MESSAGES = (
@@ -44,7 +47,7 @@ VIDEO_COLUMNS = ("video", "videos")
 PARTS = ("content", "output", "parts")
 # The keys under which a part may hold its source. The first key that has one is used.
 IMAGE_KEYS = ("image_url", "image", "url")
-PART_KEYS = (*IMAGE_KEYS, "path", "base64")
+PART_KEYS = (*IMAGE_KEYS, "path", "base64", "value")
 VIDEO_KEYS = ("video_url", "video", "url")
 # Gemini's two spellings of the keys for a file, its address, inline bytes, and their media type.
 _GEMINI_KEYS = (
@@ -56,7 +59,9 @@ IMAGE_PARTS = {"input_image", "image", "image_url", "computer_screenshot"}
 VIDEO_PARTS = {"input_video", "video", "video_url"}
 _TOOL_RESULT = "tool_result"  # Anthropic's, which has parts of its own
 _PILLOW_PART = "image_pil"  # vLLM's
-_MEDIA_PARTS = {*IMAGE_PARTS, *VIDEO_PARTS, _TOOL_RESULT, _PILLOW_PART}
+_DOCUMENT = "document"  # Anthropic's, whose source may have parts of its own
+_OUMI_PARTS = {"image_path", "image_binary"}
+_MEDIA_PARTS = {*IMAGE_PARTS, *VIDEO_PARTS, *_OUMI_PARTS, _TOOL_RESULT, _DOCUMENT, _PILLOW_PART}
 
 Keys = tuple[str, ...]
 Slot = tuple[Any, Any, Given, bool]
@@ -90,8 +95,10 @@ def gym_parts(rows: Iterable[object], others: list[Any], under: Keys = PARTS) ->
     return message_parts(messages, under)
 
 
-def row_slots(rows: Iterable[object], frames_in: FramesIn = lambda text: []) -> list[Slot]:
-    """The images of any trainer's rows."""
+def row_slots(
+    rows: Sequence[object], frames_in: FramesIn = lambda text: [], fields: Sequence[str] = ()
+) -> list[Slot]:
+    """The images of any trainer's rows, and those at `fields`."""
     others: list[Any] = []
     slots = image_slots(gym_parts(rows, others), frames_in)
     for row in others:
@@ -109,30 +116,46 @@ def row_slots(rows: Iterable[object], frames_in: FramesIn = lambda text: []) -> 
                     _add_frames(videos, index, frames_in, slots)
             elif "videos" in row:
                 _add_frames(row, "videos", frames_in, slots)
+    if fields:
+        named = {place_of(*slot[:2]): slot for row in rows for slot in _field_slots(row, fields)}
+        places = {place_of(*slot[:2]) for slot in slots}
+        slots += [slot for place, slot in named.items() if place not in places]
     return slots
 
 
 def message_slots(messages: list[Any], frames_in: FramesIn) -> list[Slot]:
     slots = image_slots(message_parts(messages), frames_in)
     for message in messages:
-        if type(message) is dict and type(images := message.get("images")) is list:  # Ollama's
-            for index, given in enumerate(map(as_given, images)):
-                slots += [(Base64Holder(images), index, given, False)] if given else []
+        if isinstance((message := fields_of(message)).get("images"), _SEQUENCES):
+            _add_ollama(message, slots)
     return slots
 
 
-def field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
+def _add_ollama(message: Any, slots: list[Slot]) -> None:
+    """Its images must be bare base64, so a data URL loses its prefix."""
+    place: Any
+    key: Any
+    for place, key in _items(message, "images"):
+        if type(place[key]).__name__ == "Image" and hasattr(place[key], "value"):  # its SDK's own
+            place, key = Attributes(place[key]), "value"
+        if isinstance(given := as_given(place[key]), str) and given.startswith("data:image/"):
+            given = given.partition(",")[2].strip()
+        if given:
+            slots.append((Base64Holder(place), key, given, False))
+
+
+def _field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
     """The images at these places, such as `views.front`. A list on the way is gone through."""
     slots: list[Slot] = []
     stack = [(row, field) for field in fields]
     for value, field in stack:
-        if isinstance(value, list):
+        if isinstance(value, _SEQUENCES):
             stack += [(item, field) for item in value]
         elif isinstance(value, dict) and (own := _slots_of_part(value, field)):
             slots += own
-        elif isinstance(value, dict) and field in value:  # a key may have dots in it
+        elif isinstance(value, Mapping) and field in value:  # a key may have dots in it
             add_cells(value, field, slots)
-        elif isinstance(value, dict):
+        elif isinstance(value, Mapping):
             dots = [index for index, character in enumerate(field) if character == "."]
             stack += [(value.get(field[:dot]), field[dot + 1 :]) for dot in dots]
     return slots
@@ -179,6 +202,12 @@ def image_slots(parts: Iterable[Any], frames_in: FramesIn = lambda text: []) -> 
                 slots.append((part, usual_key, given, True))
             elif not _add_source(part, PART_KEYS, slots):
                 _add_anthropic(part, slots)
+                _add_mcp(part, slots)
+                _add_oumi(part, slots)
+        elif kind in _OUMI_PARTS:
+            _add_oumi(part, slots)
+        elif kind == _DOCUMENT:
+            slots += image_slots(message_parts([part.get("source")]), frames_in)
         elif kind == _TOOL_RESULT:
             slots += image_slots(message_parts([part]), frames_in)
         elif kind == _PILLOW_PART:
@@ -233,13 +262,27 @@ def _items(holder: Any, key: Any) -> list[tuple[Any, int]]:
 
 def _add_anthropic(block: Any, slots: list[Slot]) -> None:
     source = fields_of(block.get("source"))
-    data = source.get("data")
-    if isinstance(data, str) and data and not has_image_extension(data):
-        given: Given | None = f"data:{source.get('media_type')};base64,{data}"  # only to be checked
-    else:
-        given = as_given(source.get("url") or data)
-    if given:
+    if given := _labelled(source.get("data"), source.get("media_type")) or as_given(
+        source.get("url")
+    ):
         slots.append((AnthropicBlock(block), "source", given, False))
+
+
+def _add_mcp(block: Any, slots: list[Slot]) -> None:
+    if given := _labelled(block.get("data"), block.get("mimeType")):
+        slots.append((McpBlock(block), "data", given, False))
+
+
+def _add_oumi(item: Any, slots: list[Slot]) -> None:
+    if isinstance(item, dict) and (given := as_given(item.get("binary") or item.get("content"))):
+        slots.append((OumiItem(item), "binary" if item.get("binary") else "content", given, False))
+
+
+def _labelled(data: object, media_type: object) -> Given | None:
+    """Base64 that is where it belongs becomes a data URL, which is only checked."""
+    if isinstance(data, str) and data and not has_image_extension(data):
+        return f"data:{media_type};base64,{data}"
+    return as_given(data)
 
 
 def _add_untyped(part: Any, slots: list[Slot]) -> None:
@@ -255,6 +298,9 @@ def _add_untyped(part: Any, slots: list[Slot]) -> None:
                 data = pybase64.b64encode_as_string(data)
             url = f"data:{label};base64,{data.replace('-', '+').replace('_', '/')}"
             slots.append((GeminiPart(part), inline_key, url, False))  # only to be checked
+    for key in ("function_response", "functionResponse"):
+        if (response := part.get(key)) is not None:
+            slots += image_slots(message_parts([response], ("parts",)))
     _add_source(part, ("image_url", "image"), slots)
 
 
@@ -304,6 +350,8 @@ def _add_messages_at(paths: Iterable[Keys], row: Any, messages: list[Any]) -> bo
             found = True
             if isinstance(value, _SEQUENCES):
                 messages.extend(value)
+            elif key == "contents" and not isinstance(value, str):  # Gemini takes a single one too
+                messages.append(value)
     return found
 
 

@@ -109,6 +109,17 @@ class AnthropicBlock(Base64Holder):
         self.thing[key] = {"type": "base64", "media_type": media_type, "data": text}
 
 
+class McpBlock(Base64Holder):
+    def write(self, key: str, media_type: str, text: str) -> None:
+        self.thing[key], self.thing["mimeType"] = text, media_type
+
+
+class OumiItem(Base64Holder):
+    def write(self, key: str, media_type: str, text: str) -> None:
+        self.thing.pop("content", None)
+        self.thing.update(type="image_binary", binary=text)
+
+
 class GeminiPart(Base64Holder):
     def write(self, key: str, media_type: str, text: str) -> None:
         part = self.thing

@@ -1,14 +1,19 @@
 """Find what looks like an image but will not be encoded, so that none is passed over in silence."""
 
-import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from dataurl_cache._imaging.looks import (
+    EXTENSIONS,
+    has_image_extension,
+    is_bare_base64,
+    starts_like_an_image,
+)
 from dataurl_cache._shapes import (
     COLUMNS,
     IMAGE_PARTS,
@@ -20,13 +25,8 @@ from dataurl_cache._shapes import (
     source_in,
 )
 from dataurl_cache._shapes.holders import fields_of, place_of
+from dataurl_cache._shapes.peeking import LEAVES, items_of, own_dict_of, plain
 from dataurl_cache._sources import LONGEST_PATH, Resolver, is_url, redacted, scheme_of
-from dataurl_cache._sources.looks import (
-    EXTENSIONS,
-    has_image_extension,
-    is_bare_base64,
-    starts_like_an_image,
-)
 
 DEEPEST = 100
 NO_SOURCE = "an image with an empty or null source"
@@ -36,7 +36,15 @@ NOT_AN_IMAGE = "an array that is not plainly an 8-bit image"
 
 _NUMBERS = {int, float, bool}
 _SOURCE_KEYS = {"bytes", "path", "image", "url", "image_url"}
-_PART_KEYS = {*PART_KEYS, "source"}
+_PART_KEYS = {*PART_KEYS, "source", "data", "content", "binary"}
+_SHORT = 200
+# These are no input to the model: what it may call, what it has called, and what it should answer.
+_SCHEMAS = {"tools", "functions"}
+_NO_INPUT = re.compile(
+    r"tool_?calls?|function_?call|arguments|eval|ground_?truths?|reward_model|labels?|solutions?"
+    r"|(\w+_)?answers?|expected(_\w+)?",
+    re.IGNORECASE,
+)
 _ENDINGS = {extension[1:] for extension in EXTENSIONS}
 _ENDING = rf"\.(?i:{'|'.join(_ENDINGS)})"
 _MAY_NAME_ONE = re.compile(rf"{_ENDING}\b|/")
@@ -95,55 +103,78 @@ class Finder:
         resolver: Resolver,
         is_image_file: Callable[[str], bool] = lambda text: False,
     ) -> None:
-        self._taken: dict[int, set[Any]] = {}
-        """The keys of the slots, by the `id` of their holder."""
-        for holder, key, _, _ in slots:
-            identity, key = place_of(holder, key)
-            self._taken.setdefault(identity, set()).add(key)
+        self._taken = {
+            (id(holder), key) if type(holder) is dict else place_of(holder, key)
+            for holder, key, _, _ in slots
+        }
         self._resolver = resolver
         self._is_image_file = is_image_file
+        self._harmless: set[str] = set()
+        """Short texts that have been met. The rows of a batch repeat most of theirs."""
 
     def in_row(self, row: object) -> list[Stray]:
         """Each value is met once, and a trail is spelled out only if it leads to an image.
 
-        Ordinary values are settled with few calls, in about twice the time of parsing them.
+        This is most of what a memory hit costs, so ordinary values are settled without a call.
         """
         found = []
-        seen: set[int] = set()
+        taken, harmless, seen = self._taken, self._harmless, set[int]()
         stack: list[tuple[Any, Trail, int]] = [(row, None, 1)]
         for holder, trail, depth in stack:
             if depth > DEEPEST:
                 raise TooDeep(f"the row is nested more than {DEEPEST} deep")
-            taken = self._taken.get(id(holder), ())
             for key, value in holder.items() if type(holder) is dict else _items_of(holder):
                 kind = type(value)
-                if key in taken or kind in _NUMBERS:
+                if kind is str:
+                    if len(value) < _SHORT and value in harmless:
+                        continue
+                elif kind in _NUMBERS:
+                    continue
+                if type(key) is not str and type(key) is not int:
+                    key = "?"
+                if (id(holder), key) in taken or (kind is list and key in _SCHEMAS):
                     continue
                 if kind is str and _is_plainly_no_image(value):
+                    harmless.add(value if len(value) < _SHORT else "-")
                     continue
                 is_plain = kind is list or (kind is dict and self._is_plain(value))
-                if not is_plain and (reason := self._reason(value, (trail, key), row)):
-                    found.append(_stray(value, (trail, key), reason))
-                elif kind is not str and value is not None and (identity := id(value)) not in seen:
-                    seen.add(identity)
+                if not is_plain and (stray := self._stray(value, (trail, key), row)):
+                    found.append(stray)
+                elif kind not in LEAVES and id(value) not in seen:
+                    seen.add(id(value))
                     stack.append((value, (trail, key), depth + 1))
-        return found and sorted(found, key=lambda stray: stray.where)
+        return found and sorted(
+            (each for each in found if _may_be_input(each, row)), key=lambda each: each.where
+        )
 
     def _is_plain(self, value: dict[Any, Any]) -> bool:
         """Whether a dict is itself no stray. What it holds may still be one."""
-        if not _PART_KEYS.isdisjoint(self._taken.get(id(value), ())):  # its own source is encoded
-            return True
         kind = value.get("type")
-        return _SOURCE_KEYS.isdisjoint(value) and not (type(kind) is str and kind in IMAGE_PARTS)
+        if _SOURCE_KEYS.isdisjoint(value) and not (type(kind) is str and kind in IMAGE_PARTS):
+            return True
+        return (id(value), PART_KEYS[0]) in self._taken or self._is_taken(value)
+
+    def _stray(self, value: Any, trail: Trail, row: Any) -> Stray | None:
+        if issubclass(type(value), dict) and self._is_taken(value):
+            return None
+        if not (reason := self._reason(value := plain(value), trail, row)):
+            return None
+        own = image_slots([value]) if isinstance(value, dict) else []
+        return Stray(_steps(trail), reason, own[0][1] if own else "")
+
+    def _is_taken(self, part: object) -> bool:
+        """Whether its own source is encoded."""
+        return any((id(part), key) in self._taken for key in _PART_KEYS)
 
     def _reason(self, value: object, trail: Trail, row: Any) -> str | None:
+        """`value` is `plain`."""
         if isinstance(value, dict):
             return None if self._is_plain(value) else self._reason_for_dict(value, trail, row)
         if value is None or (isinstance(value, str) and not value):
             is_item = trail and type(trail[1]) is int
             return NO_SOURCE if is_item and _is_in_column(trail, row) else None
-        if isinstance(value, str | os.PathLike):
-            return self._reason_for_text(os.fsdecode(value), _last_name(trail))
+        if isinstance(value, str):
+            return self._reason_for_text(value, _last_name(trail))
         if isinstance(value, bytes | bytearray | memoryview):
             return ELSEWHERE if starts_like_an_image(bytes(value[:16])) else None
         if isinstance(value, np.ndarray):
@@ -179,7 +210,7 @@ class Finder:
                 return None if self._is_for_the_server(given) else ELSEWHERE
             is_uploaded = value.get("file_id") or fields_of(value.get("source")).get("file_id")
             return None if is_uploaded or _has_image_column(row) else NO_SOURCE
-        if value.keys() == {"bytes", "path"} and any(value.values()):
+        if value.keys() == {"bytes", "path"} and any(map(source_in, value.values())):
             reasons = (self._reason(each, (trail, "path"), row) for each in value.values())
             return ELSEWHERE if any(reasons) else None
         is_empty = not any(source_in(each) for each in (value, *value.values()))
@@ -192,9 +223,17 @@ class Finder:
         return is_data or ((is_native or is_url(given)) and self._resolver.passes_on(given))
 
 
-def _stray(value: object, trail: Trail, reason: str) -> Stray:
-    own = image_slots([value]) if isinstance(value, dict) else []
-    return Stray(_steps(trail), reason, own[0][1] if own else "")
+def _may_be_input(stray: Stray, row: Any) -> bool:
+    for step in stray.steps:
+        if isinstance(step, str) and _NO_INPUT.fullmatch(step):
+            return False
+        kind = dict.get(own_dict_of(row), "type")
+        if type(kind) is str and kind.endswith("tool_use"):  # Anthropic's call of a tool
+            return False
+        row = next(
+            (value for key, value in items_of(row) if type(key) is type(step) and key == step), None
+        )
+    return True
 
 
 def _is_plainly_no_image(text: str) -> bool:
@@ -217,15 +256,9 @@ def _is_plainly_imageless(items: Sequence[Any]) -> bool:
 
 
 def _items_of(holder: Any) -> Iterable[tuple[Any, Any]]:
-    if type(holder) is list or isinstance(holder, list | tuple):
-        return () if len(holder) > 8 and _is_plainly_imageless(holder) else enumerate(holder)
-    if isinstance(holder, Mapping):
-        return holder.items()
-    if isinstance(holder, np.ndarray):
-        return enumerate(holder) if holder.ndim == 1 and holder.dtype.kind in "OU" else ()
-    if hasattr(holder, "model_fields_set") or dataclasses.is_dataclass(holder):
-        return getattr(holder, "__dict__", {}).items()
-    return ()
+    if type(holder) is not list:
+        return items_of(holder)
+    return () if len(holder) > 8 and _is_plainly_imageless(holder) else enumerate(holder)
 
 
 def _steps(trail: Trail) -> tuple[Any, ...]:
@@ -243,14 +276,16 @@ def _last_name(trail: Trail) -> str:
 
 
 def _is_in_column(trail: Trail, row: object) -> bool:
-    return _steps(trail)[0] in (*COLUMNS, *VIDEO_COLUMNS) and not is_gym_row(row)
+    return _steps(trail)[0] in (*COLUMNS, *VIDEO_COLUMNS) and not is_gym_row(
+        plain(own_dict_of(row))
+    )
 
 
 def _has_image_column(row: Any) -> bool:
     """In such a row, a part with no source only marks the place of a column's image."""
-    columns = (row.get(column) for column in COLUMNS) if isinstance(row, Mapping) else ()
-    return any(each is not None and not _is_empty(each) for each in columns) and not is_gym_row(row)
-
-
-def _is_empty(value: object) -> bool:
-    return isinstance(value, str | list | tuple) and not value
+    values = own_dict_of(row)
+    cells = (dict.get(values, column) for column in COLUMNS)
+    is_filled = any(
+        cell is not None and (type(cell) not in (str, list, tuple) or cell) for cell in cells
+    )
+    return is_filled and not is_gym_row(plain(values))

@@ -12,10 +12,10 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
+from dataurl_cache._imaging.looks import has_image_extension, is_bare_base64
 from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
 from dataurl_cache._sources.file import FileSource, ReferenceSource, is_reference
 from dataurl_cache._sources.held import BytesSource, ImageSource, InlineSource
-from dataurl_cache._sources.looks import has_image_extension, is_bare_base64
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 from dataurl_cache._sources.remote import SCHEMES, RemoteSource
 from dataurl_cache._sources.urls import is_whole, redacted, scheme_of, without_secrets

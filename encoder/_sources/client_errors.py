@@ -8,6 +8,7 @@ import copy
 import errno
 import re
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -38,6 +39,9 @@ def error_for(status: int, retry_after: str | None = None) -> OSError:
 
 
 def plain_error(error: Exception) -> OSError:
+    if "requester pays" in str(error):
+        advice = 'set FSSPEC_GS=\'{"requester_pays": true, "project": "YOURS"}\' to accept that'
+        return PermissionError(errno.EACCES, f"the bucket is requester pays; {advice}")
     cause: Any = error.__cause__ or error
     kind = type(cause).__name__
     headers: dict[str, str] = {}
@@ -67,10 +71,16 @@ def plain_error(error: Exception) -> OSError:
     return OSError(errno.EIO, f"the request failed ({kind})")
 
 
+def time_in(header: str) -> float:
+    """HTTP's dates are in UTC, also in the old form that does not say so."""
+    date = parsedate_to_datetime(header)
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+
+
 def _seconds_in(retry_after: str) -> float:
     """The header holds a number of seconds, or a date."""
     with suppress(ValueError, OverflowError):
         if retry_after.strip().isdecimal():
             return float(retry_after)
-        return parsedate_to_datetime(retry_after).timestamp() - clock.now()
+        return time_in(retry_after) - clock.now()
     return 0

@@ -13,12 +13,13 @@ import io
 import os
 import random
 import re
+import string
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from email.utils import parsedate_to_datetime
 from time import sleep
 from typing import Any, Protocol, TypeVar
+from urllib.parse import quote
 
 import aiohttp
 import fsspec
@@ -27,7 +28,13 @@ import fsspec.config
 from yarl import URL
 
 from dataurl_cache._sources.base import check_size
-from dataurl_cache._sources.client_errors import Redirected, Throttled, error_for, plain_error
+from dataurl_cache._sources.client_errors import (
+    Redirected,
+    Throttled,
+    error_for,
+    plain_error,
+    time_in,
+)
 from dataurl_cache._sources.urls import without_secrets
 from dataurl_cache.cache import clock
 
@@ -131,6 +138,10 @@ class _Web:
         async def only_listed_schemes(request: Any, send: Any) -> Any:
             if request.url.scheme not in self._allowed:
                 raise Redirected(request.url.scheme)
+            # A redirect may hold spaces. The rest stays as it is, since a signature needs it exact.
+            request.url = URL(
+                quote(str(request.url), string.punctuation, errors="surrogateescape"), encoded=True
+            )
             return await send(request)
 
         session = await self._files.set_session()
@@ -149,9 +160,10 @@ class _S3:
 
     def __init__(self, allowed: tuple[str, ...]) -> None:
         once = {"retries": {"total_max_attempts": 1}, "read_timeout": SILENCE}  # `ask` retries
+        unlimited = {"max_pool_connections": 0}  # so that `workers` alone sets their number
         import s3fs  # noqa: F401
 
-        self._files = _filesystem("s3", config_kwargs=once)
+        self._files = _filesystem("s3", config_kwargs=once | unlimited)
 
     async def validator(self, url: str) -> str | None:
         try:
@@ -288,7 +300,7 @@ def _trusted_etag(response: Any) -> str | None:
         return None
     if not _CONTENT_HASH.fullmatch(etag):
         with suppress(KeyError, ValueError):
-            modified = parsedate_to_datetime(response.headers["Last-Modified"]).timestamp()
+            modified = time_in(response.headers["Last-Modified"])
             if clock.now() - modified < 3:
                 return None
     return f"{without_secrets(str(response.url))} {etag}"  # an ETag holds only for its own URL

@@ -7,6 +7,7 @@ import stat
 import time
 
 from dataurl_cache._sources.base import Snapshot, Source, check_size
+from dataurl_cache._sources.paths import near_miss
 from dataurl_cache._sources.stamps import (
     NO_STAMP,
     TICK,
@@ -20,6 +21,7 @@ from dataurl_cache.cache import clock
 from dataurl_cache.cache.directory import is_image_file
 from dataurl_cache.cache.keys import digest_in, digest_of
 
+_NEAR_MISS = "which differs in case, Unicode form, spaces or backslashes"
 _FETCH_HINT = "`fetch` can list s3, gs, http and https"
 
 
@@ -87,6 +89,11 @@ class FileSource(Source):
         if self._is_url():
             cause = f"unsupported scheme {scheme_of(self._given)}:// ({_FETCH_HINT})"
             return FileNotFoundError(errno.ENOENT, cause, self.given)
+        if isinstance(error, FileNotFoundError) and (near := near_miss(self.name)):
+            spelled = ascii(near) if len(near) != len(self.name) else near
+            error = FileNotFoundError(
+                errno.ENOENT, f"No such file, but there is {spelled}, {_NEAR_MISS}"
+            )
         return super().named(error)
 
     def _is_url(self) -> bool:

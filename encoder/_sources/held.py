@@ -58,7 +58,9 @@ class BytesSource(Source):
     @classmethod
     def from_base64(cls, text: str) -> Self:
         try:
-            return cls(pybase64.b64decode(text.rstrip()), "base64")
+            return cls(
+                pybase64.b64decode(text.rstrip().replace("-", "+").replace("_", "/")), "base64"
+            )
         except ValueError as error:
             return cls._unreadable("base64", ValueError(f"it is not valid base64 ({error})"))
 

@@ -1,7 +1,9 @@
 """From a source, as a payload spells it, to an absolute path."""
 
+import functools
 import os
 import re
+import unicodedata
 from pathlib import PurePath
 from urllib.parse import unquote
 
@@ -48,3 +50,26 @@ def absolute(path: str, root: str) -> str:
     if ".." in path and ".." in _LEADING_DOTS.sub("", path, count=1).split("/"):
         return str(PurePath(joined))  # `link/..` is not the folder that holds `link`
     return os.path.normpath(joined)
+
+
+def near_miss(path: str) -> str | None:
+    """A file that `path` would name, but for case, Unicode form, spaces or backslashes."""
+    found = "/"
+    try:
+        for name in filter(None, path.replace("\\", "/").split("/")):
+            if not os.path.lexists(os.path.join(found, name)):
+                name = _names_in(found, os.stat(found).st_mtime_ns)[_folded(name)]
+            found = os.path.join(found, name)
+    except (OSError, KeyError, ValueError):
+        return None
+    return found if os.path.isfile(found) else None
+
+
+@functools.lru_cache(8)
+def _names_in(folder: str, version: int) -> dict[str, str]:
+    """Remembered, since a dataset with one such path usually has thousands."""
+    return {_folded(name): name for name in os.listdir(folder)}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold().strip()

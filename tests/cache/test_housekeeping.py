@@ -57,9 +57,9 @@ def test_no_miss_waits_for_an_eviction(store, held, clock, warnings):
 
 
 def test_writes_that_wait_for_room_are_bounded(store, held, clock, monkeypatch, warnings):
-    monkeypatch.setattr(budget, "_MOST_WAITING_BYTES", int(3.5 * EACH))
     idle, new = (make_images("images", 10, 128, first) for first in (0, 10))
     fresh_run(idle, max_size=int(10.5 * EACH))
+    monkeypatch.setattr(budget, "_MOST_WAITING_BYTES", int(3.5 * EACH))
     clock.advance(days=8)
     release = held(Budget, "_evict")
     with Encoder() as encoder:

@@ -214,7 +214,7 @@ def test_prune_frees_what_helps_and_says_what_must_stay(cli, clock):
     removal = cli.json("prune", "--max-size", "100kB")
     assert (removal["removed"], removal["kept_bytes"]) == (12, cli.json("info")["bytes"] - 100_000)
     assert removal["kept_until"] == pytest.approx(clock() + 25 * 3600, abs=600)
-    assert "over the limit must stay until" in cli("prune", "--max-size", "100kB")
+    assert "more must stay until" in cli("prune", "--max-size", "100kB")
     assert fresh_run(in_use) == {"disk_hits": 4}
 
 

@@ -2,14 +2,16 @@
 
 import base64
 import os
+from pathlib import Path
 
 import anthropic
+import ollama
 import openai
 import pytest
 from google import genai
 
 from dataurl_cache import Encoder
-from support import pixels
+from support import jsonl, pixels
 from support.openai_stand_in import echo_server
 
 
@@ -81,3 +83,46 @@ def test_gemini(address, encoder, image, part):
     assert (local.file_data, local.inline_data.mime_type) == (None, "image/png")
     assert pixels(local.inline_data.data) == pixels(image)
     assert remote.file_data.file_uri == "gs://bucket/a.png"
+
+
+def test_the_other_forms_that_the_sdks_take(encoder, image):
+    path = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": image}}
+    document = {"type": "document", "source": {"type": "content", "content": [path]}}
+    file = {"file_data": {"file_uri": "image.png"}}
+    result = {"function_response": {"name": "zoom", "parts": [file]}}
+    encoder.encode_rows(
+        [{"messages": [{"content": [document]}]}, {"contents": {"parts": [result]}}]
+    )
+    for text in (path["source"]["data"], file["inline_data"]["data"]):
+        assert pixels(base64.b64decode(text)) == pixels(image)
+    assert encoder.stats.skipped == 0
+
+
+def test_ollama_gets_bare_base64_in_any_form(encoder, image):
+    url = encoder.encode(image)
+    messages = [
+        {"images": (url, image)},
+        ollama.Message(role="user", images=[ollama.Image(value=url)]),
+    ]
+    encoder.encode_messages(messages)
+    assert [*messages[0]["images"], *messages[1].model_dump()["images"]] == [url[22:]] * 3
+
+
+def test_the_parts_of_llama_factory_mcp_and_oumi(encoder, image, cli):
+    text = (url := encoder.encode(image))[22:]
+    question = {"type": "text", "content": "Which hue?"}
+    pairs = [
+        ({"type": "image_url", "value": "image.png"}, {"type": "image_url", "value": url}),
+        ({"type": "image", "data": text, "mimeType": "image/png"},) * 2,
+        (
+            {"type": "image", "data": "image.png"},
+            {"type": "image", "data": text, "mimeType": "image/png"},
+        ),
+        ({"type": "image_path", "content": "image.png"}, {"type": "image_binary", "binary": text}),
+        (question, question),
+    ]
+    before, after = (
+        jsonl([{"messages": [{"content": parts}]}]) for parts in zip(*pairs, strict=True)
+    )
+    cli("inline", "-", "-o", "out", "--strict", input=before)
+    assert Path("out").read_text() == after

@@ -45,7 +45,7 @@ ROWS = GYM_ROWS | {
     "tool result": lambda a: {"messages": [message({"type": "tool_result", "content": [part(a)]})]},
     "image": lambda a: {"image": a, "conversations": [{"from": "human", "value": "<image>"}]},
     "list under image": lambda a: {"image": [a, "https://127.0.0.1:9/b.png"]},
-    "images": lambda a: {"images": [a, a], "messages": [message({"type": "image"})]},
+    "images": lambda a: {"images": [a, a], "messages": [message(*[{"type": "image"}] * 2)]},
     "transformers' path": lambda a: {"messages": [message({"type": "image", "path": a})]},
     "no type": lambda a: {"messages": [message({"image_url": a}, {"image": a}, {"text": "?"})]},
     "videos": lambda a: {"videos": [[a, a], "film.mp4"]},

@@ -2,15 +2,22 @@
 
 import base64
 import copy
+import io
 import json
+import os
+import random
+from collections import UserDict
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import pydantic
 import pytest
 
-from dataurl_cache import Encoder
-from support import jsonl, noise, row, saved
+from dataurl_cache import Encoder, encode_images_in_examples
+from dataurl_cache._shapes.strays import Finder
+from dataurl_cache._sources import Resolver
+from support import jsonl, noise, row, saved, urls_in
 
 BARE = base64.b64encode(saved(noise())).decode()
 URL = f"data:image/png;base64,{BARE}"
@@ -23,7 +30,7 @@ STRAYS = {
     "video": {"video": "clips/no-such-folder"},
     "videos[0]": {"videos": ["animation.gif"]},
     "blob": {"blob": BARE},
-    "arguments": {"arguments": json.dumps({"files": ["a.png"]})},
+    "packed": {"packed": json.dumps({"files": ["a.png"]})},
     "listed": {"listed": "['a.png', 'b.png']"},
     "value": {"value": "Picture 1: <img>dir/a.jpg</img>\nWhat is it, and why is it so long?"},
     "text": {"text": "![a cat](cats/a.png)"},
@@ -64,6 +71,75 @@ def test_prose_is_not(encoder, cli, warnings):
     encoder.encode_rows(rows)
     assert (warnings(), encoder.stats.skipped) == ([], 0)
     cli("warm", "-", "--strict", input=jsonl(rows))
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"messages": [{"tool_calls": [{"function": {"arguments": '{"file": "a.png"}'}}]}]},
+        {"messages": [{"type": "function_call", "arguments": '{"file": "a.png"}'}]},
+        {"messages": [{"content": [{"type": "tool_use", "input": {"path": "a.png"}}]}]},
+        {"contents": [{"parts": [{"functionCall": {"args": {"path": "a.png"}}}]}]},
+        {"tools": [{"parameters": {"default": "a.png"}}]},
+        {"eval": {"page_image_query": [{"eval_fuzzy_image_match": "pages/a.png"}]}},
+        *({key: "a.png"} for key in ("answer", "expected_answer", "ground_truth", "label")),
+    ],
+    ids=str,
+)
+def test_nor_is_what_is_no_input_to_the_model(more, encoder, cli):
+    encoder.encode_rows([more | {"image": URL}])
+    assert encoder.stats.skipped == 0
+    cli("warm", "-", "--strict", input=jsonl([more | {"image": URL}]))
+
+
+def test_a_stray_in_only_one_of_a_prompts_repeats_is_found(encoder, image):
+    rows = [row(image) | {"extra": {"view": None}} for _ in range(16)]
+    rows[9]["extra"]["view"] = "a.png"
+    encoder.encode_examples(rows)
+    assert encoder.stats.skipped == 1
+
+
+TOUCHED = []
+
+
+def hostile(base):
+    """An object that notes, and refuses, any attempt to learn something of it."""
+
+    def refuse(*given):
+        TOUCHED.append(base)
+        raise RuntimeError
+
+    names = "getattribute getitem iter len bool eq contains fspath array str repr call"
+    methods = [*(f"__{name}__" for name in names.split()), "get", "items", "keys", "values"]
+    return type("Hostile", (base,), dict.fromkeys(methods, refuse))()
+
+
+def closed_archive():
+    np.savez(file := io.BytesIO(), a=np.zeros(3))
+    with np.load(io.BytesIO(file.getvalue())) as archive:
+        return archive
+
+
+def odd_value(chance, depth=0):
+    keys = ["bytes", "path", "type", "image", "url", "source", "file_id", "x", 3, None]
+    kind = chance.randrange(4 if depth < 4 else 2)
+    if kind == 0:
+        return hostile(chance.choice([object, dict, list, tuple, Mapping, os.PathLike]))
+    if kind == 1:
+        arrays = np.zeros(3), np.zeros((2, 2)), np.array(None)
+        return chance.choice([None, "image", "a.png", b"", *arrays, UserDict(a=1)])
+    items = [odd_value(chance, depth + 1) for _ in range(chance.choice([1, 2, 2, 3, 9]))]
+    return items if kind == 2 else dict(zip(chance.sample(keys, len(items)), items, strict=True))
+
+
+def test_the_search_never_raises_and_runs_no_objects_code(image, warnings):
+    url, chance = Encoder().encode(image), random.Random(0)
+    known = [closed_archive(), {"bytes": np.zeros(3), "path": None}]
+    for value in [*known, *(odd_value(chance) for _ in range(1000))]:
+        rows = [row(image) | {chance.choice(["extra", "image"]): value}]
+        Finder([], Resolver(None)).in_row(rows[0])  # which has no `except` around it
+        assert urls_in(encode_images_in_examples(rows)) == [url]
+        assert TOUCHED == []
 
 
 def test_a_containers_image_is_not(encoder):
@@ -117,6 +193,9 @@ JPEG = base64.b64encode(saved(noise(), "JPEG")).decode()
     [
         (row(f"data:image/None;base64,{BARE}"), [], "labelled image/none, but holds image/png"),
         (row(f"data:image/png;base64,{JPEG}"), [], "labelled image/png, but holds image/jpeg"),
+        (row(URL.replace(",", ", ")), [], "which vLLM refuses"),
+        (row(URL[:99] + "\n" + URL[99:]), [], "which vLLM refuses"),
+        ({"images": [URL], "prompt": [{"content": [{"type": "image"}] * 2}]}, [], "more <image>"),
         (row(URL), ["--max-bytes", "1kB"], "is over max_bytes=1000"),
         (row(URL), ["--max-side", "23"], "is over max_side=23"),
         (row(URL), ["--max-pixels", "383"], "is over max_pixels=383"),
@@ -130,6 +209,14 @@ def test_what_would_be_refused_is_a_warning_and_stays_unchanged(cli, odd, flags,
     assert reason in cli("warm", "-", "--strict", *flags, input=jsonl([odd]), code=1)
     assert cli.json("inline", "-", "-o", "out", *flags, input=jsonl([odd]))["warnings_total"] == 1
     assert Path("out").read_text() == jsonl([odd])
+
+
+def test_a_row_without_a_mark_is_named_only_among_rows_that_have_them(cli):
+    marked, bare = ({"image": URL, "conversations": [{"value": text}]} for text in ("<image>", "a"))
+    text_only = [{"conversations": [{"value": text}]} for text in ("<image>", "a")]
+    cli("warm", "-", "--strict", input=jsonl([bare, bare]))
+    report = cli.json("warm", "-", input=jsonl([bare, marked, bare, marked, *text_only]))
+    assert [each["line"] for each in report["warnings"]] == [1, 3, 5]
 
 
 def test_the_library_warns_of_a_data_url_over_a_limit(warnings):

@@ -134,7 +134,7 @@ def test_a_function_that_we_do_not_know_is_left_alone(program, key):
 @pytest.mark.parametrize("key", FUNCTIONS)
 def test_an_error_of_ours_falls_back_with_one_warning(patched, key, monkeypatch, capsys):
     theirs, ours, _ = patched(key)
-    monkeypatch.setattr(Encoder, "_entered", None)
+    monkeypatch.setattr(Encoder, "_call", None)
     assert ours(noise()) == ours(noise()) == theirs(noise())
     assert capsys.readouterr().err.count("failed (TypeError") == 1
 

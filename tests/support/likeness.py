@@ -18,7 +18,7 @@ def likeness(value):
         content = value.mode, value.size, value.getpalette(), value.info, hash(value.tobytes())
         return kind, traits, content, dict(value.getexif())
     if hasattr(value, "dtype") and value.dtype != object:
-        array = np.asarray(value)
+        array = np.asarray(value.float() if "bfloat16" in str(value.dtype) else value)
         return kind, value.dtype, array.shape, array.flags.c_contiguous, hash(array.tobytes())
     return kind, likeness(list(value)) if isinstance(value, np.ndarray) else repr(value)
 

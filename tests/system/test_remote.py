@@ -14,6 +14,7 @@ from moto.server import ThreadedMotoServer
 
 from dataurl_cache import Encoder
 from dataurl_cache._sources import base, clients
+from dataurl_cache._sources.client_errors import time_in
 from support import counts, jsonl, noise, pixels, row, run_python, saved, tree, urls_in
 from support.venvs import make_venv, run
 from support.web_server import web_server
@@ -410,3 +411,34 @@ def test_a_session_in_the_path_is_not_stored(web, cache_dir):
     web.files["/a;jsessionid=SECRET"] = OLD
     assert fresh(f"{web.url}/a;jsessionid=SECRET", fetch="http")[0] == pixels(OLD)
     assert "CRET" not in repr(tree(cache_dir))
+
+
+def test_a_date_without_a_zone_is_in_utc(monkeypatch):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("TZ", "EST5")
+        time.tzset()
+        seconds = time_in("Thu Jan  1 00:01:00 1970")
+    time.tzset()
+    assert seconds == 60
+
+
+def test_a_redirect_with_a_space_is_followed(web):
+    web.files |= {"/a": "/my photos/a%2Bb?x=c d", "/my%20photos/a%2Bb?x=c%20d": OLD}
+    assert fresh(f"{web.url}/a", fetch="http")[0] == pixels(OLD)
+
+
+def test_s3_gets_as_many_connections_as_there_are_workers(web, monkeypatch):
+    together = threading.Barrier(16)
+    web.faults = [lambda handler: (together.wait(10), handler.answer(404))] * 16
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    with Encoder(fetch="s3", workers=16) as encoder:
+        encoder.encode_many([f"s3://bucket/{n}" for n in range(16)], return_exceptions=True)
+    assert (len(web.requests), together.broken) == (16, False)
+
+
+def test_a_bucket_that_the_requester_pays_for_says_so(web, monkeypatch):
+    answer = json.dumps({"error": {"code": 400, "message": "Bucket is a requester pays bucket"}})
+    web.faults = [lambda handler: handler.answer(400, answer.encode())]
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", web.url)
+    with pytest.raises(PermissionError, match="requester_pays"):
+        fresh("gs://bucket/a", fetch="gs")

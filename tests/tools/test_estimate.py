@@ -1,5 +1,7 @@
+import itertools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -44,3 +46,27 @@ def test_it_ends_with_the_flags_and_a_limit_if_one_is_needed(cli, monkeypatch):
 
 def test_without_an_image_it_says_where_it_looked(cli):
     assert "no image references" in cli("estimate", "-", input='{"a": 1}\n', code=1)
+
+
+def choice(flags, encode_ms, decode_ms):
+    return estimate.Choice(flags, 0, encode_ms, decode_ms, 0)
+
+
+@pytest.mark.parametrize(
+    ("times", "quickest"),
+    [
+        ([(10, 10), (1, 10), (50, 5), (500, 1)], 2),
+        ([(10, 10), (1, 10), (10, 9.5), (500, 1)], 0),
+        ([(10, 10), (1, 2), (1, 2), (1, 2)], 1),
+    ],
+)
+def test_it_advises_the_plainest_flags_that_are_nearly_the_quickest(times, quickest):
+    choices = [choice(number, *each) for number, each in enumerate(times)]
+    assert estimate._quickest_inline(choices).flags == quickest
+
+
+def test_each_time_stands_in_its_own_column(cli, image, monkeypatch):
+    clock = itertools.accumulate(itertools.cycle([0, 0.003, 0.005]))
+    monkeypatch.setattr(estimate, "time", SimpleNamespace(thread_time=lambda: next(clock)))
+    choices = cli.json("estimate", image)["choices"]
+    assert {(each["encode_ms"], each["decode_ms"]) for each in choices} == {(3, 5)}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dataurl_cache import Encoder, _engine, _inspect
+from dataurl_cache import Encoder, _inspect, _routes
 from support import (
     command,
     fresh_run,
@@ -103,7 +103,7 @@ def test_names_are_printed_as_text(cli):
     for name in names:
         noise().save(name)
     cli("warm", ".")
-    printed = [line.split()[-1] for line in cli("ls").splitlines()[1:]]
+    printed = [line.split()[-1] for line in cli("ls").splitlines()[1:-1]]
     assert printed == [names[0], r"b\x1b[2J\n.png", r"c\udce9.png"]
     assert [os.path.basename(entry["source"]) for entry in cli.json("ls")] == names
 
@@ -175,9 +175,9 @@ def test_verify_finds_damage_and_repair_drops_only_that(cli, cache_dir):
 
 
 def test_deep_finds_wrong_pixels_under_a_right_checksum(cli, image, monkeypatch):
-    render = _engine.render
+    render = _routes.render
     with monkeypatch.context() as faulty, Encoder() as encoder:
-        faulty.setattr(_engine, "render", lambda data, recipe: render(saved(noise(9)), recipe))
+        faulty.setattr(_routes, "render", lambda data, recipe: render(saved(noise(9)), recipe))
         assert pixels(encoder.encode(image)) != pixels(image)
     cli("warm", image, "--max-pixels", "50")
     cli("verify")

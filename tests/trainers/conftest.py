@@ -11,7 +11,7 @@ from dataurl_cache._hook import dataurl_cache_patching
 from dataurl_cache._hook.dataurl_cache_table import INTEGRATIONS
 from dataurl_cache._memory import Admission
 
-SHARED = ("transformers", "qwen_vl_utils", "datasets")
+SHARED = ("transformers", "qwen_vl_utils")
 
 
 def integration(key):

@@ -4,9 +4,25 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from dataurl_cache._sources.base import MAX_SOURCE_BYTES
-from dataurl_cache._sources.looks import has_image_extension, starts_like_an_image
-from dataurl_cache.tools.datasets.formats import why_not_taken
+from dataurl_cache._for_tools.rows import (
+    MAX_SOURCE_BYTES,
+    has_image_extension,
+    starts_like_an_image,
+)
+from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS, why_not_taken
+
+_HOLDERS = (
+    ".zip",
+    ".tar",
+    ".tgz",
+    ".tar.gz",
+    ".tar.xz",
+    ".tar.bz2",
+    ".tar.zst",
+    ".7z",
+    ".rar",
+    *TABLE_ENDINGS,
+)
 
 
 class Member(NamedTuple):
@@ -46,7 +62,10 @@ def _image(tar: tarfile.TarFile, info: tarfile.TarInfo, number: int) -> Member |
     is_named_so = has_image_extension(info.name)
     if not info.isfile() or (content := tar.extractfile(info)) is None:
         return Member(number, info.name, skipped="a link in a tar file") if is_named_so else None
-    head = content.read(16)
+    head = content.read(263)  # which reaches the mark of a tar file
+    is_a_holder = starts_like_a_tar(head) or head.startswith((b"PAR1", b"ARROW1"))
+    if is_a_holder or info.name.lower().endswith(_HOLDERS):
+        return Member(number, info.name, skipped="an archive or a table in a tar file, not opened")
     if not (is_named_so or starts_like_an_image(head)):
         return None
     if is_named_so and (reason := why_not_taken(info.name)):

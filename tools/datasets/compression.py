@@ -35,7 +35,7 @@ _CODECS = {
     ),
     ".zst": _Codec(
         rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-        lambda file: _Streams(file, _zstd_decompressor),
+        lambda file: _zstd_reader(file),
         lambda file: _zstd().ZstdFile(file, "wb"),
     ),
     ".xz": _Codec(
@@ -68,9 +68,9 @@ def compressing(file: Any, ending: str) -> Any:
     return _CODECS[ending].write(file)
 
 
-def _zstd_decompressor() -> Any:
+def _zstd_reader(file: Any) -> Any:
     zstd = _zstd()  # `zstd --long`, which large datasets are often packed with, needs the option
-    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+    return zstd.ZstdFile(file, options={zstd.DecompressionParameter.window_log_max: 31})
 
 
 class _Streams(io.BufferedIOBase):

@@ -1,11 +1,14 @@
 """Walk a folder of any depth, following its links, and visiting each folder once."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 
-from dataurl_cache.cache.directory import holds_records
-from dataurl_cache.cache.keys import path_hash
+from dataurl_cache._for_tools.caches import holds_records, path_hash
+from dataurl_cache.tools.datasets.formats import is_shard
+
+_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")
 
 
 def files_under(top: str) -> Iterator[str | OSError]:
@@ -51,3 +54,12 @@ def _is_folder(child: os.DirEntry[str]) -> bool:
         return child.is_dir()
     except OSError:  # a link that leads to itself
         return False
+
+
+def splits_under(top: str) -> set[str]:
+    """The splits, such as train and test, that the tables in a folder belong to."""
+    tables = (path for path in files_under(top) if isinstance(path, str) and is_shard(path))
+    names = [os.path.relpath(path, top) for path in tables]
+    if os.path.exists(os.path.join(top, "dataset_dict.json")):
+        return {name.partition("/")[0] for name in names}
+    return {split[1] for name in names if (split := _SPLIT.search(name))}

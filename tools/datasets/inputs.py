@@ -1,34 +1,43 @@
 """From an input, be it a dataset, a folder or an image, to the images that it refers to."""
 
 import functools
+import itertools
 import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from typing import IO, TextIO
 
 from PIL import Image
 
-from dataurl_cache._shapes import COLUMNS, Slot, field_slots, is_gym_row, row_slots
-from dataurl_cache._shapes.holders import place_of
-from dataurl_cache._shapes.strays import DEEPEST, ELSEWHERE, Finder, TooDeep
-from dataurl_cache._sources import (
+from dataurl_cache._for_tools.rows import (
+    BASE64_START,
+    DEEPEST,
+    ELSEWHERE,
+    NO_SOURCE,
     BytesSource,
     FileSource,
+    Finder,
     InlineSource,
     Resolver,
+    Slot,
     Source,
+    TooDeep,
+    has_image_extension,
+    impostor_in,
     is_data_url,
+    is_gym_row,
+    row_slots,
 )
-from dataurl_cache._sources.looks import BASE64_START, has_image_extension
 from dataurl_cache.tools.datasets import formats
 from dataurl_cache.tools.datasets.archives import images_in_tar, starts_like_a_tar
-from dataurl_cache.tools.datasets.delimited import image_columns
+from dataurl_cache.tools.datasets.delimited import image_columns, labels_in
 from dataurl_cache.tools.datasets.folders import files_under
+from dataurl_cache.tools.datasets.items import Finding, Item
+from dataurl_cache.tools.datasets.marks import Marks
 from dataurl_cache.tools.datasets.rows import DECODER, QUICK_DECODER, BadRow, Row
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
-from dataurl_cache.tools.datasets.text import read_rows
+from dataurl_cache.tools.datasets.text import read_rows, rows_by_key
 from dataurl_cache.tools.datasets.writer import is_same_file
 
 _NO_IMAGES_IN_ROWS = (
@@ -43,34 +52,8 @@ _NO_IMAGES_IN_FOLDER = (
 )
 _UNKNOWN = "not an image, JSON, JSON lines or a list of paths, nor a table or a tar file"
 _HOLDS_IMAGES = re.compile(rf"data:image/|[\t,\"'](?:{BASE64_START})")
-_MARKED_TEXTS = ("conversations", "messages", "prompt", "problem", "query", "question")
-
-
-class Finding(NamedTuple):
-    where: str
-    reason: str
-
-
-@dataclass(slots=True)
-class Item:
-    """A row of a dataset, an image on its own, or a fault in the input."""
-
-    file: str
-    line: int | None = None
-    row: Row | None = None
-    error: str | None = None
-    is_fatal: bool = False
-    """Whether the fault has kept us from reading the whole input."""
-    sources: list[Source] = field(default_factory=list)
-    new: list[Source] = field(default_factory=list)
-    """The sources that no earlier item had."""
-    slots: list[Slot] = field(default_factory=list)
-    """Where each of `sources` stands in the row."""
-    inline: list[Source] = field(default_factory=list)
-    """The data URLs that the row holds already."""
-    skipped: list[Finding] = field(default_factory=list)
-    warnings: list[Finding] = field(default_factory=list)
-    """What a trainer or a server is likely to refuse."""
+_METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_FILE_NAME = re.compile(r"(.*_)?file_names?")
 
 
 class Reader:
@@ -97,15 +80,20 @@ class Reader:
         )
         self._has_found = False
 
-    def items(self, name: str) -> Iterator[Item]:
-        """The items of one input. An input in which no image is found ends with an error."""
-        self._has_found = False
-        is_folder = name != STDIN and os.path.isdir(name)
-        for item in self._in_folder(name) if is_folder else self._in_file(name):
-            self._has_found |= bool(item.sources or item.error)
-            yield item
-        if not self._has_found:
-            yield _fatal(name, _NO_IMAGES_IN_FOLDER if is_folder else _NO_IMAGES_IN_ROWS)
+    def items(self, names: Iterable[str]) -> Iterator[Item]:
+        """The items of some inputs. One without an image is an error only if all are."""
+        barren, has_any = [], False
+        for name in names:
+            self._has_found = False
+            is_folder = name != STDIN and os.path.isdir(name)
+            for item in self._in_folder(name) if is_folder else self._in_file(name):
+                self._has_found |= bool(item.sources or item.error)
+                yield item
+            has_any |= self._has_found
+            if not self._has_found:
+                barren.append((name, _NO_IMAGES_IN_FOLDER if is_folder else _NO_IMAGES_IN_ROWS))
+        for name, cause in barren:
+            yield Item(name, remark="it has no image") if has_any else _fatal(name, cause)
 
     def _in_folder(self, top: str) -> Iterator[Item]:
         for path in files_under(top):
@@ -113,6 +101,8 @@ class Reader:
                 yield _unreadable(path.filename, path)
             elif (reason := formats.why_not_taken(path)) is None:
                 yield self._lone_image(path, top)
+            elif os.path.basename(path) in _METADATA and os.path.isfile(path):
+                yield from self._in_metadata(path)
             elif formats.is_shard(path) and formats.is_installed("pyarrow"):
                 yield from self._in_file(path)
             elif formats.is_shard(path) or formats.is_image_file(path):
@@ -149,10 +139,12 @@ class Reader:
                     yield from _in_tar(text.buffer, name)
                 elif _is_image(name, head):
                     yield self._lone_image(name, name)
-                elif "\0" in head:
+                elif impostor := impostor_in(unpacked_head):
+                    yield _fatal(name, impostor)
+                elif "\0" in head or formats.is_shard(name):
                     yield _fatal(name, _UNKNOWN)
                 else:
-                    yield from self._in_rows(read_rows(text, name, self._decoder), name)
+                    yield from self._in_text(text, name)
         except READ_ERRORS as error:
             yield _unreadable(name, error)
 
@@ -160,39 +152,74 @@ class Reader:
         row = Row(0, path, "paths", len(path), path)
         return Item(file, row=row, sources=[self._resolver.literal_file(path)])
 
+    def _in_text(self, text: TextIO, name: str) -> Iterator[Item]:
+        rows = read_rows(
+            text, name, self._decoder, lambda cell: os.path.isfile(self._resolver.file(cell).name)
+        )
+        firsts = list(itertools.islice(rows, 1))
+        if firsts and isinstance(first := firsts[0], Row) and _is_keyed(first, self.fields):
+            if (second := next(rows, None)) is None:
+                rows, firsts = rows_by_key(first, self._decoder), []
+            else:
+                firsts.append(second)
+        return self._in_rows(itertools.chain(firsts, rows), name)
+
+    def _in_metadata(self, path: str) -> Iterator[Item]:
+        """Hugging Face's list of a folder's files. The walk finds all but those that are gone."""
+        beside = Resolver(os.path.dirname(path) or ".")
+        for item in Reader(beside)._in_file(path):
+            row = item.row.value if item.row and isinstance(item.row.value, dict) else {}
+            cells = (cell for key, cell in row.items() if _FILE_NAME.fullmatch(key))
+            names = (
+                each for cell in cells for each in (cell if isinstance(cell, list) else [cell])
+            )
+            files = (beside.file(name) for name in names if name and isinstance(name, str))
+            gone: list[Source] = [each for each in files if not os.path.exists(each.name)]
+            held = [each for each in item.sources if not isinstance(each, FileSource)]
+            if gone or held or item.error:
+                yield Item(path, item.line, error=item.error, sources=gone + held)
+
     def _in_rows(self, rows: Iterable[Row | BadRow], name: str) -> Iterator[Item]:
+        marks = Marks(name)
         for row in rows:
             if isinstance(row, BadRow):
                 yield Item(name, row.line, error=row.error, is_fatal=row.is_last)
                 continue
             item = Item(name, row.line, row)
             try:
-                slots = self._slots_in(item, row)
+                self._add_sources(item, self._slots_in(item, row))
+                if isinstance(row.value, dict):
+                    yield from marks.check(row.value, item)
             except (RecursionError, TooDeep):
-                slots, item.error = [], f"the row is nested too deeply: the limit is {DEEPEST}"
-            for slot in slots:
-                self._has_found = True
-                if not isinstance(source := self._resolver(slot[2]), str):
-                    source.stands_in = self._stands_in and not is_gym_row(row.value)
-                    item.sources.append(source)
-                    item.slots.append(slot)
-                elif is_data_url(source):
-                    item.inline.append(InlineSource(source))
+                item.error = f"the row is nested too deeply: the limit is {DEEPEST}"
             yield item
+
+    def _add_sources(self, item: Item, slots: list[Slot]) -> None:
+        stands_in = self._stands_in and item.row is not None and not is_gym_row(item.row.value)
+        for slot in slots:
+            self._has_found = True
+            if not isinstance(source := self._resolver(slot[2]), str):
+                source.stands_in = stands_in
+                item.sources.append(source)
+                item.slots.append(slot)
+            elif is_data_url(source):
+                item.inline.append(InlineSource(source))
 
     def _slots_in(self, item: Item, row: Row) -> list[Slot]:
         if not isinstance(value := row.value, dict):
             item.error = None if value else "the path is empty"
             return row_slots([{"image": value}])
-        slots = row_slots([value], self._resolver.frames_in)
-        if fields := [*self.fields, *(image_columns(value) if row.form == "delimited" else ())]:
-            places = {place_of(*slot[:2]) for slot in slots}
-            named = {place_of(*slot[:2]): slot for slot in field_slots(value, fields)}
-            slots += [slot for place, slot in named.items() if place not in places]
+        fields, labels = self.fields, []
+        if row.form == "delimited":
+            columns, labels = image_columns(value), labels_in(value)
+            fields = [*fields, *(name for name in columns if name not in labels)]
+            if columns and not any(map(value.get, columns)):
+                item.skipped.append(Finding(columns[0], NO_SOURCE))
+        slots = row_slots([value], self._resolver.frames_in, fields)
         for stray in Finder(slots, self._resolver, self._is_image_file).in_row(value):
-            advice = f"; try --field {shlex.quote(stray.field)}" * (stray.reason == ELSEWHERE)
-            item.skipped.append(Finding(stray.where, stray.reason + advice))
-        item.warnings += _unmatched_marks(value)
+            if stray.steps[0] not in labels:
+                advice = f"; try --field {shlex.quote(stray.field)}" * (stray.reason == ELSEWHERE)
+                item.skipped.append(Finding(stray.where, stray.reason + advice))
         return slots
 
 
@@ -219,25 +246,14 @@ def _in_tar(file: IO[bytes], name: str) -> Iterator[Item]:
         yield item
 
 
-def _unmatched_marks(row: dict[str, Any]) -> list[Finding]:
-    """Trainers put the images of a column where the text has `<image>`, and insist on as many."""
-    if (column := next((each for each in reversed(COLUMNS) if each in row), None)) is None:
-        return []
-    images = sum(
-        len(cell) if isinstance(cell, list) else bool(cell) for cell in map(row.get, COLUMNS)
-    )
-    for key in _MARKED_TEXTS:
-        if marks := _marks_in(row.get(key)):
-            more = "more" if marks > images else "fewer"
-            reason = f"it has {more} <image> marks than there are images in {column}"
-            return [Finding(key, reason)] if marks != images else []
-    return []
-
-
-def _marks_in(value: object) -> int:
-    if isinstance(value, dict | list):
-        return sum(map(_marks_in, value.values() if isinstance(value, dict) else value))
-    return value.count("<image>") if isinstance(value, str) else 0
+def _is_keyed(row: Row, fields: Sequence[str]) -> bool:
+    """Whether this object is a whole dataset of rows by their ids, as MathVista's is."""
+    whole = row.value
+    if row.form != "lines" or not isinstance(whole, dict) or row_slots([whole], fields=fields):
+        return False
+    are_rows = all(isinstance(each, dict) for each in whole.values())
+    has_ids = len(whole) > 1 or all(map(str.isdecimal, whole))
+    return are_rows and has_ids and bool(row_slots(list(whole.values()), fields=fields))
 
 
 def _fatal(name: str, error: str) -> Item:

@@ -1,11 +1,19 @@
 """A row of a dataset, whatever the form of its file."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Form = Literal["lines", "array", "paths", "table", "delimited", "tar"]
+Form = Literal["lines", "array", "paths", "table", "delimited", "tar", "keyed"]
 MAX_ROW = 256 << 20
+NOT_UTF8 = "not UTF-8 text, but perhaps Windows-1252; save the file as UTF-8"
+UNREAD = "; the rest of the file was not read"
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
 
 
 class Row(NamedTuple):
@@ -17,6 +25,8 @@ class Row(NamedTuple):
     size: int
     original: Any
     """Its text, or its place in a table, so that it can be written again exactly."""
+    key: str | None = None
+    """Its key, if the file is one object of rows."""
 
 
 class BadRow(NamedTuple):
@@ -28,7 +38,7 @@ class BadRow(NamedTuple):
 
 @dataclass(slots=True)
 class Number:
-    """A number stays as it was written, so that none is too long, or comes out changed."""
+    """JSON text that stays as it was written, so that no number is too long, or is changed."""
 
     text: str
 
@@ -47,6 +57,14 @@ class _QuickDecoder(json.JSONDecoder):
 
 QUICK_DECODER = _QuickDecoder()
 """For rows that are only searched. On lists of numbers it is many times quicker."""
+
+
+def is_not_utf8(text: str) -> bool:
+    return not text.isascii() and bool(re.search("[\udc80-\udcff]", text))
+
+
+def too_long() -> str:
+    return f"the row is over the limit of {MAX_ROW >> 20} MiB"
 
 
 def to_json(value: object, *, ascii_only: bool = False) -> str:

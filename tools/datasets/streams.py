@@ -1,7 +1,7 @@
 """Open an input as people really save it: piped, compressed, with a BOM, in UTF-16."""
 
-import codecs
 import io
+import json
 import sys
 import zlib
 from collections.abc import Iterator
@@ -14,18 +14,11 @@ STDIN = "-"
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
 
 _HEAD_BYTES = 263  # which reaches the mark of a tar file
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_BY_ZERO_BYTES = {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}
 
 
 class Opened(NamedTuple):
     text: TextIO
-    """Bytes that are not UTF-8 come out as lone surrogates, as they do in file names."""
+    """Bytes that are not UTF-8 come out as lone surrogates, as in file names. Line ends stay."""
     head: str
     """The start of `text`, which has not been consumed."""
     raw_head: bytes
@@ -41,17 +34,10 @@ def open_text(name: str) -> Iterator[Opened]:
         if unpacked := decompressing(buffered := io.BufferedReader(raw), raw.head):
             stream = _Peeked(files.enter_context(unpacked))
             buffered = io.BufferedReader(stream)
-        encoding = _encoding(stream.head)
-        errors = "surrogateescape" if encoding == "utf-8" else "strict"
-        text = io.TextIOWrapper(buffered, encoding, errors)
+        encoding = json.detect_encoding(stream.head)
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
+        text = io.TextIOWrapper(buffered, encoding, errors, newline="")
         yield Opened(text, stream.head.decode(encoding, "replace"), raw.head, stream.head)
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    return _BY_ZERO_BYTES.get("".join("x" if byte else "0" for byte in head[:4]), "utf-8")
 
 
 class _Peeked(io.RawIOBase):

@@ -1,85 +1,71 @@
 """Split text into rows: JSON lines, a JSON document, TSV or CSV, or a list of paths."""
 
+import io
 import itertools
 import json
 import re
-from collections.abc import Iterator
-from typing import NamedTuple, TextIO
+from collections.abc import Callable, Iterator
+from typing import TextIO
 
-from dataurl_cache._sources.looks import has_image_extension
+from dataurl_cache._for_tools.rows import has_image_extension
 from dataurl_cache.tools.datasets import rows
 from dataurl_cache.tools.datasets.compression import split_name
-from dataurl_cache.tools.datasets.delimited import Header, header_in, read_delimited
-from dataurl_cache.tools.datasets.rows import DECODER, BadRow, Form, Row
+from dataurl_cache.tools.datasets.delimited import header_in, read_delimited
+from dataurl_cache.tools.datasets.rows import DECODER, BadRow, Form, Line, Row
 
 PIECE = 1 << 18
-_DOCUMENT = re.compile(r'\[\s*([{"\]]|$)|\{$')
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_BLANK = " \t\n\x0c\x1a\ufeff"  # with DOS's end-of-file mark, and the BOMs that `cat` strands
+_DOCUMENT = re.compile(r'\[\s*([{"\]]|$)|\{\r?$')
+_BLANK = " \t\r\n\x0c\x1a\ufeff"  # with DOS's end-of-file mark, and the BOMs that `cat` strands
 _SPACE = re.compile(f"[{_BLANK}]*")
-_UNREAD = "; the rest of the file was not read"
-
-
-class _Line(NamedTuple):
-    number: int
-    text: str
+_LINE_ENDS = ("\n", "\r")
+_YAML = re.compile(r"(#.*\n|---\n)*\w+:\n- \w+: ")
 
 
 def read_rows(
-    text: TextIO, name: str, decoder: json.JSONDecoder = DECODER
+    text: TextIO, name: str, decoder: json.JSONDecoder, is_file: Callable[[str], bool]
 ) -> Iterator[Row | BadRow]:
     """Tell the form from the first lines. No more than one row is in memory at a time."""
     number = 1
     while (start := text.readline(1 << 16)) and not start.lstrip(_BLANK):
-        number += start.endswith("\n")
+        number += start.endswith(_LINE_ENDS)
     if _DOCUMENT.match(start.lstrip(_BLANK)):
         return _Document(text, start, number, decoder).rows()
     raw = _lines(text, start, number)
     sample = list(itertools.islice(raw, 1 if _looks_like_json(start) else 9))
     lines, stem = itertools.chain(sample, raw), split_name(name)[0]
-    texts = [line.text.strip(_BLANK) for line in sample if isinstance(line, _Line)]
+    texts = [line.text.strip(_BLANK) for line in sample if isinstance(line, Line)]
     is_json = any(map(_looks_like_json, [start, *texts]))
     is_named_a_table = stem.endswith((".csv", ".tsv"))
     if not is_json and (header := header_in(texts, is_named_so=is_named_a_table)):
-        return _table_rows(
-            itertools.islice(lines, header.position, None), header, number + header.position
-        )
+        return read_delimited(itertools.islice(lines, header.position, None), header, is_file)
     if stem.endswith((".jsonl", ".ndjson", ".json")):
         is_json = is_json or not any(map(has_image_extension, texts))
+    elif not is_json and (stem.endswith((".yaml", ".yml")) or _YAML.match("\n".join(texts))):
+        raise OSError("it is YAML, and not a dataset; name the files that it lists")
     return _line_rows(lines, decoder if is_json else None)
 
 
-def _table_rows(
-    lines: Iterator[_Line | BadRow], header: Header, first: int
-) -> Iterator[Row | BadRow]:
-    too_long: list[BadRow] = []
-
-    def texts() -> Iterator[str]:
-        for line in lines:
-            if isinstance(line, BadRow):
-                too_long.append(line)
-            yield "\n" if isinstance(line, BadRow) else line.text
-
-    yield from read_delimited(texts(), header.delimiter, first)
-    yield from too_long
+def rows_by_key(whole: Row, decoder: json.JSONDecoder) -> Iterator[Row | BadRow]:
+    """The values of an object that is a whole dataset."""
+    return _Document(io.StringIO(), whole.original, whole.line, decoder).members()
 
 
-def _lines(text: TextIO, start: str, first: int) -> Iterator[_Line | BadRow]:
+def _lines(text: TextIO, start: str, first: int) -> Iterator[Line | BadRow]:
     """`start`, which begins the first, has been read already."""
-    if start and not start.endswith("\n"):
+    if start and not start.endswith(_LINE_ENDS):
         start += text.readline(rows.MAX_ROW + 1 - len(start))
     others = iter(lambda: text.readline(rows.MAX_ROW + 1), "")
     for number, line in enumerate(itertools.chain([start], others), first):
-        if len(line) - line.endswith("\n") <= rows.MAX_ROW:
-            yield _Line(number, line)
+        if len(line) - line.endswith(_LINE_ENDS) <= rows.MAX_ROW:
+            yield Line(number, line)
             continue
         # A small compressed file can hold a line of terabytes, whose end is not worth waiting for.
         for _ in range(3 * rows.MAX_ROW // PIECE):
-            if not (line := text.readline(PIECE)) or line.endswith("\n"):
-                yield BadRow(number, _too_long())
+            if not (line := text.readline(PIECE)) or line.endswith(_LINE_ENDS):
+                yield BadRow(number, rows.too_long())
                 break
         else:
-            yield BadRow(number, _too_long() + _UNREAD, is_last=True)
+            yield BadRow(number, rows.too_long() + rows.UNREAD, is_last=True)
             return
 
 
@@ -88,7 +74,7 @@ def _looks_like_json(line: str) -> bool:
 
 
 def _line_rows(
-    lines: Iterator[_Line | BadRow], decoder: json.JSONDecoder | None
+    lines: Iterator[Line | BadRow], decoder: json.JSONDecoder | None
 ) -> Iterator[Row | BadRow]:
     for line in lines:
         if isinstance(line, BadRow):
@@ -119,6 +105,7 @@ class _Document:
         self._text = text
         self._window = start
         self._at = 0
+        self._line_end = "\r" if start.endswith("\r") else "\n"
         self._line, self._column = line, 1  # of the character at `_at`
 
     def rows(self) -> Iterator[Row | BadRow]:
@@ -127,11 +114,23 @@ class _Document:
                 yield from self._array() if self._take("[") else [self._row("lines")]
         except json.JSONDecodeError as error:
             self._move_to(error.pos)
-            yield BadRow(self._line, _invalid(error, self._column) + _UNREAD, is_last=True)
+            yield BadRow(self._line, _invalid(error, self._column) + rows.UNREAD, is_last=True)
         except RecursionError:
-            yield BadRow(self._line, "JSON nested too deeply" + _UNREAD, is_last=True)
+            yield BadRow(self._line, "JSON nested too deeply" + rows.UNREAD, is_last=True)
         except OverflowError:
-            yield BadRow(self._line, _too_long() + _UNREAD, is_last=True)
+            yield BadRow(self._line, rows.too_long() + rows.UNREAD, is_last=True)
+
+    def members(self) -> Iterator[Row | BadRow]:
+        """The text must be a valid object."""
+        while self._take("{") or self._take(","):
+            key = self._row("keyed")
+            self._take(":")
+            row = self._row("keyed")
+            yield (
+                row._replace(key=str(key.value))
+                if isinstance(row, Row) and isinstance(key, Row)
+                else row
+            )
 
     def _array(self) -> Iterator[Row | BadRow]:
         if self._take("]"):
@@ -178,9 +177,9 @@ class _Document:
         return found
 
     def _move_to(self, position: int) -> None:
-        if breaks := self._window.count("\n", self._at, position):
+        if breaks := self._window.count(self._line_end, self._at, position):
             self._line += breaks
-            self._column = position - self._window.rindex("\n", self._at, position)
+            self._column = position - self._window.rindex(self._line_end, self._at, position)
         else:
             self._column += position - self._at
         self._at = position
@@ -196,15 +195,11 @@ class _Document:
 
 
 def _checked(row: Row) -> Row | BadRow:
-    if not row.original.isascii() and _NOT_UTF8.search(row.original):
-        return BadRow(row.line, "not UTF-8 text; save the file as UTF-8")
+    if rows.is_not_utf8(row.original):
+        return BadRow(row.line, rows.NOT_UTF8)
     if not isinstance(row.value, dict):
         return BadRow(row.line, "the row is not a JSON object")
     return row
-
-
-def _too_long() -> str:
-    return f"the row is over the limit of {rows.MAX_ROW >> 20} MiB"
 
 
 def _invalid(error: json.JSONDecodeError, column: int) -> str:

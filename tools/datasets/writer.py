@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from dataurl_cache._sources.looks import has_image_extension
+from dataurl_cache._for_tools.rows import has_image_extension
 from dataurl_cache.tools.datasets.compression import compressing, split_name
 from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS, tables
-from dataurl_cache.tools.datasets.rows import Row, to_json
+from dataurl_cache.tools.datasets.rows import NOT_UTF8, Row, is_not_utf8, to_json
 
 _LINES = (".jsonl", ".ndjson")
 _NOT_WRITTEN = (
@@ -42,7 +42,7 @@ class Writer:
     def __init__(self, file: Any, name: str, url_columns: Collection[str] | None) -> None:
         self._file, self._name = file, name
         self._first: Row | None = None
-        self._opening = "["
+        self._is_begun = False
         self._table = None
         if name.endswith(TABLE_ENDINGS):
             self._table = tables().TableWriter(file, name, url_columns)
@@ -58,6 +58,8 @@ class Writer:
             raise OSError("name the output .parquet, .arrow, .jsonl or .json, to choose its form")
         if isinstance(row.value, str) != isinstance(self._first.value, str):
             raise OSError("rows and bare paths cannot be written to one file")
+        if (row.key is not None) != (self._brackets() == "{}"):
+            raise OSError("rows that have keys can be written only by themselves, and as .json")
 
     def write(self, row: Row, added_bytes: int = 0) -> None:
         """`added_bytes` is the length of the URLs that have been put into the row's value."""
@@ -65,8 +67,12 @@ class Writer:
             self._table.write(row, added_bytes)
             return
         text = self._text(row, is_changed=added_bytes > 0)
-        if self._is_array():
-            text, self._opening = f"{self._opening}\n{text}", ","
+        if row.form == "delimited" and is_not_utf8(text):
+            raise OSError(f"line {row.line} of the input is {NOT_UTF8}")
+        if row.key is not None:
+            text = f"{to_json(row.key)}: {text}"
+        if brackets := self._brackets():
+            text, self._is_begun = f"{',' if self._is_begun else brackets[0]}\n{text}", True
         else:
             text += "\n"
         # A lone surrogate stands for a file name's byte in a path, and has an escape in JSON.
@@ -81,21 +87,22 @@ class Writer:
     def close(self) -> None:
         if self._table:
             self._table.close()
-        elif self._is_array():
-            self._file.write(b"[]\n" if self._opening == "[" else b"\n]\n")
+        elif self._is_begun:
+            self._file.write(f"\n{self._brackets()[1]}\n".encode())
 
-    def _is_array(self) -> bool:
-        """An array stays one, unless the name asks for lines."""
-        form = self._first.form if self._first else None
-        return form in ("array", "table") and not self._name.endswith(_LINES)
+    def _brackets(self) -> str:
+        """An array or an object stays one, unless the name asks for lines."""
+        if self._first is None or self._name.endswith(_LINES):
+            return ""
+        return {"array": "[]", "table": "[]", "keyed": "{}"}.get(self._first.form, "")
 
     def _text(self, row: Row, *, is_changed: bool) -> str:
         if isinstance(row.value, str):
-            if self._is_array():
+            if self._brackets():
                 return to_json(row.value)
             return str(row.original) if row.form == "paths" else row.value
-        is_json = row.form in ("lines", "array")
-        if is_json and not is_changed and "\n" not in row.original:
+        is_json = row.form in ("lines", "array", "keyed")
+        if is_json and not is_changed and not any(end in row.original for end in "\r\n"):
             return str(row.original)
         try:
             return to_json(row.value, ascii_only=is_json and row.original.isascii())

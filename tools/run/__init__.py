@@ -11,8 +11,7 @@ from dataclasses import asdict
 from importlib import resources
 from typing import NoReturn
 
-from dataurl_cache import _tally
-from dataurl_cache._settings import Settings, variable_of
+from dataurl_cache._for_tools.encoding import Settings, tally, variable_of
 from dataurl_cache.tools.run.reporter import Reporter
 
 
@@ -30,7 +29,7 @@ def run(command: list[str], settings: Settings, route: str | None, *, require: b
     }
     with ExitStack() as on_failure:
         # Under another `run`, that one reports. Without /proc or a temporary folder, none does.
-        if _tally.LOCAL not in environment and sys.stderr and os.path.exists("/proc/self"):
+        if tally.LOCAL not in environment and sys.stderr and os.path.exists("/proc/self"):
             with suppress(OSError):
                 on_failure.callback((reporter := Reporter(settings)).cancel)
                 environment |= reporter.start()

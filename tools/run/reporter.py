@@ -15,9 +15,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from dataurl_cache import _tally
-from dataurl_cache._hook.dataurl_cache_patching import tell
-from dataurl_cache._settings import Settings
+from dataurl_cache._for_tools.encoding import Settings, tally, tell
 from dataurl_cache.tools.run.report import ENCODER, lines_of
 
 _INTERIM = 1800  # seconds between reports, in case the job's end takes this process with it
@@ -37,7 +35,7 @@ class Reporter:
         """Returns the variables for the job. Two forks keep this from being the job's child."""
         if child := os.fork():
             os.waitpid(child, 0)
-            return {_tally.LOCAL: self._local, _tally.SHARED: self._cache_dir}
+            return {tally.LOCAL: self._local, tally.SHARED: self._cache_dir}
         try:
             if not os.fork():
                 self._watch()
@@ -82,7 +80,7 @@ class Reporter:
 
     def _follow_shared(self, is_over: threading.Event) -> None:
         if self._cache_dir:
-            shared = _tally.shared_folder(self._local, self._cache_dir)
+            shared = tally.shared_folder(self._local, self._cache_dir)
             while not is_over.wait(5):
                 self._read(shared)
             self._read(shared)

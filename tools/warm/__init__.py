@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from dataurl_cache._settings import Settings
-from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.cache.upkeep import opened
-from dataurl_cache.tools.datasets.inputs import Item, Reader, sparing
+from dataurl_cache._for_tools.caches import Directory, opened, path_hash
+from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache.tools.datasets.inputs import Reader, sparing
+from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.report import Report
@@ -23,6 +22,9 @@ class Shard(NamedTuple):
 
     def has(self, key: int) -> bool:
         return key % self.of == self.number
+
+
+WHOLE = Shard()
 
 
 def warm(
@@ -39,15 +41,12 @@ def warm(
 
 def shard_items(inputs: Iterable[str], reader: Reader, shard: Shard) -> Iterator[Item]:
     """The items, with only this shard's share of their sources and their faults."""
-    for name in inputs:
-        for number, item in enumerate(reader.items(name)):
-            if shard.of > 1:
-                item.sources = [
-                    each for each in item.sources if shard.has(path_hash(each.identity))
-                ]
-                if not shard.has(number) and not item.is_fatal:  # a bad file concerns every shard
-                    item.error, item.skipped, item.warnings, item.inline = None, [], [], []
-            yield item
+    for number, item in enumerate(reader.items(inputs)):
+        if shard.of > 1:
+            item.sources = [each for each in item.sources if shard.has(path_hash(each.identity))]
+            if not shard.has(number) and not item.is_fatal:  # a bad file concerns every shard
+                item.error, item.skipped, item.warnings, item.inline = None, [], [], []
+        yield item
 
 
 def count_sources(inputs: Sequence[str], reader: Reader, shard: Shard) -> int | None:

@@ -14,11 +14,10 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from dataurl_cache._settings import Settings
-from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.trouble import CLEAR, CacheError
+from dataurl_cache._for_tools.caches import CLEAR, CacheError, Directory
+from dataurl_cache._for_tools.encoding import Settings
 from dataurl_cache.tools.warm.report import Outcome
-from dataurl_cache.tools.warm.work import Workforce, warm_in_worker
+from dataurl_cache.tools.warm.work import Task, Workforce, warm_in_worker
 
 _PROBE_TIMEOUT = 120
 
@@ -28,17 +27,17 @@ def _can_write_beside(token: str) -> bool:
 
 
 @contextmanager
-def ray_workforce(settings: Settings) -> Iterator[Workforce]:
+def ray_workforce(task: Task) -> Iterator[Workforce]:
     with _connected():
         known = ray.nodes()  # type: ignore[no-untyped-call, unused-ignore]
         nodes = [node for node in known if node["Alive"] and node["Resources"].get("CPU")]
         if not nodes:
             raise OSError("the Ray cluster has no node with a CPU")
-        _prove_shared(settings, nodes)
+        _prove_shared(task.settings, nodes)
         # Ray would retry for ever a task that it has killed for memory, unless it may retry none.
-        task = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(warm_in_worker)
+        worker = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(warm_in_worker)
         cpus = sum(int(node["Resources"]["CPU"]) for node in nodes)
-        yield Workforce(lambda batch: _outcomes(task.remote(settings, batch)), 2 + 3 * cpus)
+        yield Workforce(lambda batch: _outcomes(worker.remote(task, batch)), 2 + 3 * cpus)
 
 
 @contextmanager

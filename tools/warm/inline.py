@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from dataurl_cache._engine import Engine
-from dataurl_cache._settings import Settings
-from dataurl_cache._shapes import COLUMNS, Slot, fill, is_gym_row
-from dataurl_cache.tools.datasets.inputs import Item, sparing
+from dataurl_cache._for_tools.encoding import Engine, Settings
+from dataurl_cache._for_tools.rows import COLUMNS, Slot, fill, is_gym_row
+from dataurl_cache.tools.datasets.inputs import sparing
+from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.datasets.rows import Row
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.report import Report

@@ -8,22 +8,23 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 
-from dataurl_cache._engine import Engine
-from dataurl_cache._settings import Settings
-from dataurl_cache._sources import Source
+from dataurl_cache._for_tools.encoding import Engine
+from dataurl_cache._for_tools.rows import Source
 from dataurl_cache.tools.warm.report import Outcome
-from dataurl_cache.tools.warm.work import Workforce, submit_to, warm_in_worker, warming_engine
+from dataurl_cache.tools.warm.work import Task, Workforce, submit_to, warm_in_worker, warming_engine
 
 SMALL_INPUT = 256
 """This many sources are done in the command's own process, before any other is started."""
 
 
 @contextmanager
-def local_workforce(settings: Settings, jobs: int | None) -> Iterator[Workforce]:
-    with warming_engine(settings) as engine:
-        processes = _Processes(engine, jobs or engine.cpus)
+def local_workforce(task: Task, jobs: int | None) -> Iterator[Workforce]:
+    with warming_engine(task) as engine:
+        processes = _Processes(task, engine, jobs or engine.cpus)
         try:
-            yield Workforce(processes.submit, max(4 + settings.workers // 2, 3 * processes.jobs))
+            yield Workforce(
+                processes.submit, max(4 + task.settings.workers // 2, 3 * processes.jobs)
+            )
             processes.shut_down()
         finally:
             for process in multiprocessing.active_children():  # one may be stuck on a hung mount
@@ -34,9 +35,9 @@ def local_workforce(settings: Settings, jobs: int | None) -> Iterator[Workforce]
 class _Processes:
     """A process pool that starts only for a large input, and starts again after a death."""
 
-    def __init__(self, engine: Engine, jobs: int) -> None:
+    def __init__(self, task: Task, engine: Engine, jobs: int) -> None:
         self.jobs = jobs
-        self._settings = engine.settings
+        self._task = task
         self._here = submit_to(engine)
         self._sources = 0
         self._pool: ProcessPoolExecutor | None = None
@@ -47,7 +48,7 @@ class _Processes:
             return self._here(sources)
         if self._pool:
             with suppress(BrokenExecutor):
-                return self._pool.submit(warm_in_worker, self._settings, sources)
+                return self._pool.submit(warm_in_worker, self._task, sources)
         self.shut_down()
         self._start()
         return self.submit(sources)

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
-from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver, Source
-from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.cache.trouble import log
-from dataurl_cache.tools.datasets.inputs import Finding, Item
+from dataurl_cache._for_tools.caches import log, path_hash
+from dataurl_cache._for_tools.rows import LONGEST_PATH, FileSource, Resolver, Source
+from dataurl_cache.tools.datasets.items import Finding, Item
 
 _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
     *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped", "retyped"),
-    *("stored_bytes", "seconds", "formats", "auto_would_keep"),
+    *("stored_bytes", "seconds", "formats", "auto_would_keep", "remarks"),
 )
 RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
 _EXAMPLES_OF_A_KIND = 100
@@ -44,6 +43,8 @@ class Outcome(NamedTuple):
     write_trouble: str | None = None
     troubles: Sequence[tuple[str, str]] = ()
     """Each remedy for the cache's trouble so far, with its message."""
+    digest: str = ""
+    """If it was only probed, it has this, and `encoded` says whether it would be."""
 
 
 class Spool:
@@ -124,6 +125,7 @@ class Report:
     lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
     skipped: Findings = field(default_factory=Findings)
     warnings: Findings = field(default_factory=Findings)
+    remarks: list[dict[str, str]] = field(default_factory=list)
     retyped: list[str] = field(default_factory=list)
     advance: Callable[[int], None] = lambda done: None
     """Called with the number of sources done since its last call, to show progress."""
@@ -161,6 +163,8 @@ class Report:
         is_good = not item.error
         if item.error:
             self.fail(item, item.error)
+        if item.remark:
+            self.remarks.append({"file": item.file, "remark": item.remark})
         for skipped in item.skipped:
             self.skipped.add(item, skipped)
         for warning in item.warnings:
@@ -181,7 +185,7 @@ class Report:
                     self.warnings.add(item, Finding("a data URL", fault))
         if self.drops_rows and not is_good and not item.is_fatal:
             self.dropped.append({"file": item.file, "line": item.line})
-        self.good_rows += is_good
+        self.good_rows += is_good and item.row is not None
         self.advance(len(item.new) + len(item.inline))
         return is_good
 

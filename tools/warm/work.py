@@ -8,18 +8,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from dataurl_cache._engine import Engine
-from dataurl_cache._imaging.checking import is_one_colour, shows_a_picture
-from dataurl_cache._imaging.notes import notes_of
-from dataurl_cache._imaging.reading import limits_broken_by
-from dataurl_cache._imaging.recipe import Recipe
-from dataurl_cache._routes import Result
-from dataurl_cache._settings import Settings
-from dataurl_cache._sources import InlineSource, Source
-from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.cache.records import Entry
-from dataurl_cache.cache.trouble import explain
-from dataurl_cache.tools.datasets.inputs import Item
+from dataurl_cache._for_tools.caches import Entry, explain, path_hash
+from dataurl_cache._for_tools.encoding import (
+    Engine,
+    Recipe,
+    Result,
+    Settings,
+    is_one_colour,
+    limits_broken_by,
+    notes_of,
+    shows_a_picture,
+)
+from dataurl_cache._for_tools.rows import InlineSource, Source
+from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
 
 BATCH_SOURCES = 16
@@ -42,12 +43,24 @@ class Workforce(NamedTuple):
     batches_in_flight: int
 
 
-def warming_engine(settings: Settings, cpus: int | None = None) -> Engine:
+class Task(NamedTuple):
+    """What is to be done with each source."""
+
+    settings: Settings
+    only_probes: bool = False
+
+
+def warming_engine(task: Task, cpus: int | None = None) -> Engine:
     """It has no memory tier, since `warm` fetches each source only once.
 
     Its warnings go with its outcomes, so that the report gives each once for all workers.
     """
-    engine = Engine(replace(settings, memory_size=0), patient=True, log_notes=False, cpus=cpus)
+    settings = replace(
+        task.settings, memory_size=0, read_only=task.settings.read_only or task.only_probes
+    )
+    engine = Engine(
+        settings, patient=True, log_notes=False, cpus=cpus, only_probes=task.only_probes
+    )
     engine.cache.troubles.quiet = True
     return engine
 
@@ -60,6 +73,8 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
     makes_pngs = engine.recipe.format == "png" and engine.recipe.keeps_pixels
 
     def outcome_of(result: Result) -> Outcome:
+        if result.digest and not result.error:
+            return Outcome(digest=result.digest, encoded=result.entry is None)
         if (entry := result.entry) is None:
             return Outcome(error=explain(result.error))
         if not with_urls and _loses_its_picture(result.source, entry):
@@ -99,12 +114,12 @@ def _faults_of(result: Result, recipe: Recipe) -> list[str]:
     if not isinstance(result.source, InlineSource) or result.entry is None:
         return []
     faults = [f"is over {limit}" for limit in limits_broken_by(result.entry.url, recipe)]
-    return [*filter(None, [result.entry.facts.get("wrong_label")]), *faults]
+    return [*result.entry.facts["faults"], *faults]
 
 
-def warm_in_worker(settings: Settings, sources: list[Source]) -> list[Outcome]:
+def warm_in_worker(task: Task, sources: list[Source]) -> list[Outcome]:
     """What a worker runs for each batch, be it one of our processes or one of Ray's."""
-    engine = _worker_engine(settings, cpus=1)
+    engine = _worker_engine(task, cpus=1)
     with engine.cache.batched() as refused:
         outcomes = submit_to(engine)(sources).result()
     trouble, warnings = engine.cache.budget.trouble, tuple(engine.cache.troubles.warned.items())
@@ -123,9 +138,19 @@ def encode_items(
 
     `report` is filled in the order of `items`, so that it is the same whoever does the work.
     """
+    for item, outcomes in outcomes_of(items, workforce, again=with_urls):
+        is_good = report.add(item, outcomes)
+        urls = [outcomes[source.identity].url for source in item.sources if with_urls]
+        yield item, urls if is_good else None
+
+
+def outcomes_of(
+    items: Iterable[Item], workforce: Workforce, *, again: bool = False
+) -> Iterator[tuple[Item, dict[str, Outcome]]]:
+    """Each item in order, with the outcomes of its new sources, or with `again` of all of them."""
     in_flight: deque[tuple[list[Item], dict[str, Source], Future[list[Outcome]]]] = deque()
 
-    def finish_oldest() -> Iterator[tuple[Item, list[str] | None]]:
+    def finish_oldest() -> Iterator[tuple[Item, dict[str, Outcome]]]:
         batch, sources, future = in_flight[0]
         try:
             results = future.result()
@@ -133,13 +158,10 @@ def encode_items(
             results = _one_at_a_time(sources.values(), workforce)
         outcomes = dict(zip(sources, results, strict=True))
         in_flight.popleft()
-        for item in batch:
-            is_good = report.add(item, outcomes)
-            urls = [outcomes[source.identity].url for source in item.sources if with_urls]
-            yield item, urls if is_good else None
+        return ((item, outcomes) for item in batch)
 
     try:
-        for batch, sources in _batches(items, with_urls):
+        for batch, sources in _batches(items, again):
             in_flight.append((batch, sources, workforce.submit(list(sources.values()))))
             while in_flight and (
                 len(in_flight) >= workforce.batches_in_flight or in_flight[0][2].done()

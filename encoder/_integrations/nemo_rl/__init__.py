@@ -5,7 +5,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -44,32 +44,31 @@ _originals: dict[str, Any] = {}
 
 def encode_images_in_examples(nemo_gym_examples: Payload) -> Payload:
     """Replace every local image in the rows by its data URL, in place, and return the rows."""
-    _in_place_of("encode_images_in_examples", _encode, nemo_gym_examples)
-    return nemo_gym_examples
+    return _in_place_of("encode_images_in_examples", _encode, nemo_gym_examples)
 
 
 def normalize_media_in_examples(nemo_gym_examples: Payload) -> Payload:
     """Also inline local videos, and give every image and video part its canonical form."""
-    _in_place_of("normalize_media_in_examples", normalize, nemo_gym_examples)
-    return nemo_gym_examples
+    return _in_place_of("normalize_media_in_examples", normalize, nemo_gym_examples)
 
 
 def _encode(rows: Iterable[Any]) -> None:
     default_encoder().encode_examples(rows)
 
 
-def _in_place_of(name: str, ours: Callable[[Any], object], rows: Iterable[Any]) -> None:
+def _in_place_of(name: str, ours: Callable[[Any], object], payload: Payload) -> Payload:
     """Only a row that we fail on is left to NeMo RL, which knows nothing of the user's settings."""
+    rows: Any = list(payload) if isinstance(payload, Iterator) else payload
     if not os.environ.get(_PATCHED):
         ours(rows)
-        return
-    rows = list(rows)
+        return rows  # type: ignore[no-any-return]
     try:
         _on_use()
         ours(rows)
     except Exception:
         for row in rows:
             falling_back(_PROGRAM, ours, functools.partial(_call_original, name))([row])
+    return rows  # type: ignore[no-any-return]
 
 
 def resolve_to_image(image_path_or_image: Any) -> Image.Image:

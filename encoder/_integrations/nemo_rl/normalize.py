@@ -17,6 +17,7 @@ from dataurl_cache._shapes import (
     gym_parts,
     source_in,
 )
+from dataurl_cache._shapes.batches import check_container
 from dataurl_cache._sources import Resolver, is_url
 
 _SUBTYPES = {
@@ -31,6 +32,7 @@ _SUBTYPES = {
 
 def normalize(rows: Iterable[object]) -> None:
     """Changes nothing unless every part is sound. A tool's output is only encoded."""
+    check_container(rows)
     examples, encoder = list(rows), default_encoder()
     resolver = engine_of(encoder).settings.resolver()
     parts = gym_parts(examples, [], ("content",))

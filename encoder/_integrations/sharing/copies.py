@@ -25,7 +25,7 @@ def copy_of(result: T) -> T:
         value = type(value)(map(copy_of, value))
     elif type(value) is dict:
         value = {key: copy_of(item) for key, item in value.items()}
-    elif type(value) is np.ndarray and value.dtype != object:
+    elif type(value) is np.ndarray and value.dtype != object and min(value.strides, default=0) >= 0:
         value = value.copy(order="K")
     elif is_tensor(value):
         value = value.clone()

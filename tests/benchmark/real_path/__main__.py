@@ -19,7 +19,7 @@ PACKAGES = """
     tiktoken lark partial-json-parser jsonschema pyzmq msgspec mistral_common[image]
     opencv-python-headless einops cloudpickle watchfiles python-json-logger cbor2 ijson setproctitle
     openai-harmony llguidance<1.8 num2words xgrammar>=0.2.1,<1 compressed-tensors nvidia-ml-py
-    model-hosting-container-standards matplotlib scikit-image psutil gguf
+    model-hosting-container-standards matplotlib scikit-image psutil gguf meteorjson
 """
 
 

@@ -83,11 +83,11 @@ def installed_vllm(version):
     """The folder of that version's wheel, which is installed at need."""
     folder = Path(sys.prefix, "vllm", version)
     metadata = folder / f"vllm-{version}.dist-info/METADATA"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", "-t", folder]
     if not metadata.exists():
-        flags = "--quiet", "--no-deps", "--only-binary=:all:", "--target", folder
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", *flags, f"vllm=={version}"], check=True
-        )
+        subprocess.run([*install, "--no-deps", f"vllm=={version}"], check=True)
+    if int(version.split(".")[1]) >= 35 and not (folder / "transformers").exists():
+        subprocess.run([*install, "transformers==5.27.1"], check=True)  # the venv's is too old
     # With this suffix to its version, vLLM chooses its CPU platform.
     metadata.write_text(metadata.read_text().replace(f": {version}\n", f": {version}+cpu\n", 1))
     return str(folder)

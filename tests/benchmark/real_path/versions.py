@@ -37,7 +37,7 @@ def ask(server, prompts):
         try:
             urlopen(Request(address, json.dumps(body).encode(), kind)).close()
         except HTTPError as error:
-            sys.exit(f"{server.log.read_text()[-3000:]}\nvLLM answered {error.read()[:500]}")
+            sys.exit(f"{server.log.read_text()}\nvLLM answered {error.read()[:500]}")
 
     with ThreadPoolExecutor(8) as threads:
         return engine_inputs(lambda: list(threads.map(request, prompts * GENERATIONS)))

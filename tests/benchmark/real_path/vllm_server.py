@@ -13,12 +13,14 @@ import operator
 import os
 import types
 from contextlib import suppress
+from functools import partialmethod
 from unittest import mock
 
 import msgspec
 import numpy as np
 import torch
 import uvloop
+import vllm
 from vllm.platforms.cpu import CpuPlatform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1 import engine
@@ -110,5 +112,12 @@ CpuPlatform.check_and_update_config = staticmethod(
 # Older versions look for those kernels in a way that today's torch lacks, in a child process too.
 CpuPlatform.import_kernels = staticmethod(lambda: None)
 importlib.import_module("vllm.model_executor.models.registry")._run_in_subprocess = operator.call
+if vllm.__version__.startswith("0.19."):
+    # This version fails on each of our model's images, unless its processor has this method.
+    from vllm.model_executor.models.nano_nemotron_vl import (
+        NanoNemotronVLMultiModalProcessor as Processor,
+    )
+
+    Processor._call_hf_processor = partialmethod(Processor._call_hf_processor)
 async_llm.EngineCoreClient.make_async_mp_client = Core
 uvloop.run(run_server(make_arg_parser(FlexibleArgumentParser()).parse_args()))

@@ -64,7 +64,7 @@ def test_only_bare_bytes_can_name_a_file(encoder, image):
     for source in ({"bytes": b"image.png", "path": "image.png"}, {"bytes": b"", "path": image}):
         with pytest.raises(UnidentifiedImageError, match=r"bytes of .*image\.png"):
             encoder.encode(source)
-    assert encoder.encode(b"https://127.0.0.1:9/a.png") == "https://127.0.0.1:9/a.png"
+    assert encoder.encode(b"image.png") == encoder.encode(image)
 
 
 def test_a_cell_with_bytes_of_another_type_does_not_fall_back_on_its_path(encoder, image):

@@ -79,12 +79,11 @@ def test_a_folder_of_shards_or_splits_is_one_input(cli):
     datasets.load_from_disk("saved")["train"].map(lambda row: {"images": [{"bytes": b"x"}]})
     assert list(Path("saved").rglob("cache-*.arrow"))
     assert cli.json("warm", "saved", "--strict")["sources"] == 40
-    cli("inline", "saved", "-o", "out.parquet")
-    assert [each["answer"] for each in READERS["out.parquet"]("out.parquet")] == [
-        *range(5),
-        *range(40),
-    ]
-    assert "overwrite the input" in cli("inline", "saved", "-o", "saved/out.parquet", code=2)
+    assert "splits test, train" in cli("inline", "saved", "-o", "out.parquet", code=2)
+    cli("inline", "saved/train", "-o", "out.parquet")
+    assert [each["answer"] for each in READERS["out.parquet"]("out.parquet")] == [*range(40)]
+    inside = "saved/train/out.parquet"
+    assert "overwrite the input" in cli("inline", "saved/train", "-o", inside, code=2)
 
 
 @pytest.mark.parametrize("output", READERS)

@@ -94,7 +94,7 @@ class Endless(io.TextIOBase):
 @pytest.mark.parametrize("start", ['{"a": "', '[{"a": "', "path"])
 def test_an_endless_row_is_refused(start, monkeypatch):
     monkeypatch.setattr(rows, "MAX_ROW", 1 << 20)
-    [bad] = text.read_rows(Endless(start), "name")
+    [bad] = text.read_rows(Endless(start), "name", json.JSONDecoder(), os.path.isfile)
     assert bad == (1, "the row is over the limit of 1 MiB; the rest of the file was not read", True)
 
 

@@ -40,6 +40,7 @@ def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
     Path("bad.png").write_text("<html>")
     Path("d.jsonl").write_text(jsonl([row("good.png"), row("bad.png", "turned.jpg", "good.png")]))
     error = f"{tmp_path}/bad.png: cannot identify image file"
+    error += " (it is an HTML page, as a failed download leaves)"
     for encoded in (2, 0):
         assert cli.json("warm", "d.jsonl", code=1) == {
             "sources": 3,
@@ -55,6 +56,7 @@ def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
             "video_frames": 0,
             "largest_url": {"source": "good.png", "bytes": 6154},
             "longest_side": {"source": "good.png", "pixels": 50},
+            "remarks": [],
             "skipped": [],
             "skipped_total": 0,
             "warnings": [],

@@ -1,0 +1,166 @@
+"""Any row that we know, as Chat Completions messages whose parts still name their sources."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dataurl_cache._shapes import (
+    COLUMNS,
+    GYM_MESSAGES,
+    IMAGE_PARTS,
+    OTHER_MESSAGES,
+    VIDEO_COLUMNS,
+    Slot,
+    add_cells,
+    image_slots,
+    is_gym_row,
+    message_slots,
+)
+from dataurl_cache._shapes.holders import fields_of
+
+MARK = "<image>"
+TEXT_COLUMNS = ("problem", "query", "question")
+
+_PLACES = (*GYM_MESSAGES, *OTHER_MESSAGES, ("conversations",), *((each,) for each in TEXT_COLUMNS))
+_SYSTEM_KEYS = ("instructions", "system", "system_instruction", "systemInstruction")
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
+_KEPT_KEYS = ("name", "tool_calls", "tool_call_id", "refusal")
+_TEXT_PARTS = (None, "text", "input_text", "output_text")
+_KEPT_PARTS = ("input_audio", "file", "refusal")
+
+Message = dict[str, Any]
+
+
+def messages_of(row: Mapping[str, Any]) -> list[Message]:
+    """They are new, so the row stays as it is. What has no such form is a `ValueError`."""
+    if any(_is_filled(row.get(column)) for column in VIDEO_COLUMNS):
+        raise ValueError("the row has a video, for which Chat Completions has no form")
+    messages: list[Message] = []
+    for turn in _turns_of(row):
+        _add_turn(fields_of(turn), messages)
+    cells: list[Slot] = []
+    for column in () if is_gym_row(row) else filter(row.__contains__, COLUMNS):
+        add_cells(row, column, cells)
+    _put_images_at_marks([_image_part(given) for _, _, given, _ in cells], messages)
+    for message in messages:
+        message["content"] = _simplest(message["content"])
+    return messages
+
+
+def _turns_of(row: Mapping[str, Any]) -> list[Any]:
+    for *way, key in _PLACES:
+        holder: Any = row
+        for step in way:
+            holder = fields_of(holder.get(step))
+        if _is_filled(turns := holder.get(key)):
+            system = [holder.get(each) for each in _SYSTEM_KEYS if _is_filled(holder.get(each))]
+            first = [
+                {"role": "system", "content": fields_of(each).get("parts") or each}
+                for each in system
+            ]
+            if isinstance(turns, str):
+                return [*first, {"content": turns}]
+            return [*first, *([turns] if isinstance(turns, Mapping) else turns)]
+    raise ValueError(f"the row has no messages and no prompt; its keys are {list(row)}")
+
+
+def _add_turn(turn: Any, messages: list[Message]) -> None:
+    """A turn is a message of any provider's, or an item of the Responses API."""
+    kind = turn.get("type")
+    if kind == "function_call":
+        if not messages or messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant", "content": []})
+        function = {"name": turn.get("name"), "arguments": turn.get("arguments")}
+        call = {"id": turn.get("call_id"), "type": "function", "function": function}
+        messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), call]
+    elif kind == "function_call_output":
+        content = _parts_of(turn.get("output"))
+        messages.append({"role": "tool", "tool_call_id": turn.get("call_id"), "content": content})
+    elif kind in (None, "message"):
+        role = turn.get("role") or turn.get("from") or "user"
+        contents = [
+            each for key in ("content", "value", "parts") if (each := turn.get(key)) is not None
+        ]
+        kept = {key: turn.get(key) for key in _KEPT_KEYS if turn.get(key) is not None}
+        if not (contents or kept):
+            raise ValueError("a message has no content")
+        ollamas = message_slots([{"images": turn.get("images")}], lambda text: [])
+        parts = [
+            *(_image_part(slot[2]) for slot in ollamas),
+            *_parts_of(contents[0] if contents else []),
+        ]
+        messages.append({"role": _ROLES.get(role, role), "content": parts, **kept})
+    elif kind != "reasoning":  # which is not sent back in Chat Completions
+        raise ValueError(f"Chat Completions has no form for an item of the type {kind!r}")
+
+
+def _parts_of(content: Any) -> list[Any]:
+    is_one = isinstance(content, str | Mapping)
+    return [_part_of(part) for part in ([content] if is_one else content)]
+
+
+def _part_of(part: Any) -> Any:
+    """None for a placeholder."""
+    if isinstance(part, str):
+        return _text_part(part)
+    kind = (fields := fields_of(part)).get("type")
+    if kind in _TEXT_PARTS:
+        for key in ("text", "content", "value"):
+            if isinstance(fields.get(key), str):
+                return _text_part(fields.get(key))
+    if kind in _KEPT_PARTS:
+        return dict(part)
+    is_image = kind is None or "image" in kind or kind in IMAGE_PARTS
+    if is_image and (slots := image_slots([part])):
+        detail = fields.get("detail") or fields_of(fields.get("image_url")).get("detail")
+        return _image_part(slots[0][2], detail)
+    if kind in IMAGE_PARTS and not fields.get("file_id"):
+        return None
+    raise ValueError(f"Chat Completions has no form for this part of the type {kind!r}")
+
+
+def _put_images_at_marks(images: list[Any], messages: list[Message]) -> None:
+    """Without any mark, they go before the text of the first user's message, as in TRL."""
+    has_own = any(part and "image_url" in part for each in messages for part in each["content"])
+    for message in messages if images or not has_own else ():
+        message["content"] = [piece for part in message["content"] for piece in _split(part)]
+    marks = [
+        (each["content"], n)
+        for each in messages
+        for n, part in enumerate(each["content"])
+        if not part
+    ]
+    users = [message for message in messages if message["role"] == "user"]
+    if not marks and users:
+        users[0]["content"][:0] = images
+    elif len(marks) != len(images):
+        raise ValueError(f"the row has {len(marks)} marks for images, but {len(images)} images")
+    for (parts, index), image in zip(marks, images, strict=False):
+        parts[index] = image
+
+
+def _split(part: Any) -> Iterator[Any]:
+    """A text's pieces, with a placeholder for each mark."""
+    if not part or MARK not in part.get("text", ""):
+        yield part
+        return
+    for index, text in enumerate(part["text"].split(MARK)):
+        yield from [None] * bool(index) + [_text_part(text)] * bool(text)
+
+
+def _simplest(parts: list[Any]) -> Any:
+    return parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else parts or None
+
+
+def _text_part(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
+
+
+def _image_part(source: object, detail: object = None) -> dict[str, Any]:
+    return {
+        "type": "image_url",
+        "image_url": {"url": source} | ({"detail": detail} if detail else {}),
+    }
+
+
+def _is_filled(value: Any) -> bool:
+    return value is not None and (not hasattr(value, "__len__") or len(value) > 0)

@@ -1,0 +1,115 @@
+"""`info`, `ls` and `show`."""
+
+from dataclasses import asdict
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from dataurl_cache._for_tools.caches import Store, inspection, upkeep
+from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache.tools import display, options
+from dataurl_cache.tools.command import Text, fail, flag, verb
+from dataurl_cache.tools.datasets.writer import is_same_file
+from dataurl_cache.tools.output import print_json, progress_bar, say
+from dataurl_cache.tools.sheet import MOST_TILES, contact_sheet
+from dataurl_cache.tools.verbs.warming import survey_of
+from dataurl_cache.tools.warm.survey import Survey
+
+
+@verb(*options.LOOKING, "root")
+def info(
+    settings: Settings,
+    inputs: Annotated[list[str] | None, typer.Argument(metavar="DATASET")] = None,
+    field: options.Fields = None,
+    json: options.Json = False,
+) -> None:
+    """Say where the cache is and how full, or how much of it a dataset takes."""
+    if inputs:
+        survey = survey_of(settings, inputs, field, Survey())
+        with upkeep.opened(options.directory_of(settings)) as store:
+            shares = inspection.shares_of(store, survey.digests())
+        totals = {
+            name: sum(getattr(each, name) for each in shares) for name in ("entries", "bytes")
+        }
+        about = survey.fields() | totals | {"settings": list(map(asdict, shares))}
+        print_json(about) if json else display.print_survey(survey, shares)
+        raise typer.Exit(1 if survey.report.is_incomplete else 0)
+    with progress_bar() as advance:
+        result = inspection.info(options.directory_of(settings), advance)
+    print_json(asdict(result)) if json else display.print_info(result)
+
+
+@verb(*options.LOOKING)
+def ls(
+    settings: Settings,
+    glob: Annotated[Text, typer.Argument(metavar="GLOB")] = None,
+    sort: Annotated[
+        Literal["source", "bytes", "size", "pixels", "used"],
+        flag("--sort", "KEY", "source, or the most first: bytes, pixels, used."),
+    ] = "source",
+    limit: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the first N.")] = None,
+    sheet: Annotated[Text, flag("--sheet", "OUT.png", "Also draw a contact sheet.")] = None,
+    json: options.Json = False,
+) -> None:
+    """List the cached sources.
+
+    GLOB selects by name, path or folder, such as '*.jpg' or images/train.
+    """
+    with upkeep.opened(options.directory_of(settings)) as store:
+        if sheet is not None:
+            _check_image_output(store, sheet, "--sheet")
+        order = "bytes" if sort == "size" else sort
+        resolver, recipe = options.resolver_for_records(settings), settings.recipe.names().own
+        with progress_bar() as advance:
+            listed = inspection.ls(
+                store,
+                resolver,
+                recipe,
+                advance,
+                totals := inspection.Totals(),
+                glob=glob,
+                sort=order,
+                limit=limit,
+            )
+        if sheet is not None:
+            drawn = list(islice(listed, MOST_TILES))
+            contact_sheet(store, drawn).save(sheet, "PNG")
+            say(f"Drew the first {len(drawn)} in {sheet}", stderr=True)
+            listed = chain(drawn, listed)
+        entries = (entry for entry, _ in listed)
+        if json:
+            print_json(map(vars, entries))
+        else:
+            totals.count_pathless(store)
+            display.print_entries(entries, totals)
+
+
+@verb(*options.LOOKING, "root", "check")
+def show(
+    settings: Settings,
+    path: Annotated[str, typer.Argument(metavar="PATH")],
+    save: Annotated[Text, flag("--save", "FILE", "Write the image that the model gets.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Say whether an image would hit, and if not, why."""
+    options.check_root(settings)
+    source = settings.resolver()(path)
+    if isinstance(source, str):
+        source = settings.resolver().file(path)  # whose error says that it is not fetched
+    with upkeep.opened(options.directory_of(settings)) as store:
+        if save is not None:
+            _check_image_output(store, save, "--save", source.name)
+        shown, entry = inspection.show(store, settings, source)
+        print_json(asdict(shown)) if json else display.print_shown(shown)
+        if save is not None:
+            if entry is None:
+                fail(f"{save} was not written: {shown.reason}")
+            Path(save).write_bytes(entry.payload())
+
+
+def _check_image_output(store: Store, name: str, option: str, *sources: str) -> None:
+    options.check_output(name, option)
+    if any(is_same_file(name, each) for each in sources) or inspection.is_a_source(store, name):
+        raise typer.BadParameter(f"that would overwrite the source {name}", param_hint=option)

@@ -1,0 +1,60 @@
+"""`run` and `estimate`."""
+
+import errno
+from dataclasses import asdict, fields
+from typing import Annotated, Literal
+
+import typer
+
+from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache.tools import display, options
+from dataurl_cache.tools import estimate as estimating
+from dataurl_cache.tools import run as running
+from dataurl_cache.tools import warm as warming
+from dataurl_cache.tools.command import fail, flag, switch, verb
+from dataurl_cache.tools.datasets.inputs import Reader
+from dataurl_cache.tools.output import print_json
+
+_ALL = tuple(setting.name for setting in fields(Settings))
+
+
+@verb(*_ALL, context_settings={"allow_interspersed_args": False})
+def run(
+    settings: Settings,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND")],
+    route: Annotated[
+        Literal["session", "prompt"] | None,
+        flag("--route", "session|prompt", "What NeMo Gym keeps together on one replica."),
+    ] = None,
+    require: Annotated[
+        bool, switch("--require", "Fail if a known program cannot be patched.")
+    ] = False,
+) -> None:
+    """Run a training command with its trainer and its servers patched.
+
+    Every Python process under the command is patched, and so are its Ray actors.
+
+    For example: dataurl-cache run --format auto -- uv run examples/run_grpo.py
+    """
+    options.check_root(settings)
+    try:
+        running.run(command, settings, route, require=require)
+    except OSError as error:
+        fail(f"{command[0]}: {error.strerror}", 127 if error.errno == errno.ENOENT else 126)
+
+
+@verb("root", "fetch")
+def estimate(
+    settings: Settings,
+    inputs: Annotated[list[str], typer.Argument(metavar="DATASET")],
+    field: options.Fields = None,
+    sample: Annotated[int, typer.Option(metavar="N", min=1, help="Images to try.")] = 24,
+    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the sample.")] = 0,
+    json: options.Json = False,
+) -> None:
+    """Say what each setting would gain on a dataset, and write nothing."""
+    options.check_inputs(*inputs)
+    options.check_root(settings)
+    items = warming.shard_items(inputs, Reader(settings.resolver(), field or ()), warming.WHOLE)
+    result = estimating.estimate(items, sample, seed)
+    print_json(asdict(result)) if json else display.print_estimate(result)

@@ -1,0 +1,59 @@
+"""Go through a dataset to learn what the cache has of it, and store nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from dataurl_cache._for_tools.caches import path_hash
+from dataurl_cache.tools.datasets.items import Item
+from dataurl_cache.tools.warm.report import Outcome, Report
+from dataurl_cache.tools.warm.work import Workforce, outcomes_of
+
+_DIGEST_BYTES = 16
+
+
+@dataclass
+class Survey:
+    """The report has the faults of the dataset itself. No image is decoded, so none is judged."""
+
+    report: Report = field(default_factory=Report)
+    sources: int = 0
+    would_hit: int = 0
+    would_encode: int = 0
+    names: set[int] | None = None
+    """The hashes of the sources' names, if they are wanted."""
+    _digests: defaultdict[str, bytearray] = field(default_factory=lambda: defaultdict(bytearray))
+    """Packed, by their first two characters, which takes a sixth of the memory of a set."""
+
+    def take(self, items: Iterable[Item], workforce: Workforce) -> None:
+        """The workforce must only probe."""
+        for item, outcomes in outcomes_of(items, workforce):
+            if item.error:
+                self.report.fail(item, item.error)
+            for source in item.new:
+                self.sources += 1
+                if self.names is not None:
+                    self.names.add(path_hash(source.name))
+                if error := (outcome := outcomes[source.identity]).error:
+                    self.report.fail(item, error, source.given)
+                else:
+                    self.would_hit += not outcome.encoded
+                    self.would_encode += outcome.encoded
+            for source in (*item.new, *item.inline):
+                self._add_digest(outcomes[source.identity])
+            self.report.advance(len(item.new) + len(item.inline))
+
+    def fields(self) -> dict[str, object]:
+        """The fields that `--json` prints."""
+        counts = {name: getattr(self, name) for name in ("sources", "would_hit", "would_encode")}
+        return counts | {"failed": self.report.failed}
+
+    def digests(self) -> Iterator[set[str]]:
+        """Those of the dataset's images, in sets that each start with the same two characters."""
+        for packed in self._digests.values():
+            starts = range(0, len(packed), _DIGEST_BYTES)
+            yield {packed[start : start + _DIGEST_BYTES].hex() for start in starts}
+
+    def _add_digest(self, outcome: Outcome) -> None:
+        if outcome.digest:
+            self._digests[outcome.digest[:2]] += bytes.fromhex(outcome.digest)
