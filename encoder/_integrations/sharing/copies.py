@@ -1,8 +1,10 @@
 """Copy a result with all its types and attributes, so that nothing that can change is shared."""
 
 import copy
+import ctypes
 import enum
 import io
+import mmap
 import sys
 from collections import UserDict
 from typing import Any, TypeVar
@@ -15,6 +17,8 @@ from dataurl_cache._integrations.sharing.keys import Unshareable, is_tensor
 T = TypeVar("T")
 
 _UNCHANGING = (type(None), int, float, str, bytes, enum.Enum, np.generic)
+_LARGE = 4 << 20
+_libc = ctypes.CDLL(None)
 
 
 def copy_of(result: T) -> T:
@@ -28,7 +32,7 @@ def copy_of(result: T) -> T:
     elif type(value) is np.ndarray and value.dtype != object and min(value.strides, default=0) >= 0:
         value = value.copy(order="K")
     elif is_tensor(value):
-        value = value.clone()
+        value = _on_huge_pages(sys.modules["torch"].empty_like(value)).copy_(value)
     elif isinstance(value, UserDict):  # as transformers' `BatchFeature` is
         value = _rebuilt(value, copy_of(vars(value)))
     elif isinstance(value, Image.Image):
@@ -41,7 +45,8 @@ def copy_of(result: T) -> T:
 def joined(parts: list[Any], *, as_tensor: bool) -> Any:
     """Arrays or lists end to end, in new memory. A list of tensors becomes one if `as_tensor`."""
     if is_tensor(parts[0]):
-        return sys.modules["torch"].cat(parts)
+        whole = parts[0].new_empty((sum(map(len, parts)), *parts[0].shape[1:]))
+        return sys.modules["torch"].cat(parts, out=_on_huge_pages(whole))
     if type(parts[0]) is np.ndarray:
         return np.concatenate(parts)
     if type(parts[0]) is not list:
@@ -60,6 +65,14 @@ def size_of(value: Any) -> int:
     if isinstance(value, list | tuple):
         return sys.getsizeof(value) + sum(map(size_of, value))
     return int(getattr(value, "nbytes", 0)) or sys.getsizeof(value)
+
+
+def _on_huge_pages(tensor: Any) -> Any:
+    """Filling new memory is mostly page faults. So numpy gives this advice for large arrays too."""
+    if tensor.nbytes >= _LARGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        first_page = ctypes.c_void_p(tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE)
+        _libc.madvise(first_page, ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
+    return tensor
 
 
 def _copy_of_image(image: Image.Image) -> Image.Image:

@@ -25,10 +25,12 @@ VERSIONS = """
     0.17.1 0.18.1 0.19.1 0.20.2 0.21.0 0.22.1 0.23.0 0.24.0 0.25.1 0.26.0 0.27.1 0.28.0 0.29.0
     0.30.0 0.31.0 0.32.0 0.33.0 0.34.0 0.35.0 0.36.0
 """
+RACY = ("0.19.1",)
+"""In these, stock's own threads fail on the tokenizer when requests come at once."""
 GENERATIONS = 3
 
 
-def ask(server, prompts):
+def ask(server, prompts, version):
     def request(urls):
         content = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         messages = [{"role": "user", "content": content}]
@@ -39,7 +41,7 @@ def ask(server, prompts):
         except HTTPError as error:
             sys.exit(f"{server.log.read_text()}\nvLLM answered {error.read()[:500]}")
 
-    with ThreadPoolExecutor(8) as threads:
+    with ThreadPoolExecutor(1 if version in RACY else 8) as threads:
         return engine_inputs(lambda: list(threads.map(request, prompts * GENERATIONS)))
 
 
@@ -52,9 +54,9 @@ def check(version, prompts):
             for flags in (None, ["--cache-dir", "cache", "--send", "reference", "--require"])
         )
         stock.wait_until_ready(), ours.wait_until_ready()
-        expected = ask(stock, prompts)
+        expected = ask(stock, prompts, version)
         for sent in (references, prompts):
-            compare(version, ask(ours, sent), expected, len(prompts))
+            compare(version, ask(ours, sent, version), expected, len(prompts))
     for _ in range(100):
         if report := re.search(r"vLLM: .* decodes saved, .* runs saved", ours.log.read_text()):
             return report[0]
