@@ -8,7 +8,8 @@ A system call on a hung mount cannot be interrupted, so no caller makes one itse
 4. Once all helpers are back and the directory answers promptly, the store is used again.
 
 Only helpers touch the store, and each closes it as it ends. So ending them is also how the guard
-keeps database connections out of a forked child.
+keeps database connections out of a forked child. The command has no deadline and never forks, so
+its threads are their own helpers.
 """
 
 import os
@@ -17,7 +18,7 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -98,6 +99,8 @@ class Guard:
 
     def ask(self, work: Callable[[Store], T], size: int = 0) -> T:
         """The result of `work`, its error, or `Unanswered`. `size` is the bytes that it writes."""
+        if _this_helper.stores is not None:
+            return self._on_store(work)
         outcome = Future[T]()
         with self._gate:
             if self._is_hung:
@@ -136,6 +139,7 @@ class Guard:
             with self._opening:
                 if (store := self._store) is None or store is in_place_of:
                     store = self._store = self._open_store()
+        assert _this_helper.stores is not None
         _this_helper.stores.add(store)
         return store
 
@@ -214,11 +218,23 @@ def _is_done_within(outcome: Future[Any], seconds: float) -> bool:
 
 
 class _ThisHelper(threading.local):
-    def __init__(self) -> None:
-        self.stores: set[Store] = set()
+    stores: set[Store] | None = None
+    """Those that this thread has used. It is None in a thread that is no helper."""
 
 
 _this_helper = _ThisHelper()
+
+
+@contextmanager
+def as_helper() -> Iterator[None]:
+    """Within this block the thread touches stores itself, with no deadline."""
+    stores = _this_helper.stores = set[Store]()
+    try:
+        yield
+    finally:
+        _this_helper.stores = None
+        for store in stores:
+            store.close()
 
 
 class _Helpers:
@@ -251,21 +267,19 @@ class _Helpers:
         return True
 
     def _serve(self) -> None:
-        while call := self._next_call():
-            self._run(*call)
-            del call  # it may hold megabytes
-        for store in _this_helper.stores:
-            store.close()
+        with as_helper():
+            while call := self._next_call():
+                self._run(*call)
+                del call  # it may hold megabytes
 
     def _run(self, work: Callable[[], object], outcome: Future[Any]) -> None:
         try:
             try:
                 result = work()
             finally:
+                # This comes before the caller hears, or its next call would start a thread.
                 with self._lock:
-                    self._idle += (
-                        1  # before the caller hears, or its next call would start a thread
-                    )
+                    self._idle += 1
         except BaseException as error:
             outcome.set_exception(error)
             del outcome  # as in `ask`

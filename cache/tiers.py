@@ -20,6 +20,7 @@ from dataurl_cache.cache.keys import (
     source_name,
 )
 from dataurl_cache.cache.memory import Memory
+from dataurl_cache.cache.mounts import LOCAL, filesystem_of
 from dataurl_cache.cache.obstacles import load_diskcache
 from dataurl_cache.cache.records import Entry, ImageFile, SourceRecord
 from dataurl_cache.cache.stores import Store
@@ -92,6 +93,8 @@ class Cache:
         self._vet = vet
         self._batch: list[dict[str, bytes]] | None = None
         self._touch_at = -math.inf
+        self._is_local: bool | None = None
+        """Whether the image files are on a local disk, once one has been seen."""
         if settings.store != "files":
             load_diskcache()  # now, since a fork during an import on another thread would deadlock
 
@@ -277,17 +280,26 @@ class Cache:
         return (self._seen_now(name, found[1]), found[0]) if isinstance(found, tuple) else found
 
     def _seen_now(self, name: str, used: float) -> ImageFile:
+        if self._is_local is None:
+            self._is_local = filesystem_of(self._directory.path_of(name)) in LOCAL
         return ImageFile(name, used, self._stamp_of(name))
 
     def _stamp_of(self, name: str) -> object:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             status = os.stat(self._directory.path_of(name))
             return status.st_size, status.st_ctime_ns, status.st_ino
         return None
 
     def _are_fresh(self, files: list[ImageFile]) -> list[bool]:
-        """Whether each is unchanged since it was checked, and its use is not due to be recorded."""
-        stamps = self._ask(lambda _: [self._stamp_of(file.name) for file in files])
+        """Whether each is unchanged since it was checked, and its use is not due to be recorded.
+
+        A `stat` on a local disk cannot hang, so it is spared the guard's change of threads.
+        """
+
+        def look(_: object = None) -> list[object]:
+            return [self._stamp_of(file.name) for file in files]
+
+        stamps = look() if self._is_local else self._ask(look)
         if isinstance(stamps, Miss):
             return [False] * len(files)
         recent = clock.now() - _FILE_RENEWAL

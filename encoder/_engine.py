@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from dataurl_cache._routes import Result, Routes, vetted
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import FileSource, InlineSource, ReferenceSource, Source
 from dataurl_cache._stats import Counts
+from dataurl_cache.cache.guard import as_helper
 from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.tiers import Cache
 
@@ -147,7 +149,7 @@ class Engine:
         counts = self.counts = Counts(self._program or "Encoder")
         self.cache = Cache(settings.cache, memory, vetted, patient=self._patient)
         self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
-        self._pool = Pool(settings.workers, self.cpus)
+        self._pool = Pool(settings.workers, self.cpus, as_helper if self._patient else nullcontext)
         self._routes = Routes(settings, self.cache, self.notices, patient=self._patient)
         self._decoder = Decoder(memory, counts)
 

@@ -12,6 +12,7 @@ from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._routes import Result
 from dataurl_cache._shapes import FramesIn, Slot, fill
 from dataurl_cache._shapes.holders import Base64Holder
+from dataurl_cache._shapes.repeats import runs_of_repeats
 from dataurl_cache._shapes.strays import ELSEWHERE, Finder, Stray, TooDeep
 from dataurl_cache._sources import (
     LONGEST_PATH,
@@ -50,9 +51,9 @@ class Job:
     def warn_of_strays(self) -> None:
         """Count the images that are in no slot, and warn once of each kind. This only advises."""
         finder = Finder(self.slots, self.resolver)
-        for row in self.rows:
+        for run in runs_of_repeats(self.rows):
             try:
-                strays = finder.in_row(row)
+                strays = finder.in_row(run[0])
             except TooDeep as error:
                 strays = [Stray((), str(error))]
             except Exception as error:
@@ -61,7 +62,7 @@ class Job:
                 ]
             for stray in strays:
                 place = re.sub(r"\[\d+]", "[]", stray.where) or "a row"
-                self._engine.counts.add({"skipped": 1})
+                self._engine.counts.add({"skipped": len(run)})
                 self._engine.notices.warn(f"skipped {place}: {stray.reason}{_advice_on(stray)}")
 
     def sources(self) -> list[Source]:

@@ -8,12 +8,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_Around = Callable[[], AbstractContextManager[object]]
 
 _LINGER = 2.0  # seconds that an idle thread waits for work before it ends
 _STALL = 0.025  # seconds in which no item has ended, after which all threads go to work
@@ -46,7 +47,9 @@ class Pool:
     That takes a quarter off a photo's disk hit, and a third off a tiny one's (0.8 ms, not 1.25).
     """
 
-    def __init__(self, workers: int, cpus: int) -> None:
+    def __init__(self, workers: int, cpus: int, around: _Around = nullcontext) -> None:
+        """Each thread spends its life inside `around`."""
+        self._around = around
         self._cpus = cpus
         self._waiting_score = 0  # rises with each item that waited, and falls with each other one
         self._last_progress = 0.0
@@ -107,8 +110,9 @@ class Pool:
             self._threads.add(thread)
 
     def _serve(self) -> None:
-        while self._serve_one():
-            pass
+        with self._around():
+            while self._serve_one():
+                pass
 
     def _serve_one(self) -> bool:
         with self._lock:

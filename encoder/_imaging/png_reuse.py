@@ -112,7 +112,8 @@ def _image_data(data: bytes, text_allowance: int) -> bytes | None:
 def _inflate(stream: bytes, height: int, stride: int) -> Rows | None:
     """Exactly the rows that the header promises, each with a valid filter byte.
 
-    ISA-L is a third quicker here, but it accepts incomplete Huffman tables, which Pillow refuses.
+    ISA-L and libdeflate are quicker, but accept what Pillow refuses: the one incomplete Huffman
+    tables, and the other a length code of 286.
     """
     inflater = zlib_ng.decompressobj()
     try:

@@ -2,13 +2,16 @@
 
 import base64
 import io
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from dataurl_cache._imaging import png_reuse, png_writer
 from images import image_parts
 
 
@@ -49,7 +52,32 @@ def _decode(path):
 baseline = partial(grouped, _pillow)
 pillow_level_1 = partial(grouped, partial(_pillow, compress_level=1))
 opencv = partial(grouped, _opencv)
-decode_alone = partial(grouped, _decode)
+
+
+def codecs_alone(paths):
+    """Only the calls of zlib-ng, libjpeg and ISA-L that a first encode makes, a thread a core."""
+    calls = {path: _codec_calls(path) for path in paths}
+    threads = len(os.sched_getaffinity(0))
+    return partial(grouped, lambda path: _make(calls[path]), threads=threads)
+
+
+def _make(calls):
+    for call in calls:
+        call()
+
+
+def _codec_calls(path):
+    data = Path(path).read_bytes()
+    with Image.open(path) as image:
+        stream = image.format == "PNG" and png_reuse._image_data(data, len(data))
+        if not stream or image.mode not in ("RGB", "RGBA"):
+            strips = list(png_writer._up_filtered(image.convert("RGB")))
+            return [partial(_decode, path), partial(png_writer.deflate, strips, "encode")]
+        stride = 1 + image.width * len(image.mode)
+        inflate = partial(png_reuse._inflate, stream, image.height, stride)
+        if image.mode == "RGB":
+            return [inflate]
+        return [inflate, partial(png_writer.deflate, [png_reuse._without_alpha(inflate())], "flat")]
 
 
 def write_plain_files(paths, urls, folder):

@@ -53,14 +53,14 @@ def check(rows, paths):
     return statistics.mean(len(url) for url, _ in pairs)
 
 
-def timed(encode, paths):
+def timed(encode, paths, makes_urls=True):
     """The seconds for each image of a batch, and the mean size of its URLs."""
     rows = batch(paths)
     gc.collect()
     started = time.perf_counter()
     encode(rows)
     seconds = time.perf_counter() - started
-    return seconds / len(paths), 0 if encode is peers.decode_alone else check(rows, paths)
+    return seconds / len(paths), check(rows, paths) if makes_urls else 0
 
 
 def timed_on(route, encoder, paths):
@@ -96,12 +96,13 @@ def race(paths, work, repeats):
             encoder.encode_many(paths)
     in_memory = Encoder(work / "files", memory_size="64GiB")
     files = peers.write_plain_files(paths, in_memory.encode_many(paths), work)
+    codecs = peers.codecs_alone(paths)
 
     contenders = {
         "baseline": lambda: timed(peers.baseline, paths),
         "Pillow level 1": lambda: timed(peers.pillow_level_1, paths),
         "OpenCV": lambda: timed(peers.opencv, paths),
-        "decode alone": lambda: timed(peers.decode_alone, paths),
+        "our codecs alone": lambda: timed(codecs, paths, makes_urls=False),
         "cold, diskcache": lambda: cold(store="diskcache"),
         "cold, files": lambda: cold(store="files"),
         "cold, auto": lambda: cold(format="auto"),
@@ -111,7 +112,7 @@ def race(paths, work, repeats):
         "disk hits, files": lambda: disk_hits("files"),
         "memory hits": lambda: timed_on("memory_hits", in_memory, paths),
     }
-    slow = ("baseline", "Pillow level 1", "OpenCV", "decode alone")
+    slow = ("baseline", "Pillow level 1", "OpenCV")
     turns = [name for name in contenders for _ in range(1 if name in slow else 3)]
     samples = defaultdict(list)
     for repeat in range(repeats):

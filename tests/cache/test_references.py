@@ -10,7 +10,7 @@ import pybase64
 import pytest
 
 from dataurl_cache import Encoder, encode_images_in_examples
-from dataurl_cache.cache import pruning
+from dataurl_cache.cache import pruning, tiers
 from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.tiers import Cache
 from support import (
@@ -90,6 +90,7 @@ def test_a_file_whose_use_cannot_be_recorded_is_not_handed_out(image, clock, day
 
 def test_a_silent_cache_gives_the_data_url(image, monkeypatch):
     answer = threading.Event()
+    monkeypatch.setattr(tiers, "filesystem_of", lambda path: "nfs4")
     with Encoder(send="reference", timeout=0.2) as encoder:
         file_of(encoder.encode(image))
         monkeypatch.setattr(Cache, "_stamp_of", lambda *given: answer.wait() and None)

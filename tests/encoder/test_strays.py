@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import functools
 import io
 import json
 import os
@@ -15,6 +16,7 @@ import pydantic
 import pytest
 
 from dataurl_cache import Encoder, encode_images_in_examples
+from dataurl_cache._shapes.repeats import runs_of_repeats
 from dataurl_cache._shapes.strays import Finder
 from dataurl_cache._sources import Resolver
 from support import jsonl, noise, row, saved, urls_in
@@ -99,6 +101,23 @@ def test_a_stray_in_only_one_of_a_prompts_repeats_is_found(encoder, image):
     assert encoder.stats.skipped == 1
 
 
+def test_a_prompts_repeats_are_searched_once_and_counted_each(encoder, image):
+    rows = [row(image) | {"_rowidx": index, "view": "a.png"} for index in range(70)]
+    for each in rows[:40]:
+        each["responses_create_params"]["tools"] = [{"name": str(each["_rowidx"])}]
+    assert list(map(len, runs_of_repeats(rows))) == [40, 24, 6]
+    encoder.encode_examples(rows)
+    assert encoder.stats.skipped == 70
+
+
+def test_repeats_too_deep_to_compare_are_still_encoded(encoder, image):
+    rows = [row(image) for _ in range(64)]
+    for each in rows[:2]:
+        each["deep"] = functools.reduce(lambda inner, _: [inner], range(20_000), [])
+    encoder.encode_examples(rows)
+    assert (encoder.stats.encoded, encoder.stats.skipped) == (1, 2)
+
+
 TOUCHED = []
 
 
@@ -136,9 +155,10 @@ def test_the_search_never_raises_and_runs_no_objects_code(image, warnings):
     url, chance = Encoder().encode(image), random.Random(0)
     known = [closed_archive(), {"bytes": np.zeros(3), "path": None}]
     for value in [*known, *(odd_value(chance) for _ in range(1000))]:
-        rows = [row(image) | {chance.choice(["extra", "image"]): value}]
-        Finder([], Resolver(None)).in_row(rows[0])  # which has no `except` around it
-        assert urls_in(encode_images_in_examples(rows)) == [url]
+        key = chance.choice(["extra", "image"])
+        rows = [row(image) | {key: each} for each in ("plain", value)]
+        Finder([], Resolver(None)).in_row(rows[1])  # which has no `except` around it
+        assert urls_in(encode_images_in_examples(rows)) == [url, url]
         assert TOUCHED == []
 
 

@@ -141,6 +141,15 @@ def test_close_fork_exit_and_other_encoders_go_on(serve, store, first):
     assert "Traceback" not in run_python(script, *paths)[1]
 
 
+def test_a_reference_in_memory_does_not_wait_for_a_hung_store(serve, image):
+    server = serve("-o", "attr_timeout=0,entry_timeout=0")
+    with Encoder(send="reference") as encoder:
+        assert encoder.encode(image).startswith("file:")
+        server.hang()
+        assert_right([encoder.encode(image)], [image])
+        assert encoder.stats.sent_inline == 1
+
+
 def test_a_large_write_to_a_busy_store_is_no_hang(serve, warnings):
     serve("--write-rate=1M")
     paths = make_images("images", 1, 800)  # a URL of 2.5 MB, which takes several timeouts to write

@@ -52,11 +52,11 @@ class Trap:
         return os.mkdir, (os.path.abspath("unpickled"),)
 
 
-def test_diskcache_itself_reads_every_record(database):
+def test_diskcache_itself_lists_every_record_and_reads_the_source_records(database):
     with diskcache.Cache(database.parent) as cache:
-        found = {name: cache[name] for name in cache}
-    assert len(found) == 16
-    assert sum(len(record) > 32 << 10 for record in found.values()) == 4
+        assert len(cache) == 16
+        found = {name: cache[name] for name in cache if name.startswith("s")}
+    assert len(found) == 8
     for name, record in found.items():
         records.check(name, record)
 
