@@ -36,9 +36,7 @@ def prune(directory: Directory, rules: Rules, advance: Advance, *, dry_run: bool
             for start in range(0, len(names), 500):  # short transactions leave writers their turn
                 store.delete(names[start : start + 500])
             for name in {record.name for record in plan.going}.difference(names):
-                if not is_in_use(
-                    store, name
-                ):  # it may have been handed out since the plan was made
+                if not is_in_use(store, name):  # it may have been handed out meanwhile
                     store.delete([name])
         if rules.max_size is not None:
             directory.set_limit(rules.max_size)

@@ -46,10 +46,8 @@ def print_speeds(races):
         return f"{race['disk hits, diskcache'].seconds / floor:.2f}x"
 
     rows = [(name, *(f"{speedup(race, name):,.1f}x" for race in races.values())) for name in _BARS]
-    shares = (
-        f"{speedup(race, 'cold, diskcache', 'our codecs alone'):.0%}" for race in races.values()
-    )
-    rows.append(("the codecs' share of a first encode", *shares))
+    shares = (speedup(race, "cold, diskcache", "our codecs alone") for race in races.values())
+    rows.append(("the codecs' share of a first encode", *map("{:.0%}".format, shares)))
     rows.append(("a disk hit's time over a plain file's", *map(over_plain_files, races.values())))
     print_table(("Times the baseline's speed", *races), rows)
 

@@ -198,6 +198,12 @@ def test_the_limit_that_warm_advises_holds_them_all(cli):
     assert cli.json(*flags, report["max_size_needed"])["not_stored"] == 0
 
 
+def test_an_entry_whose_file_does_not_fit_is_not_stored(cli):
+    make_images("images", 3, 128)
+    cli("warm", "images", "--max-size", "210kB")
+    assert cli.json("warm", "images", "--send", "reference")["not_stored"] == 3
+
+
 def test_prune_keeps_the_idle_file_of_a_source_that_is_still_there(cli, clock):
     kept, deleted = make_images("images", 2)
     files = [file_of(refer(path)) for path in (kept, deleted)]

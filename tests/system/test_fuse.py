@@ -195,7 +195,7 @@ def test_a_mount_without_rename(serve, can_delete, warnings):
     paths = mixed_images("images", 40)
     assert fresh_run(paths, workers=1) == {"encoded": 40}
     assert fresh_run(paths) == {"disk_hits": 40}
-    assert len(list(Path("server").rglob("*.tmp"))) <= (0 if can_delete else 3)
+    assert len(list(Path("server").rglob("*.tmp"))) <= (0 if can_delete else 4)  # one a writer
     assert warnings() == []
 
 

@@ -183,6 +183,8 @@ def job_server(cluster):
         "log-dir": node.get_logs_dir_path(),
         "modules-to-load": "JobHead",
     }
+    # The dashboard's module for nodes would tell the server this.
+    node.get_gcs_client().internal_kv_put(b"head_node_id", node.node_id.encode(), True, b"job")
     program = [sys.executable, "-m", "ray.dashboard.dashboard"]
     with subprocess.Popen([*program, *(f"--{n}={v}" for n, v in flags.items())]) as server:
         try:

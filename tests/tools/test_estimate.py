@@ -65,8 +65,17 @@ def test_it_advises_the_plainest_flags_that_are_nearly_the_quickest(times, quick
     assert estimate._quickest_inline(choices).flags == quickest
 
 
-def test_each_time_stands_in_its_own_column(cli, image, monkeypatch):
-    clock = itertools.accumulate(itertools.cycle([0, 0.003, 0.005]))
+def test_each_time_stands_in_its_own_column_and_decides_the_advice(cli, image, monkeypatch):
+    decodes = 5, 5, 2, 5, 5  # in ms: the baseline's, and then each recipe's
+    clock = itertools.accumulate(each / 1000 for ms in decodes for each in (0, 3, ms))
     monkeypatch.setattr(estimate, "time", SimpleNamespace(thread_time=lambda: next(clock)))
-    choices = cli.json("estimate", image)["choices"]
-    assert {(each["encode_ms"], each["decode_ms"]) for each in choices} == {(3, 5)}
+    result = cli.json("estimate", image)
+    times = [(each["encode_ms"], each["decode_ms"]) for each in result["choices"]]
+    assert (times, result["flags"]) == ([(3, ms) for ms in decodes], "--format auto")
+
+
+def test_a_limit_has_a_quarter_to_spare_and_references_need_less(cli, image, monkeypatch):
+    monkeypatch.setattr(estimate, "RECORD_OVERHEAD", 100 << 30)
+    result = cli.json("estimate", image)
+    assert result["flags"].endswith("--max-size 126GiB")
+    assert result["reference_flags"].endswith("--max-size 94GiB")

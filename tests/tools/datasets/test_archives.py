@@ -15,9 +15,11 @@ IMAGES = {"0.jpg": saved(noise(0), "JPEG"), "1.left.png": saved(noise(1)), "2": 
 
 
 def shard(members):
+    """A member with no data is a symlink."""
     with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as tar:
         for name, data in members.items():
             (info := tarfile.TarInfo(name)).size = len(data)
+            info.type = tarfile.REGTYPE if data else tarfile.SYMTYPE
             tar.addfile(info, io.BytesIO(data))
     return file.getvalue()
 
@@ -36,9 +38,10 @@ def test_a_shard_is_known_by_its_content_and_its_images_then_hit(cli, given, pac
 
 
 def test_a_bad_or_unreadable_member_is_named(cli):
-    report = cli.json("warm", "-", input=shard({"a.png": b"junk", "b.jxl": b"?"}), code=1)
+    members = {"a.png": b"junk", "b.jxl": b"?", "link.png": b"", "link.txt": b""}
+    report = cli.json("warm", "-", input=shard(members), code=1)
     assert "a.png" in report["failed"][0]["error"]
-    assert [each["where"] for each in report["skipped"]] == ["b.jxl"]
+    assert [each["where"] for each in report["skipped"]] == ["b.jxl", "link.png"]
 
 
 def test_a_cut_damaged_or_joined_shard_is_an_error_and_never_a_shorter_one(cli):
