@@ -24,7 +24,7 @@ from dataurl_cache.cache.upkeep import is_in_use
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
 _UNMEASURED_SHARE = 0.05  # of the limit: what may be added to a store that was never measured
-_CLAIMS_IN_ROOM = 256  # a claim takes this part of the room that is left, to leave others theirs
+_CLAIMS_IN_ROOM = 256  # a process claims 1/256 of the free room at a time, so others can too
 _MOST_WAITING_BYTES = 256 << 20
 _GRACE = 0.1  # seconds; on a local disk, that is enough for nearly every chore
 

@@ -141,7 +141,7 @@ class Directory:
         self._writer.write(f"{self._base}/max_size", b"%d\n" % max_size)
 
     def is_ours(self) -> bool:
-        """Whether we made the folder that holds the store. Either sign may have been lost."""
+        """Whether we made the store's folder. One sign is enough, as any may be lost."""
         if has_our_tag(self.path) or has_our_tag(self._base):
             return True
         return self._recorded_limit() is not None

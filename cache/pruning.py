@@ -86,7 +86,7 @@ class _Plan:
 
     def _sort_out_entries(self) -> list[tuple[Listing, str | None]]:
         """Returns those that stay, each with the name of its image file if it has one."""
-        # Listing an entry costs a `stat`, which plain `prune` can spare those that sources name.
+        # Listing an entry costs a `stat`, so plain `prune` skips the entries that a source names.
         needs_all = (
             self._files or self._rules.unused_for is not None or self._rules.max_size is not None
         )

@@ -25,5 +25,5 @@ def has_our_tag(folder: str) -> bool:
 
 
 def is_tag(name: str) -> bool:
-    """Also of one that is being written, under a temporary name."""
+    """This is also true of a tag that is still being written, under a temporary name."""
     return name.startswith(_TAG)

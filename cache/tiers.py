@@ -138,7 +138,7 @@ class Cache:
         return None if isinstance(found := self._ask(look_up), Miss) else found
 
     def recipes_of(self, digest: str) -> list[str]:
-        """Those that have an entry for this content."""
+        """The recipes that have an entry for this content."""
 
         def look_up(store: Store) -> list[str]:
             entries = (peek_entry(store, each.name) for each in store.scan(ENTRIES + digest))
@@ -151,7 +151,7 @@ class Cache:
         return None if found is None or isinstance(found, Miss) else found[0]
 
     def make_once(self, key: ContentKey, make: Callable[[], Entry]) -> Entry:
-        """`_hold` keeps the entry, under its own key and with its expiry."""
+        """Threads that ask at once share one `make`, whose entry is then kept in memory."""
         return self.memory.find_or_make(key, lambda: self._hold(make()), lambda _: None).item
 
     def keep(self, entry: Entry, record: SourceRecord | None, *, is_first: bool) -> Entry:

@@ -21,7 +21,7 @@ class Decoder:
         self._files = Admission(credit=64)
 
     def of_file(self, source: Source, recipe: str) -> Image.Image:
-        """Many trainers read each file only once an epoch, and would gain nothing from a copy."""
+        """Kept only while repeats are seen, as many trainers read a file once."""
         content, digest, _ = source.read()
         assert isinstance(content, bytes)
         return self.of_content(digest, recipe, lambda: content, keep=self._files.admits(digest))
@@ -32,7 +32,9 @@ class Decoder:
         image, is_new, is_shared = self._memory.find_or_make(
             ("pixels", digest, recipe),
             lambda: pixels_in(read()),
-            lambda image: 4 * image.width * image.height if keep else None,  # Pillow pads a pixel
+            lambda image: (
+                4 * image.width * image.height if keep else None
+            ),  # Pillow uses 4 bytes for a pixel
         )
         if not is_new:
             check_pixel_limit(image.width * image.height)

@@ -301,7 +301,7 @@ class Encoder:
 
 
 def encoder_for(program: str, **settings: object) -> Encoder:
-    """One that uses the memory of the process, and whose work `run` reports as `program`'s."""
+    """An encoder that uses the process's memory, and whose work `run` reports as `program`'s."""
     encoder = Encoder.__new__(Encoder)
     encoder.__setstate__(Settings.load(**settings), program)
     return encoder

@@ -166,7 +166,7 @@ def _is_among(digests: set[str], name: str) -> bool:
 
 
 def _stored_size(store: Store, entry: Listing) -> int:
-    """With that of its image file, which is three quarters of its URL's."""
+    """An entry's size with its image file, which is three quarters of the URL's length."""
     peeked = peek_entry(store, entry.name) if entry.size < records.HEAD_BYTES else None
     return entry.size + (peeked.facts["bytes"] * 3 // 4 if peeked and peeked.file else 0)
 

@@ -42,7 +42,7 @@ def _advise(needed: int) -> None:
 
 @functools.cache
 def process_memory() -> Memory:
-    """The one that the default encoder and all integrations share."""
+    """The memory that the default encoder and all integrations share."""
     return new_memory(Settings.load().memory_size)
 
 

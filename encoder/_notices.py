@@ -24,7 +24,7 @@ class Notices:
             log.warning("%s", message)
 
     def cached_otherwise(self, ours: str, recipes: Iterable[str]) -> None:
-        """An image is being encoded under our recipe, and is cached under these."""
+        """Warn that an image is being encoded again, because it is cached under other recipes."""
         differences = [differences_of(ours, each) for each in recipes if "=original" not in each]
         if (differences := list(filter(None, differences))) and not self._has_named_settings:
             self._has_named_settings = True

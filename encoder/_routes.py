@@ -123,7 +123,7 @@ class Routes:
     def _for_its_reader(
         self, route: Callable[[Result, RecipeNames], MaybeEntry], result: Result, names: RecipeNames
     ) -> MaybeEntry:
-        """Most images give every reader the same pixels, and so need no entry of another kind."""
+        """Take the route again for the original's pixels, if readers would see them differently."""
         entry = route(result, names)
         if not (entry and result.source.stands_in and self._original):
             return entry
@@ -182,7 +182,7 @@ class Routes:
         return self._cache.make_once(ContentKey(snapshot.digest, names.own), encode)
 
     def _look_for_other_settings(self, result: Result, digest: str, names: RecipeNames) -> None:
-        """That takes a listing, so it is done for a few misses, and not for paths that are new."""
+        """This lists records, so it is done only for the first few misses of known paths."""
         if self._looks_left > 0 and Miss.NO_RECORD not in result.misses:
             self._looks_left -= 1
             others = [] if names.recipe is self._original else self._cache.recipes_of(digest)

@@ -103,7 +103,7 @@ def check_output(name: str, option: str) -> None:
 
 
 def resolver_for_records(settings: Settings) -> Resolver:
-    """Their names are absolute, so it needs no root."""
+    """Records name their sources by absolute paths, so this resolver has no root."""
     return Resolver(None, fetch=settings.fetch)
 
 

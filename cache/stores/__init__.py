@@ -64,7 +64,7 @@ class Store(Protocol):
 
 
 class WholeStore(Store, Protocol):
-    """What upkeep needs besides, to go through all of a store."""
+    """A `Store` with the further methods that upkeep needs to go through all of it."""
 
     def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:
         """All records of one kind, far more quickly than by `scan` and `get`."""

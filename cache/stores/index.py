@@ -28,7 +28,7 @@ _SETTINGS = diskcache.DEFAULT_SETTINGS | {
     "eviction_policy": "none",  # `Budget` evicts. diskcache's policies would make reads write.
     "cull_limit": 0,
     "sqlite_mmap_size": 0,  # with a map, a file that is cut short would kill the process
-    "sqlite_synchronous": 0,  # what a power cut tears fails a check, and is then made again
+    "sqlite_synchronous": 0,  # a record torn by a power cut fails its check, and is made again
 }
 
 

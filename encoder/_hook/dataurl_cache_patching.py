@@ -18,7 +18,7 @@ class CannotPatch(Exception):
 
 
 def give_up(program: str, reason: object, key: str = "") -> None:
-    """With its `key`, it stays off in all that this process starts, so that all agree."""
+    """Say that a program is not patched. With a `key`, child processes leave it alone too."""
     news = program + " is NOT patched, because " + (str(reason) or repr(reason))
     if os.environ.get("DATAURL_CACHE_REQUIRE"):
         raise SystemExit("dataurl-cache: " + news)  # which no `except Exception` can swallow
@@ -58,7 +58,7 @@ def falling_back(
 
 
 def nothing(*arguments: object, **options: object) -> None:
-    """To fall back to, for a step that the program does not have."""
+    """The fallback for a step of ours that has no counterpart in the program."""
 
 
 def tell(news: str) -> None:

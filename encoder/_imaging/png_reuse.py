@@ -71,7 +71,7 @@ def _full_palette(image: PngImagePlugin.PngImageFile, depth: int) -> bytes | Non
 
 
 def with_true_header(stream: bytes) -> bytes:
-    """A zlib header may understate how far back the data refers. libpng minds; Pillow does not."""
+    """A zlib header may understate how far back the data refers. Only libpng refuses that."""
     return stream if stream[0] == _LARGEST_WINDOW[0] else _LARGEST_WINDOW + stream[2:]
 
 
@@ -112,8 +112,8 @@ def _image_data(data: bytes, text_allowance: int) -> bytes | None:
 def _inflate(stream: bytes, height: int, stride: int) -> Rows | None:
     """Exactly the rows that the header promises, each with a valid filter byte.
 
-    ISA-L and libdeflate are quicker, but accept what Pillow refuses: the one incomplete Huffman
-    tables, and the other a length code of 286.
+    ISA-L and libdeflate are quicker, but each accepts streams that Pillow refuses: ISA-L those
+    with incomplete Huffman tables, and libdeflate those with the unused length code 286.
     """
     inflater = zlib_ng.decompressobj()
     try:

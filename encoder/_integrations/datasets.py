@@ -26,7 +26,7 @@ def patch(module: ModuleType) -> None:
 def _decode_example(
     decode: Callable[..., Any], feature: Any, value: Any, *more: Any, **options: Any
 ) -> Any:
-    """The other arguments are tokens for remote files, which are left to it."""
+    """The other arguments are tokens for remote files, and those go to the original."""
     if type(value) is not dict:
         raise Unshareable
     path = value.get("path") if value.get("bytes") is None else None

@@ -31,7 +31,7 @@ Message = dict[str, Any]
 
 
 def messages_of(row: Mapping[str, Any]) -> list[Message]:
-    """They are new, so the row stays as it is. What has no such form is a `ValueError`."""
+    """New Chat Completions messages for a row. What they cannot hold is a `ValueError`."""
     if any(_is_filled(row.get(column)) for column in VIDEO_COLUMNS):
         raise ValueError("the row has a video, for which Chat Completions has no form")
     messages: list[Message] = []

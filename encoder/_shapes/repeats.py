@@ -29,7 +29,7 @@ def runs_of_repeats(rows: list[Any]) -> Iterator[list[Any]]:
 
 
 def _without_tools(view: dict[str, Any]) -> dict[str, Any]:
-    """Their schemas are most of an agent's row, and are never searched."""
+    """Tools' schemas are most of an agent's row, and are never searched."""
     if type(view.get("tools")) is list:
         view["tools"] = []
     if type(params := view.get(_PARAMS)) is dict and type(params.get("tools")) is list:

@@ -115,7 +115,7 @@ class Finder:
     def in_row(self, row: object) -> list[Stray]:
         """Each value is met once, and a trail is spelled out only if it leads to an image.
 
-        This is most of what a memory hit costs, so ordinary values are settled without a call.
+        This runs on every call, so ordinary values are settled without a function call.
         """
         found = []
         taken, harmless, seen = self._taken, self._harmless, set[int]()
@@ -167,7 +167,7 @@ class Finder:
         return any((id(part), key) in self._taken for key in _PART_KEYS)
 
     def _reason(self, value: object, trail: Trail, row: Any) -> str | None:
-        """`value` is `plain`."""
+        """Why this is a stray, or None. `value` must have been through `plain`."""
         if isinstance(value, dict):
             return None if self._is_plain(value) else self._reason_for_dict(value, trail, row)
         if value is None or (isinstance(value, str) and not value):

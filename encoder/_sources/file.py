@@ -33,7 +33,7 @@ class FileSource(Source):
 
     @property
     def given(self) -> str:
-        """What names no file may be a URL that is untidy, or not fetched, with secrets in it."""
+        """A text that names no file may be a URL with secrets in it, so it is redacted."""
         safe = redacted(self._given)
         return safe if safe == self._given or not os.path.lexists(self.name) else self._given
 

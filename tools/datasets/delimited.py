@@ -113,7 +113,7 @@ class _Indexes:
             self._awaited.append((line, cell))
 
     def unknown(self) -> Iterator[BadRow]:
-        """Such a row has been passed on already, so no output may be written."""
+        """An error for each index that no row had. It ends the input, so no output is written."""
         for line, index in self._awaited:
             if index not in self._with_images:
                 error = f"its image {index} is neither a file nor the index of a row with an image"

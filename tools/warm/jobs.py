@@ -73,7 +73,7 @@ class _Processes:
 
 @contextmanager
 def _workers_ignoring_ctrl_c() -> Iterator[None]:
-    """It is for this process to handle. A process that starts meanwhile inherits the mask."""
+    """Workers that start in this block inherit a mask, so only this process handles Ctrl-C."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield

@@ -26,7 +26,7 @@ class Survey:
     """Packed, by their first two characters, which takes a sixth of the memory of a set."""
 
     def take(self, items: Iterable[Item], workforce: Workforce) -> None:
-        """The workforce must only probe."""
+        """Look up each source. The workforce's task must be one that `only_probes`."""
         for item, outcomes in outcomes_of(items, workforce):
             if item.error:
                 self.report.fail(item, item.error)
@@ -49,7 +49,7 @@ class Survey:
         return counts | {"failed": self.report.failed}
 
     def digests(self) -> Iterator[set[str]]:
-        """Those of the dataset's images, in sets that each start with the same two characters."""
+        """Its images' digests, in sets that each start with the same two characters."""
         for packed in self._digests.values():
             starts = range(0, len(packed), _DIGEST_BYTES)
             yield {packed[start : start + _DIGEST_BYTES].hex() for start in starts}

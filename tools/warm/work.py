@@ -100,7 +100,7 @@ def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
 
 
 def _loses_its_picture(source: Source, entry: Entry) -> bool:
-    """As black strokes on a clear ground do, once the transparency is dropped."""
+    """Whether the URL is blank though the file is not, as with black strokes on a clear ground."""
     if {"transparency", "clipped"}.isdisjoint(entry.facts["notes"]):
         return False
     with suppress(OSError):  # it has gone since it was read

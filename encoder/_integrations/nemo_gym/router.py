@@ -60,6 +60,10 @@ class Router:
 
 
 def _bound(loads: Any) -> float:
-    """By chance, loads vary by the root of their mean, and the highest of many lies further out."""
+    """The highest load at which a replica keeps its prompts.
+
+    Under a random choice, loads vary by the root of their mean, and the more replicas there are,
+    the higher the busiest one lies. The factors keep the bound below that, as the tests check.
+    """
     mean = (int(loads.sum()) + 1) / len(loads)
     return mean + (0.2 + 0.35 * math.log(len(loads))) * math.sqrt(mean)

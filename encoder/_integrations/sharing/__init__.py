@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Sharer:
-    """There is one for each program."""
+    """Runs one program's function once for each key, and counts the runs that were saved."""
 
     def __init__(self, program: str) -> None:
         self._program = program
@@ -37,7 +37,7 @@ class Sharer:
         return falling_back(self._program, attempt, theirs)
 
     def expects_repeats(self, hints: Sequence[Hashable]) -> bool:
-        """If not, the caller runs the original, and pays for neither a key nor a copy."""
+        """When this is false, the caller runs the original, and pays for no key and no copy."""
         if not (is_admitted := self._admission.admits(*hints)):
             self.count("runs", len(hints))
         return is_admitted

@@ -68,7 +68,7 @@ def size_of(value: Any) -> int:
 
 
 def _on_huge_pages(tensor: Any) -> Any:
-    """Filling new memory is mostly page faults. So numpy gives this advice for large arrays too."""
+    """Ask for huge pages, as numpy does, since filling new memory is mostly page faults."""
     if tensor.nbytes >= _LARGE and hasattr(mmap, "MADV_HUGEPAGE"):
         first_page = ctypes.c_void_p(tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE)
         _libc.madvise(first_page, ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)

@@ -42,7 +42,7 @@ def pillows_switches() -> tuple[str, int | None]:
 
 
 def hint_of(image: object) -> Hashable:
-    """Equal for equal images, and a fiftieth of the cost of a key."""
+    """A rough hash that is equal for equal images, at a fiftieth of the cost of a key."""
     if isinstance(image, Image.Image) and all(image.size):
         sample = image.resize((_SAMPLES, _SAMPLES), Image.Resampling.NEAREST)
         return image.size, digest_of(sample.tobytes())
