@@ -11,6 +11,8 @@ from dataurl_cache._sources import Source
 from dataurl_cache._stats import Counts
 from dataurl_cache.cache.memory import Memory
 
+_PIXEL_BYTES = 4  # Pillow pads RGB
+
 
 class Decoder:
     """Each image that it returns is the caller's to change."""
@@ -21,7 +23,7 @@ class Decoder:
         self._files = Admission(credit=64)
 
     def of_file(self, source: Source, recipe: str) -> Image.Image:
-        """Kept only while repeats are seen, as many trainers read a file once."""
+        """Pixels are kept only while repeats are seen, since many trainers read a file once."""
         content, digest, _ = source.read()
         assert isinstance(content, bytes)
         return self.of_content(digest, recipe, lambda: content, keep=self._files.admits(digest))
@@ -32,9 +34,7 @@ class Decoder:
         image, is_new, is_shared = self._memory.find_or_make(
             ("pixels", digest, recipe),
             lambda: pixels_in(read()),
-            lambda image: (
-                4 * image.width * image.height if keep else None
-            ),  # Pillow uses 4 bytes for a pixel
+            lambda image: _PIXEL_BYTES * image.width * image.height if keep else None,
         )
         if not is_new:
             check_pixel_limit(image.width * image.height)

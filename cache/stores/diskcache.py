@@ -88,6 +88,10 @@ class DiskStore:
                     with suppress(OSError):
                         self._files.remove(name)
             raise
+        for name in records.keys() - files:
+            if name[0] == ENTRIES:  # it was a file if it held the URL that is now an image file
+                with suppress(OSError):
+                    self._files.remove(name)
 
     def touch(self, name: str, used: float) -> None:
         def set_again(cache: diskcache.Cache) -> None:
@@ -145,7 +149,7 @@ class DiskStore:
 
     def orphans(self) -> Iterator[Listing]:
         for file in self._files.scan():
-            if is_temporary(file.name) or self._row(file.name)[0] is None:
+            if is_temporary(file.name) or not isinstance(self._row(file.name)[0], InFile):
                 yield file
 
     def check(self, *, repair: bool) -> str | None:

@@ -163,12 +163,13 @@ def test_warm_makes_them_and_the_other_verbs_cover_them(cli, cache_dir, monkeypa
 
 
 @pytest.mark.parametrize("was_inline", [False, True])
-def test_an_image_is_stored_once_and_serves_both_ways(cli, was_inline):
+def test_an_image_is_stored_once_and_serves_both_ways(cli, cache_dir, was_inline):
     paths = make_images("images", 10, 128)
     if was_inline:
         fresh_run(paths)
     files = [file_of(refer(path)) for path in paths]
     assert cli.json("info")["bytes"] < 1.02 * sum(file.stat().st_size for file in files)
+    assert {file for file in cache_dir.glob("v1/*/???/*") if file.stat().st_size > 999} == {*files}
     assert fresh_run(paths) == {"disk_hits": 10}
     assert cli.json("verify", "--deep") == {
         "checked": 30,
