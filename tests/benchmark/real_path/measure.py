@@ -11,6 +11,7 @@ import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, chdir
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from results import print_table
 SETS = {"PNG photos": images.png_photos, "JPEG photos": images.jpeg_photos, "Charts": images.charts}
 RUN = ["--cache-dir", "cache", "--send", "reference"]
 PROCESSES = ("trainer", "agent", "model", "verifier", "vLLM")
+LARGE = 256
 
 
 class Case(NamedTuple):
@@ -107,12 +109,15 @@ def step(case, servers, paths, shuffled=False):
     return spent | totals | {"wall": wall, "GiB": sum(map(int, peaks)) / (1 << 20)}
 
 
+def tokens_of(sets, path):
+    [with_image] = sent(sets["stock"][0], trainer.baseline([[path]]), 1)
+    [without] = sent(sets["stock"][0], trainer.text_only([[path]], 0), 1)
+    return with_image["tokens"] - without["tokens"]
+
+
 def measure(sets, paths, options):
     """Each case's steps. No patched server meets an image twice, and the cases take turns."""
-    probe = [[paths[-1]]]
-    [with_image] = sent(sets["stock"][0], trainer.baseline(probe), 1)
-    [without] = sent(sets["stock"][0], trainer.text_only(probe, 0), 1)
-    chosen = cases(with_image["tokens"] - without["tokens"])
+    chosen = cases(tokens_of(sets, paths[-1]))
     samples, unused = defaultdict(list), {name: iter(paths) for name in sets}
     for _ in range(options.repeats):
         for name, case in chosen.items():
@@ -122,13 +127,26 @@ def measure(sets, paths, options):
     return samples
 
 
+def large_steps(sets, paths, options):
+    """Small and large steps in turn. Text shows what the size of a step costs without images."""
+    chosen, unused = cases(tokens_of(sets, paths[-1])), iter(paths)
+    for number in range(options.large):
+        small, large, small_text, large_text = (
+            step(chosen[name], sets[chosen[name].servers], list(islice(source, size)), True)
+            for name, source in (("The recipe", unused), ("Text only", paths))
+            for size in (options.prompts, LARGE)
+        )
+        spent = (f"{each['all']:.1f}" for each in (small, large, small_text, large_text))
+        yield [f"Round {number + 1}", *spent, f"{large['GiB']:.1f}"]
+
+
 def report(title, samples):
     def median(name, key):
         return statistics.median(each[key] for each in samples[name])
 
     def row(name):
         totals = [each["all"] for each in samples[name]]
-        baseline = cases(0)[name].baseline if name in cases(0) else "Baseline"
+        baseline = cases(0)[name].baseline
         return [
             name,
             *(f"{median(name, key):.1f}" for key in (*PROCESSES, "all")),
@@ -162,7 +180,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="dataurl-cache-benchmark-") as work, chdir(work):
         count = 3 * options.prompts * options.repeats  # three cases use each set of servers
         counts = {name: 1 + count * (name in options.sets) for name in SETS}
-        counts["JPEG photos"] += 256 * options.large
+        counts["JPEG photos"] += (options.prompts + LARGE) * options.large
         paths = {name: make(Path(work, name), counts[name]) for name, make in SETS.items()}
         for replicas in options.replicas:
             with ExitStack() as stack:
@@ -174,12 +192,11 @@ def main():
                     trainer.send(servers[0], trainer.text_only(range(options.prompts), 1000))
                 for name in options.sets:
                     samples = measure(sets, paths[name], options)
-                    if name == "JPEG photos" and replicas == options.replicas[-1]:
-                        for number in range(options.large):
-                            batch = paths[name][count + 256 * number :][:256]
-                            large = step(cases(0)["The recipe"], sets["routed"], batch, True)
-                            samples[f"The recipe, 256 prompts, step {number + 1}"].append(large)
                     report(f"{name}, {replicas} replicas: CPU ms a rollout", samples)
+                if options.large and replicas == options.replicas[0]:
+                    sizes = "Small step", "Large step", "Small, text", "Large, text", "Peak, GiB"
+                    unused = paths["JPEG photos"][count * ("JPEG photos" in options.sets) :]
+                    print_table(("CPU ms a rollout", *sizes), large_steps(sets, unused, options))
 
 
 main()
