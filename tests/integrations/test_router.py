@@ -40,6 +40,8 @@ def simulate(workers, replicas, requests):
         reached.add((prompt, replica))
         if number == len(requests) or (start and number % 16 == 0):
             seen.append(loads.copy())
+    for _, replica in ends:
+        workers[0].add_load(replica, -1)
     under_way = np.repeat(np.sum(seen, axis=1, dtype=int), 1 + 2000 // len(seen))
     by_chance = np.random.default_rng(0).multinomial(under_way, [1 / replicas] * replicas)
     return np.array(seen), by_chance, len(reached) * 16 / len(requests)
@@ -65,6 +67,13 @@ def test_a_whole_step(workers, count, replicas, order):
     assert_as_even(*loads)
     assert reach <= 2 or count < 8 * replicas
 
+    simulate(workers, replicas, requests)
+    for change in (1, -1):  # the last turn of a slow agent
+        workers[0].add_load(0, change)
+    *loads, reach = simulate(workers, replicas, requests)
+    assert_as_even(*loads)
+    assert reach <= 2 or count < replicas
+
 
 @pytest.mark.parametrize("duration", DURATIONS.values(), ids=DURATIONS)
 @pytest.mark.parametrize("replicas", [4, 16])
@@ -79,6 +88,13 @@ def test_groups_that_arrive_one_at_a_time(workers, under_way, replicas, duration
     *loads, reach = simulate(workers, replicas, requests)
     assert_as_even(*loads)
     assert reach <= 2 or under_way < replicas
+
+
+def test_earlier_steps_do_not_unbalance_a_trickle(workers):
+    for _ in range(2):
+        simulate(workers, 16, [(0, prompt, 1) for prompt in prompts(16) for _ in range(16)])
+    trickle = [(start, each, 1.5) for start, each in enumerate(prompts(300), 1) for _ in range(16)]
+    assert_as_even(*simulate(workers, 16, trickle)[:2])
 
 
 def test_idle_replicas_take_turns(workers):

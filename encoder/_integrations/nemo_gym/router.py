@@ -4,6 +4,9 @@ This is consistent hashing with bounded loads, with a table in place of the hash
 is its requests that are under way. A prompt stays with its replica while that is within a bound,
 and otherwise moves to the least loaded. The bound is below what the busiest replica would get by
 chance, so with few requests under way a prompt is spread for the sake of an even load.
+
+That would also spread the first prompts of every step, which find the replicas idle. So after an
+idle spell, the bound starts at an even share of the peak that the last two steps both reached.
 """
 
 import fcntl
@@ -23,6 +26,8 @@ _STATE = np.dtype(
         ("totals", "i8", _MOST_REPLICAS),
         ("prompts", "u8", _SLOTS),
         ("replicas", "i8", _SLOTS),
+        ("peaks", "i8", 3),  # of the requests under way: in this step, and in the two before it
+        ("arrived", "i8"),  # in this step
     ]
 )
 
@@ -40,15 +45,21 @@ class Router:
         with self._locked() as state:
             loads, slot = state["loads"][:replicas], prompt % _SLOTS
             replica = int(state["replicas"][slot]) % replicas
-            if state["prompts"][slot] != prompt or loads[replica] + 1 > _bound(loads):
+            bound = max(_bound(loads), _expected(state) / replicas)
+            if state["prompts"][slot] != prompt or loads[replica] + 1 > bound:
                 replica = int(np.lexsort((state["totals"][:replicas], loads))[0])
             state["prompts"][slot], state["replicas"][slot] = prompt, replica
             state["totals"][replica] += 1
+            state["arrived"] += 1
         return replica
 
     def add_load(self, replica: int, requests: int) -> None:
         with self._locked() as state:
             state["loads"][replica] += requests
+            peaks, under_way = state["peaks"], state["loads"].sum()
+            peaks[0] = max(peaks[0], under_way)
+            if not under_way and state["arrived"]:  # an agent's later turn is no step
+                state["peaks"], state["arrived"] = (0, *peaks[:2]), 0
 
     @contextmanager
     def _locked(self) -> Iterator[Any]:
@@ -57,6 +68,12 @@ class Router:
             yield self._state
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
+
+
+def _expected(state: Any) -> int:
+    """The size of the step that is arriving. It is 0 once that many requests have come."""
+    size = int(state["peaks"][1:].min())
+    return size if state["arrived"] < size else 0
 
 
 def _bound(loads: Any) -> float:

@@ -188,7 +188,7 @@ def main():
                 if not options.vllm_defaults:  # under which the engine is sent each image only once
                     check(sets, paths)
                     print(f"\nWith {replicas} replicas, the engine's inputs are as stock.")
-                for servers in sets.values():  # a first step, which pays for imports
+                for servers in 2 * [*sets.values()]:  # to import, and show the router a step's size
                     trainer.send(servers[0], trainer.text_only(range(options.prompts), 1000))
                 for name in options.sets:
                     samples = measure(sets, paths[name], options)
