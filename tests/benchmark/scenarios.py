@@ -16,6 +16,7 @@ from PIL import Image
 
 import peers
 from dataurl_cache import Encoder
+from dataurl_cache.cache.directory import Directory
 from images import batch, photos, save_all
 from race import check, settle, timed_on
 from scale import add_sources
@@ -115,7 +116,7 @@ class OnSlowMount(NamedTuple):
 def on_slow_mount(paths, work, entries, repeats):
     """A cold batch into a `files` store that holds `entries`, and that no process has measured."""
     server = work / "server"
-    (server / "v1" / "files").mkdir(parents=True)
+    Directory(str(server)).create("files", None)
     add_sources(server, "files", 0, entries)
     before = set(server.rglob("*"))
 

@@ -99,14 +99,15 @@ def step(case, servers, paths, shuffled=False):
     for process in processes:
         (process / "clear_refs").write_text("5")
     before, started = cpu(), time.perf_counter()
-    trainer.send(servers[0], case.prepare(prompts), shuffled=shuffled)
+    got = engine_inputs(lambda: trainer.send(servers[0], case.prepare(prompts), shuffled=shuffled))
     wall, after = time.perf_counter() - started, cpu()
     peaks = ((each / "status").read_text().partition("VmHWM:")[2].split()[0] for each in processes)
     rollouts = len(paths) * trainer.GENERATIONS
     spent = {name: 1000 * (after[name] - before[name]) / rollouts for name in PROCESSES}
     servers_spent = sum(spent.values()) - spent["trainer"]
     totals = {"servers": servers_spent, "all": sum(spent.values())}
-    return spent | totals | {"wall": wall, "GiB": sum(map(int, peaks)) / (1 << 20)}
+    reach = len({(each["prompt"], each["replica"]) for each in got}) / len(paths)
+    return spent | totals | {"reach": reach, "wall": wall, "GiB": sum(map(int, peaks)) / (1 << 20)}
 
 
 def tokens_of(sets, path):
@@ -153,12 +154,12 @@ def report(title, samples):
             f"{min(totals):.1f}-{max(totals):.1f}",
             f"{median(baseline, 'all') / median(name, 'all'):.1f}x",
             f"{median(name, 'servers') / median('Text only', 'servers'):.2f}",
-            f"{median(name, 'wall'):.1f}",
-            f"{median(name, 'GiB'):.1f}",
+            *(f"{median(name, key):.1f}" for key in ("reach", "wall", "GiB")),
         ]
 
-    totals = "All", "Spread", "Less than its baseline", "Servers over text", "Wall, s", "Peak, GiB"
-    print_table((title, *PROCESSES, *totals), map(row, list(samples)))
+    totals = "All", "Spread", "Less than its baseline", "Servers over text"
+    others = "Replicas a prompt", "Wall, s", "Peak, GiB"
+    print_table((title, *PROCESSES, *totals, *others), map(row, list(samples)))
 
 
 def main():

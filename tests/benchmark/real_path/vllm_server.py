@@ -1,8 +1,8 @@
 """vLLM's OpenAI server, with its own flags, on a fake engine core.
 
 The core takes each request through vLLM's msgpack, as the real one does, and answers with four
-tokens. It adds a line to the file `engine-inputs` for each: this process's id and, if `max_tokens`
-is 5, the request's image hashes and a digest of its token ids and pixel tensors.
+tokens. It adds a line to the file `engine-inputs` for each: this process's id, the prompt's hash
+and, if `max_tokens` is 5, the request's image hashes and a digest of its token ids and tensors.
 """
 
 import asyncio
@@ -43,6 +43,7 @@ make_arg_parser = entry_point(
 run_server = entry_point("run_server", "launchers.api_server.entry", "openai.api_server")
 
 TOKENS = [100, 200, 300, 400]
+SECONDS = 2  # to generate them, so that a step's requests are under way together, as on a GPU
 
 
 def digest_of(request):
@@ -71,7 +72,8 @@ class Core:
             sent = msgspec.structs.replace(sent, prompt_token_ids=ids)
         # The copy of each frame stands for its trip through the socket to the real core.
         request = self._decoder.decode([bytearray(frame) for frame in self._encoder.encode(sent)])
-        record = {"replica": os.getpid(), "tokens": len(request.prompt_token_ids)}
+        prompt = tuple(request.prompt_token_ids)
+        record = {"replica": os.getpid(), "tokens": len(prompt), "prompt": hash(prompt)}
         if request.sampling_params.max_tokens == 5:
             record["digest"] = digest_of(request)
             record["hashes"] = [each.identifier for each in request.mm_features or ()]
@@ -86,7 +88,7 @@ class Core:
             outputs.packed_logprobs = LogprobsLists(*scores)
         else:
             output.new_logprobs = LogprobsLists(*scores[:3])
-        self._outputs.put_nowait(outputs)
+        asyncio.get_running_loop().call_later(SECONDS, self._outputs.put_nowait, outputs)
 
     async def get_output_async(self):
         return await self._outputs.get()
