@@ -29,36 +29,42 @@ class Marks:
 
     def check(self, row: dict[str, Any], item: Item) -> Iterator[Item]:
         """Add a warning to the item, if need be. Yields those for earlier rows."""
-        column = next((each for each in reversed(COLUMNS) if each in row), None)
-        if (column is None and (item.sources or item.inline or not self._has_marks)) or is_gym_row(
-            row
-        ):
+        column, images = "", 0
+        for name in COLUMNS:
+            if name in row:
+                column = name
+                images += len(cell) if isinstance(cell := row[name], list) else bool(cell)
+        if not column and (item.sources or item.inline or not self._has_marks):
             return
-        images = sum(
-            len(cell) if isinstance(cell, list) else bool(cell) for cell in map(row.get, COLUMNS)
-        )
-        key, marks = next(((key, n) for key in _TEXTS if (n := _marks_in(row.get(key)))), ("", 0))
+        if is_gym_row(row):
+            return
+        key, marks = _first_marked(row)
         if marks and marks != images:
             more = "more" if marks > images else "fewer"
             reason = f"it has {more} {MARK} marks or placeholders than there are images"
             item.warnings.append(Finding(key, reason))
         elif images and not marks and self._has_marks:
-            item.warnings.append(Finding(str(column), _UNMARKED))
+            item.warnings.append(Finding(column, _UNMARKED))
         elif images and not marks:
             self._unmarked.append(item.line or 0)
         if marks and images and not self._has_marks:
             self._has_marks = True
             for line in self._unmarked:
-                yield Item(self._file, line, warnings=[Finding(str(column), _UNMARKED)])
+                yield Item(self._file, line, warnings=[Finding(column, _UNMARKED)])
+
+
+def _first_marked(row: dict[str, Any]) -> tuple[str, int]:
+    for key in _TEXTS:
+        if key in row and (marks := _marks_in(row[key])):
+            return key, marks
+    return "", 0
 
 
 def _marks_in(value: object) -> int:
-    if (
-        isinstance(value, dict)
-        and isinstance(value.get("type"), str)
-        and value["type"] in IMAGE_PARTS
-    ):
+    if isinstance(value, str):
+        return value.count(MARK)
+    if not isinstance(value, dict):
+        return sum(map(_marks_in, value)) if isinstance(value, list) else 0
+    if isinstance(kind := value.get("type"), str) and kind in IMAGE_PARTS:
         return not (image_slots([value]) or value.get("file_id"))
-    if isinstance(value, dict | list):
-        return sum(map(_marks_in, value.values() if isinstance(value, dict) else value))
-    return value.count(MARK) if isinstance(value, str) else 0
+    return sum(map(_marks_in, value.values()))
