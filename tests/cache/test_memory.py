@@ -30,6 +30,22 @@ def test_in_a_second_epoch_each_image_of_a_batch_that_fits_is_made_once():
             assert hits_in_turn(memory, [*range(first, first + 50)] * 4) == 150
 
 
+def test_an_item_is_served_until_it_expires(clock):
+    memory = Memory(1000)
+    memory.put("key", "item", 200, expires=clock() + 60)
+    assert memory.get("key") == "item"
+    clock.advance(61)
+    assert memory.get("key") is None
+
+
+def test_it_says_whether_an_item_was_kept():
+    memory = Memory(1000)
+    kept = [
+        memory.put(*each) for each in [("a", 1, 201), ("a", 1, 200), ("b", 1, 200), ("a", 1, 200)]
+    ]
+    assert kept == [False, True, True, False]
+
+
 def test_nothing_holds_the_key_of_what_has_been_dropped():
     class Prompt:
         pass

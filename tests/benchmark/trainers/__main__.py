@@ -19,11 +19,12 @@ PROJECT = HERE.parents[2]
 PACKAGES = """
     torch==2.14.1 torchvision==0.29.1 trl==1.20.0 verl==0.9.1 transformers==5.9.0 qwen_vl_utils
     cachetools uvicorn fastapi matplotlib scikit-image hypothesis pytest pytest-timeout pytest-xdist
+    httpx2
 """
 # Each set goes in a folder of its own, without its dependencies.
 OTHER_VERSIONS = {
     "transformers-4": "transformers==4.57.6 huggingface_hub==0.36.2 tokenizers==0.22.2",
-    "transformers-5": "transformers==5.27.1 huggingface_hub==2.8.0 tokenizers==1.0.1 safetensors",
+    "transformers-5": "transformers==5.27.1 huggingface_hub==2.8.0 tokenizers==0.23.3 safetensors",
 }
 ONLY_READ = "lmms-eval==0.7.3 areal==1.0.4"
 JOBS = {
