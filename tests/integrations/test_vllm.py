@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import pytest
+from PIL import Image
 
 from dataurl_cache import Encoder
 from support import TESTS, make_images
@@ -117,8 +118,21 @@ def test_only_when_asked_it_may_read_the_references_and_nothing_beside_them(send
     assert serve(script, "--send", send).stdout.split() == expected
 
 
-def test_memory_is_bounded_by_the_setting():
-    assert serve(TWICE, "--memory-size", "1kB").stdout == "2 2\n"
+def test_decoded_pixels_count_towards_the_limit():
+    Image.new("RGB", (200, 200)).save("images/0000.png")
+    assert serve(TWICE, "--memory-size", "150kB").stdout == "2 2\n"
+
+
+def test_a_request_is_charged_and_counted_on_a_hit_too():
+    done = serve("""
+        class Budget:
+            charge = print
+
+        for _ in range(2):
+            get(url, decoded_budget=Budget())
+    """)
+    assert done.stdout == "1024\n1024\n"
+    assert "2 images" in done.stderr
 
 
 @pytest.mark.parametrize("shape", ["0.27", "0.32", "unknown"])
