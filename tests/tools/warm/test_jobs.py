@@ -79,7 +79,7 @@ def test_without_a_python_to_start_the_work_is_done_here(cli, monkeypatch):
 def test_the_size_limit_holds_with_one_warning(cli, store, warnings, side):
     make_images("images", 200, side)
     limit = 100 * (1500 if side == 16 else 66_500)
-    report = cli.json("warm", "images", "--jobs", 4, "--max-size", limit)
+    report = cli.json("warm", "images", "--jobs", 4, "--workers", 1, "--max-size", limit)
     info = cli.json("info")
     at_once = work.BATCH_SOURCES if side == 16 else 1  # small images are written in batches
     assert 0.9 * limit <= info["bytes"] <= limit * (1 + 4 * at_once / 100)
