@@ -174,6 +174,13 @@ def test_verify_finds_damage_and_repair_drops_only_that(cli, cache_dir):
     assert fresh_run(paths) == {"disk_hits": 7, "encoded": 1}
 
 
+def test_verify_goes_on_after_a_damaged_record(cli, cache_dir):
+    fresh_run(mixed_images("images"))
+    for damaged in sorted(records_in(cache_dir), key=os.path.getsize)[-2:]:
+        damaged.write_bytes(damaged.read_bytes()[:-1] + b"!")
+    assert cli.json("verify", code=1)["damaged"] == 2
+
+
 def test_deep_finds_wrong_pixels_under_a_right_checksum(cli, image, monkeypatch):
     render = _routes.render
     with monkeypatch.context() as faulty, Encoder() as encoder:
