@@ -149,8 +149,10 @@ def test_lmms_evals_limit_on_size_is_left_to_it_unless_any_png_would_fit(patched
     _, ours, calls = patched("lmms_eval", LIMITED)
     assert content(ours(noise(), max_size_bytes=5000))[-1] == noise().convert("RGBA").tobytes()
     assert calls == []
-    ours(Image.new("RGB", (100, 100)), max_size_bytes=3 * 100 * 100)
+    ours(noise(), max_size_bytes=1500)
     assert len(calls) == 1
+    ours(Image.new("RGB", (100, 100)), max_size_bytes=3 * 100 * 100)
+    assert len(calls) == 2
 
 
 def test_a_fingerprint_changes_with_the_code_alone():
