@@ -1,37 +1,18 @@
-"""A map that is bounded in bytes."""
+"""What is kept in memory: an LRU map for each kind of item, under one limit in bytes."""
 
 import itertools
 import math
 import threading
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.sharing import SharedWork
-
-T = TypeVar("T")
 
 _OVERHEAD = 800  # the Python objects around an item, and a short key
-_MOST_TRACES = 4096
-
-
-class Found(NamedTuple, Generic[T]):
-    item: T
-    is_new: bool
-    """Whether this call made it."""
-    is_shared: bool
-    """Whether memory, or another thread, has it too. If not, the caller may change it."""
-
-
-class Shortage(NamedTuple):
-    """An item had to be made again, because it had been dropped."""
-
-    needed: int
-    """The limit under which it would have stayed."""
-    had_served: bool
-    """Whether it was used again before it was dropped."""
+_MOST_EVICTED = 4096
 
 
 @dataclass(slots=True)
@@ -40,62 +21,84 @@ class _Held:
     size: int
     expires: float
     turn: int
-    """Counts up with each use of anything."""
-    has_served: bool = False
+    """When it was last used, counted in uses of any item."""
+    had_a_hit: bool = False
 
 
-class _Trace(NamedTuple):
+class _Evicted(NamedTuple):
     turn: int
-    had_served: bool
-    dropped_before: int
+    had_a_hit: bool
 
 
 class Memory:
-    """The least recently used items leave first.
+    """The limit that some shelves share. The least recently used item of all leaves first."""
 
-    On a batch that is a little too large, that rule alone would drop each item just before its
-    turn. So an item that has left keeps a trace. If it left without having served, it comes back
-    only in place of one that has been idle for longer. As much of the batch as fits then stays.
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.shelves = weakref.WeakSet[Shelf]()
+        self.turns = itertools.count()
+        self.lock = threading.RLock()  # a signal handler may decode an image
+
+    def held(self) -> int:
+        with self.lock:
+            return sum(shelf.bytes for shelf in self.shelves)
+
+    def ask_for(self, size: int) -> None:
+        """Called before `size` bytes are added, so that a subclass can raise its limit."""
+
+    def shrink(self) -> None:
+        """Drop what has expired, and whatever is over the limit."""
+        with self.lock:
+            for shelf in self.shelves:
+                shelf.trim()
+            while self.held() > self.limit:
+                self.stalest().evict()
+
+    def stalest(self) -> "Shelf":
+        return min(filter(None, self.shelves), key=Shelf.oldest_turn)
+
+
+class Shelf:
+    """A scan-resistant LRU map, with limits of its own besides its memory's.
+
+    On a batch that is a little too large, plain LRU evicts each item just before its turn. So
+    evicted keys are remembered. One that never had a hit is admitted again only if the victim is
+    older, and as much of the batch as fits stays.
     """
 
-    def __init__(
-        self, limit: int, on_shortage: Callable[["Memory", Shortage], None] = lambda *_: None
-    ) -> None:
-        self.limit = limit
-        self._on_shortage = on_shortage
-        self._bytes = self._dropped_bytes = 0
+    def __init__(self, memory: Memory, most_bytes: float = math.inf) -> None:
+        self.memory = memory
+        self.bytes = 0
+        self.most_items = math.inf
+        self._most_bytes = most_bytes
         self._items = OrderedDict[Hashable, _Held]()
-        self._traces = OrderedDict[int, _Trace]()  # by the hash of the key, which may be large
-        self._turns = itertools.count()
-        self._work = SharedWork()
-        self._lock = threading.Lock()
+        self._evicted = OrderedDict[int, _Evicted]()  # by the hash of the key, which may be large
+        with memory.lock:
+            memory.shelves.add(self)
+
+    def __len__(self) -> int:
+        return len(self._items)
 
     def get(self, key: Hashable) -> Any:
-        with self._lock:
+        with self.memory.lock:
             if (held := self._items.get(key)) is None:
                 return None
             self._items.move_to_end(key)
-            held.turn, held.has_served = next(self._turns), True
+            held.turn, held.had_a_hit = next(self.memory.turns), True
         return held.item if clock.now() < held.expires else None
 
     def put(self, key: Hashable, item: object, size: int, expires: float = math.inf) -> bool:
         """Returns whether it was kept. `size` must include the key, if that is long."""
-        held = _Held(item, _OVERHEAD + size, expires, next(self._turns))
-        if held.size > self.limit:
-            return False
-        with self._lock:
-            if replaced := self._items.pop(key, None):
-                self._bytes -= replaced.size
-            trace = self._traces.pop(hash(key), None)
-            while self._bytes + held.size > self.limit:
-                oldest_key, oldest = next(iter(self._items.items()))
-                if trace and not trace.had_served and oldest.turn > trace.turn:
-                    self._leave_trace(key, held)
-                    return False
-                self._bytes -= self._items.pop(oldest_key).size
-                self._leave_trace(oldest_key, oldest)
+        held = _Held(item, _OVERHEAD + size, expires, next(self.memory.turns))
+        with self.memory.lock:
+            self._remove(key)
+            self.trim(room=1)
+            self.memory.ask_for(held.size)
+            if not self._make_room(held.size, self._evicted.pop(hash(key), None)):
+                self._remember(key, held)
+                return False
             self._items[key] = held
-            self._bytes += held.size
+            self.bytes += held.size
         return True
 
     def update(self, key: Hashable, item: object) -> None:
@@ -103,29 +106,47 @@ class Memory:
         if held := self._items.get(key):
             held.item = item
 
-    def find_or_make(
-        self, key: Hashable, make: Callable[[], T], size_of: Callable[[T], int | None]
-    ) -> Found[T]:
-        """Threads that ask at once share one `make`. An item whose size is None is not kept."""
-        if (item := self.get(key)) is not None:
-            return Found(item, is_new=False, is_shared=True)
-        maker = object()
+    def did_not_fit(self, key: Hashable) -> bool:
+        """Whether this key was evicted, or turned away, before it had any hit."""
+        evicted = self._evicted.get(hash(key))
+        return evicted is not None and not evicted.had_a_hit
 
-        def make_and_keep() -> tuple[T, object, bool]:
-            if (just_made := self.get(key)) is not None:
-                return just_made, None, True
-            if (size := size_of(item := make())) is None:
-                return item, maker, False
-            if trace := self._traces.get(hash(key)):
-                needed = self._bytes + self._dropped_bytes - trace.dropped_before
-                self._on_shortage(self, Shortage(needed, trace.had_served))
-            return item, maker, self.put(key, item, size)
+    def trim(self, room: int = 0) -> None:
+        """Drop the oldest items while they have expired, or leave no room for `room` more."""
+        with self.memory.lock:
+            while self._items:
+                key, oldest = next(iter(self._items.items()))
+                if len(self._items) + room <= self.most_items and clock.now() < oldest.expires:
+                    break
+                self._remove(key)
 
-        (item, made_by, is_kept), is_shared = self._work.do(key, make_and_keep)
-        return Found(item, made_by is maker, is_kept or is_shared)
+    def oldest_turn(self) -> int:
+        return next(iter(self._items.values())).turn
 
-    def _leave_trace(self, key: Hashable, held: _Held) -> None:
-        self._traces[hash(key)] = _Trace(held.turn, held.has_served, self._dropped_bytes)
-        self._dropped_bytes += held.size
-        if len(self._traces) > _MOST_TRACES:
-            self._traces.popitem(last=False)
+    def evict(self) -> None:
+        key, oldest = next(iter(self._items.items()))
+        self._remove(key)
+        self._remember(key, oldest)
+
+    def _make_room(self, size: int, evicted: _Evicted | None) -> bool:
+        if size > min(self._most_bytes, self.memory.limit):
+            return False
+        while True:
+            if self.bytes + size > self._most_bytes:
+                victim = self
+            elif self.memory.held() + size > self.memory.limit:
+                victim = self.memory.stalest()
+            else:
+                return True
+            if evicted and not evicted.had_a_hit and victim.oldest_turn() > evicted.turn:
+                return False
+            victim.evict()
+
+    def _remove(self, key: Hashable) -> None:
+        if held := self._items.pop(key, None):
+            self.bytes -= held.size
+
+    def _remember(self, key: Hashable, held: _Held) -> None:
+        self._evicted[hash(key)] = _Evicted(held.turn, held.had_a_hit)
+        if len(self._evicted) > _MOST_EVICTED:
+            self._evicted.popitem(last=False)

@@ -19,7 +19,7 @@ from dataurl_cache.cache.keys import (
     image_name,
     source_name,
 )
-from dataurl_cache.cache.memory import Memory
+from dataurl_cache.cache.memory import Shelf
 from dataurl_cache.cache.mounts import LOCAL, filesystem_of
 from dataurl_cache.cache.obstacles import load_diskcache
 from dataurl_cache.cache.records import Entry, ImageFile, SourceRecord
@@ -70,7 +70,7 @@ class Cache:
     def __init__(
         self,
         settings: CacheSettings,
-        memory: Memory,
+        memory: Shelf,
         vet: Callable[[Entry], Entry | None],
         *,
         patient: bool,
@@ -151,8 +151,7 @@ class Cache:
         return None if found is None or isinstance(found, Miss) else found[0]
 
     def make_once(self, key: ContentKey, make: Callable[[], Entry]) -> Entry:
-        """Threads that ask at once share one `make`, whose entry is then kept in memory."""
-        return self.memory.find_or_make(key, lambda: self._hold(make()), lambda _: None).item
+        return self.memory.get(key) or self._hold(make())
 
     def keep(self, entry: Entry, record: SourceRecord | None, *, is_first: bool) -> Entry:
         """Store an entry, and where it came from. Returns it with `stored` up to date.

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any, Literal, Self, TypeVar, overload
 
@@ -286,7 +287,7 @@ class Encoder:
         """
         this_thread, started = self._this_thread, time.perf_counter()
         if this_thread.is_inside:
-            yield Engine(self._engine.settings, log_notes=False)
+            yield Engine(replace(self._engine.settings, memory_size=0), log_notes=False)
             return
         try:
             this_thread.is_inside = True

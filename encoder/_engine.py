@@ -9,20 +9,24 @@ from typing import Any, Self
 
 from PIL import Image
 
+from dataurl_cache import _tally
 from dataurl_cache._decoder import Decoder
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
 from dataurl_cache._imaging.reading import file_in, parts_of
 from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._lifetime import engines
 from dataurl_cache._machine import usable_cpus
-from dataurl_cache._memory import new_memory, process_memory
+from dataurl_cache._memo import Meter
+from dataurl_cache._memory import URL_BYTES, process_memory
 from dataurl_cache._notices import Notices
 from dataurl_cache._pool import Pool
 from dataurl_cache._routes import Result, Routes, vetted
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import FileSource, InlineSource, ReferenceSource, Source
 from dataurl_cache._stats import Counts
+from dataurl_cache._tally import work_of
 from dataurl_cache.cache.guard import as_helper
+from dataurl_cache.cache.memory import Memory, Shelf
 from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.tiers import Cache
 
@@ -128,9 +132,9 @@ class Engine:
         if isinstance(source, InlineSource):
             return parts_of(source.url)
         entry = self._entry_of(source)
-        return self.cache.memory.find_or_make(
-            ("bare", entry.key), lambda: parts_of(entry.url), lambda _: len(entry.url)
-        ).item
+        if (parts := self.cache.memory.get(key := ("bare", entry.key))) is None:
+            self.cache.memory.put(key, parts := parts_of(entry.url), len(entry.url))
+        return parts  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._pool.drain()
@@ -145,13 +149,15 @@ class Engine:
     def start_afresh(self) -> None:
         """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
         settings = self.settings
-        memory = process_memory() if self._program else new_memory(settings.memory_size)
+        has_own = settings.memory_size is not None and not self._program
+        memory = Memory(settings.memory_size or 0) if has_own else process_memory()
+        urls = Shelf(memory, settings.memory_size or URL_BYTES)
         counts = self.counts = Counts(self._program or "Encoder")
-        self.cache = Cache(settings.cache, memory, vetted, patient=self._patient)
+        self.cache = Cache(settings.cache, urls, vetted, patient=self._patient)
         self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
         self._pool = Pool(settings.workers, self.cpus, as_helper if self._patient else nullcontext)
         self._routes = Routes(settings, self.cache, self.notices, patient=self._patient)
-        self._decoder = Decoder(memory, counts)
+        self._decoder = Decoder(work_of(counts.program, "decodes"), memory, counts)
 
     def __enter__(self) -> Self:
         return self
@@ -179,6 +185,7 @@ class Engine:
         rest = [index for index, each in enumerate(results) if not (each.entry or each.error)]
         if served := sum(result.entry is not None for result in hits):
             self.counts.add({"memory_hits": served})
+            _tally.add(work_of(self.counts.program, "encodes"), {"seen": served})
         return rest
 
     def _submit(
@@ -207,7 +214,10 @@ class Engine:
 
     def _fetch(self, result: Result) -> None:
         route = self._routes.probe if self._only_probes else self._routes.fetch
-        self._attempt(route, result, self.recipe.names())
+        with Meter(work_of(self.counts.program, "encodes")) as meter:
+            meter.run(lambda: self._attempt(route, result, self.recipe.names()))
+            if result.route != "encoded":
+                del meter.figures["done"], meter.figures["worked"]
         if entry := result.entry:
             result.reference = self.cache.reference_to(entry.file) if self.refers else None
             self.counts.add({result.route: 1, "sent_inline": self.refers and not result.reference})

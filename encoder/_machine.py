@@ -3,6 +3,8 @@
 import math
 import os
 import re
+import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,20 +24,67 @@ def usable_cpus() -> int:
 
 
 def spare_memory() -> int:
-    """The bytes that the machine and this process's cgroups have left, or 0 if that is unknown.
+    """The least that the machine, the cgroups and Slurm have left, in bytes.
 
-    The page cache counts as spare, since it gives way.
+    The page cache counts as spare, since it gives way. Shared memory does not.
     """
-    try:
-        spare = [1024 * _number_after("MemAvailable:", MEMORY_TABLE)]
-    except (OSError, ValueError):
-        return 0
+    if (available := _numbers_in(MEMORY_TABLE).get("MemAvailable:")) is None:  # as on macOS
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+    spare, in_use = [1024 * available], []
     for folder in _cgroups("memory"):
-        for limit, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+        status = _numbers_in(folder / "memory.stat")
+        used = status.get("total_rss", status.get("anon", 0))
+        used += status.get("total_shmem", status.get("shmem", 0))
+        in_use += [used] if status else []
+        # In version 1 this is the least of all parents' limits, even of those that are hidden.
+        if inherited := status.get("hierarchical_memory_limit"):
+            spare.append(inherited - used)
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # no such file, or the limit is "max"
-                allowed = int((folder / limit).read_text())
-                spare.append(allowed - _number_after(used, folder / "memory.stat"))
-    return min(spare)
+                spare.append(int((folder / name).read_text()) - used)
+    if allowed := _slurms_limit():
+        # A container may hide the cgroup that has this limit. Our own then tells what is in use,
+        # unless it holds more than the job could, and so must have other jobs in it too.
+        own = min(in_use, default=allowed + 1)
+        spare.append(allowed - (own if own <= allowed else _own_bytes("VmRSS:")))
+    return max(0, min(spare))
+
+
+def spare_address_space() -> int:
+    """What `ulimit -v` leaves to this process."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit - _own_bytes("VmSize:")
+
+
+def job_name() -> str:
+    """The same in all processes that are under one limit on memory: a Slurm job's or a cgroup's."""
+    return os.environ.get("SLURM_JOB_ID") or str(max(_cgroups("memory"), key=_depth))
+
+
+def is_running(process: int) -> bool:
+    """False also for one that has ended, and that its parent has not waited for yet."""
+    with suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+def _slurms_limit() -> int:
+    """In bytes. It is 0 if there is none, as it is for Slurm."""
+    variables = os.environ
+    with suppress(KeyError, ValueError):
+        if per_node := variables.get("SLURM_MEM_PER_NODE"):
+            return int(per_node) << 20
+        cpus = variables.get("SLURM_CPUS_ON_NODE") or variables.get("SLURM_CPUS_PER_TASK") or 1
+        return int(variables["SLURM_MEM_PER_CPU"]) * int(cpus) << 20
+    return 0
+
+
+def _own_bytes(name: str) -> int:
+    return 1024 * _numbers_in(Path("/proc/self/status")).get(name, 0)
+
+
+def _depth(folder: Path) -> tuple[int, Path]:
+    return len(folder.parts), folder
 
 
 def _quotas() -> list[int]:
@@ -61,6 +110,9 @@ def _cgroups(controller: str) -> set[Path]:
     return folders
 
 
-def _number_after(word: str, table: Path) -> int:
-    [number] = re.findall(rf"^{word}\s+(\d+)", table.read_text(), re.MULTILINE)
-    return int(number)
+def _numbers_in(table: Path) -> dict[str, int]:
+    """The number after the first word of each line. It is empty if there is no such file."""
+    with suppress(OSError):
+        pairs = re.findall(r"^(\S+)\s+(\d+)", table.read_text(errors="replace"), re.MULTILINE)
+        return {word: int(number) for word, number in pairs}
+    return {}

@@ -14,6 +14,7 @@ from dataurl_cache._imaging.opening import decoder_of
 from dataurl_cache._imaging.reading import checked
 from dataurl_cache._imaging.recipe import RecipeNames
 from dataurl_cache._imaging.render import render
+from dataurl_cache._memo import Once
 from dataurl_cache._notices import Notices
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import (
@@ -76,6 +77,7 @@ class Routes:
         self._notices = notices
         self._looks_left = 0 if notices.is_quiet else 16
         self._cache = cache
+        self._once = Once()
         self._patient = patient
         self._refers = settings.send == "reference"
         self._original = None if settings.pixels else replace(settings.recipe, pixels="original")
@@ -179,7 +181,10 @@ class Routes:
             result.route, result.misses = "encoded", (*result.misses, found)
             return _encode(snapshot, names)
 
-        return self._cache.make_once(ContentKey(snapshot.digest, names.own), encode)
+        return self._make_once(ContentKey(snapshot.digest, names.own), encode)
+
+    def _make_once(self, key: ContentKey, make: Callable[[], Entry]) -> Entry:
+        return self._once.do(key, lambda: self._cache.make_once(key, make)).item
 
     def _look_for_other_settings(self, result: Result, digest: str, names: RecipeNames) -> None:
         """This lists records, so it is done only for the first few misses of known paths."""
@@ -213,7 +218,7 @@ class Routes:
 
         key, result.route = ContentKey(source.origin, AS_IT_IS), "content_hits"
         found = self._cache.by_content(key.digest, [AS_IT_IS]) if self._refers else None
-        entry = found if isinstance(found, Entry) else self._cache.make_once(key, check)
+        entry = found if isinstance(found, Entry) else self._make_once(key, check)
         return self._ready_to_send(entry, None)
 
     def _ready_to_send(self, entry: Entry, source: Source | None) -> Entry:

@@ -8,6 +8,8 @@ from typing import Any
 
 from dataurl_cache import _tally
 
+_REPORTED = ("store_errors", "sent_inline", "skipped")  # besides the work itself
+
 
 @dataclass(frozen=True)
 class Stats:
@@ -58,7 +60,8 @@ class Counts:
         with self._lock:
             for field, amount in amounts.items():
                 self._totals[field] += amount
-        _tally.add(self.program, amounts)
+        if troubles := {name: int(amounts[name]) for name in _REPORTED if amounts.get(name)}:
+            _tally.add(self.program, troubles)
 
     def stats(self) -> Stats:
         with self._lock:

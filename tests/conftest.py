@@ -4,13 +4,15 @@ import logging
 import os
 import subprocess
 import threading
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
 
-from dataurl_cache import Encoder, _default, _memory, _routes
+from dataurl_cache import Encoder, _default, _memo, _memory, _routes, _tally
+from dataurl_cache._hook import dataurl_cache_patching
 from dataurl_cache._sources import stamps
 from dataurl_cache.tools.cli import app
 from support import STORES, Clock, noise
@@ -25,7 +27,7 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def cache_dir(tmp_path, monkeypatch):
+def cache_dir(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has a working directory, an environment and a default encoder of its own."""
     for name in list(os.environ):
         if name.startswith("DATAURL_CACHE_") and name != "DATAURL_CACHE_TEST_IMAGES":
@@ -33,7 +35,9 @@ def cache_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(_default, "_default", None)
     monkeypatch.setattr(stamps, "_filesystems", {})
+    monkeypatch.setattr(_memory, "TABLE", str(tmp_path_factory.mktemp("memory") / "table"))
     _memory.process_memory.cache_clear()
+    _memo.memo_for.cache_clear()
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "cache"
     if _default._default:
@@ -105,6 +109,31 @@ def rewrite_unseen(monkeypatch):
         Path(path).write_bytes(data)
 
     return rewrite
+
+
+@pytest.fixture
+def figures(monkeypatch, cache_dir):
+    """What the test's calls report, by kind of work. No test may pass by falling back."""
+    counted, failed = Figures(), set()
+    monkeypatch.setattr(_tally, "add", lambda name, amounts: counted[name].update(amounts))
+    monkeypatch.setattr(dataurl_cache_patching, "_have_failed", failed)
+    counted.failed = failed
+    yield counted
+    assert not failed
+
+
+class Figures(defaultdict):
+    def __init__(self):
+        super().__init__(Counter)
+
+    def of(self, work):
+        """The images seen, and those done."""
+        [figures] = [each for name, each in self.items() if name.endswith(work)] or [Counter()]
+        return figures["seen"], figures["done"]
+
+    def reasons(self):
+        named = (item for figures in self.values() for item in figures.items())
+        return " ".join(name for name, count in named if name.startswith("unshared") and count)
 
 
 class Gate:

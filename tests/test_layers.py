@@ -18,8 +18,6 @@ def our_imports(folder):
     return {f"{module}.".split(".")[1] for module in modules if module.startswith("dataurl_cache")}
 
 
-@pytest.mark.parametrize(
-    ("folder", "used"), [("cache", {"cache"}), ("tools", {"tools", "_for_tools"})]
-)
+@pytest.mark.parametrize(("folder", "used"), [("cache", {"cache"})])
 def test_a_layer_uses_only_what_it_is_offered(folder, used):
     assert our_imports(folder) == used

@@ -37,6 +37,7 @@ def falling_back(
     """A function that looks like `theirs`, and calls `ours`, or `theirs` if that fails.
 
     If `theirs` fails too, the fault is in the input, and the caller gets the program's own error.
+    This is a second try, so `ours` must have changed nothing when it fails.
     """
     import functools
 
@@ -46,15 +47,61 @@ def falling_back(
             return ours(*arguments, **options)
         except Exception as error:
             result = theirs(*arguments, **options)
-            if program not in _have_failed:
-                _have_failed.add(program)
-                tell(
-                    "our patch of " + program + " failed (" + type(error).__name__ + ": "
-                    + str(error)[:300] + "). Its own code is used wherever that happens."
-                )  # fmt: skip
+            _note_failure(program, error)
             return result
 
     return patched
+
+
+def around(
+    program: str, ours: "Callable[..., Any]", theirs: "Callable[..., Any]"
+) -> "Callable[..., Any]":
+    """As `falling_back`, for an `ours` that makes the original call itself, or spares it.
+
+    Its first argument is that call, as an `Original`. Whatever fails, the call is made only once.
+    """
+    import functools
+
+    @functools.wraps(theirs)
+    def patched(*arguments: "Any", **options: "Any") -> "Any":
+        original = Original(functools.partial(theirs, *arguments, **options))
+        try:
+            return ours(original, *arguments, **options)
+        except Exception as error:
+            if original.has_failed:
+                raise
+            failure = error.with_traceback(None)
+        result = original()
+        _note_failure(program, failure)
+        return result
+
+    return patched
+
+
+class Original:
+    """A call of the program's own function. Calling it again gives the same result."""
+
+    def __init__(self, call: "Callable[[], Any]") -> None:
+        self.has_failed = False
+        self._call = call
+        self._results = []  # type: list[Any]
+
+    def __call__(self) -> "Any":
+        if not self._results:
+            self.has_failed = True
+            self._results.append(self._call())
+            self.has_failed = False
+        return self._results[0]
+
+
+def _note_failure(program: str, error: Exception) -> None:
+    if program not in _have_failed:
+        _have_failed.add(program)
+        cause = type(error).__name__ + ": " + str(error)[:300]
+        tell(
+            "our patch of " + program + " failed (" + cause + "). "
+            "Its own code is used wherever that happens."
+        )  # fmt: skip
 
 
 def nothing(*arguments: object, **options: object) -> None:

@@ -1,7 +1,7 @@
 """The integrations. This is plain data, because any Python may have to read it.
 
-A key names a module of `dataurl_cache._integrations`, or for Ray one of the hook's own. Its value
-is the program's name, and the modules after whose import that integration is called.
+A key names a module of `dataurl_cache._integrations`, or for Ray and Pillow one of the hook's own.
+Its value is the program's name, and the modules after whose import that integration is called.
 """
 
 INTEGRATIONS = {
@@ -24,10 +24,13 @@ INTEGRATIONS = {
     "vllm": ("vLLM", ["vllm.plugins"]),
     "transformers": (
         "transformers",
-        ["transformers.image_processing_utils", "transformers.image_processing_utils_fast"],
+        [
+            "transformers.image_utils",
+            "transformers.image_processing_utils",
+            "transformers.image_processing_utils_fast",
+        ],
     ),
-    "qwen_vl_utils": ("qwen_vl_utils", ["qwen_vl_utils.vision_process"]),
-    "datasets": ("datasets", ["datasets.features.image"]),
+    "pillow": ("Pillow", ["PIL.Image", "PIL.ImageFile", "PIL.WebPImagePlugin"]),
     "slime": ("slime", ["slime.utils.processing_utils"]),
     "areal": ("AReaL", ["areal.utils.image"]),
     "trl": ("TRL", ["trl.generation.vllm_client"]),

@@ -1,8 +1,10 @@
 """Open an image's bytes so that Pillow decodes them exactly as it would the file."""
 
+import copy
 import io
 import os
 import tempfile
+import threading
 import warnings
 from contextlib import ExitStack, suppress
 
@@ -15,6 +17,37 @@ from dataurl_cache._imaging.looks import impostor_in
 # These decode alike from a path and from memory, and in every release of Pillow that we support.
 _STABLE_FORMATS = ("PNG", "JPEG", "MPO", "GIF", "WEBP")
 _POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
+
+# Pillow decodes an image at its first use, which two threads must not do at once. Each image gets
+# one of these locks, chosen by its `id`.
+_loading: list[threading.RLock] = []
+
+
+def _make_locks() -> None:
+    _loading[:] = (threading.RLock() for _ in range(61))
+
+
+_make_locks()
+os.register_at_fork(after_in_child=_make_locks)
+
+
+def load_borrowed(image: Image.Image) -> None:
+    """Decode an image that is someone else's. If that fails, their own next `load` fails alike.
+
+    Left to itself, Pillow often succeeds at a second try, with a part of the picture.
+    """
+    with _loading[id(image) % len(_loading)]:
+        try:
+            image.load()
+        except Exception as error:
+            failure = copy.copy(error)  # which leaves out its frames
+
+            def fail_once() -> None:
+                del vars(image)["load"]
+                raise failure
+
+            vars(image)["load"] = fail_once
+            raise
 
 
 def load_plugins() -> None:
@@ -61,6 +94,11 @@ def decoder_of(source_format: str | None) -> str | None:
     if source_format is None or source_format in _STABLE_FORMATS:
         return None
     return heif_decoder() if source_format == "HEIF" else f"Pillow {PIL.__version__}"
+
+
+def memory_of(size: tuple[int, int]) -> int:
+    """The most bytes that Pillow takes for an image of this size. It pads RGB to four a pixel."""
+    return 4 * size[0] * size[1]
 
 
 def check_pixel_limit(pixels: int) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 
 from dataurl_cache._hook.dataurl_cache_patching import (
     CannotPatch,
+    Original,
+    around,
     falling_back,
     give_up,
     nothing,
@@ -18,6 +20,8 @@ from dataurl_cache._hook.dataurl_cache_patching import (
 
 __all__ = [
     "CannotPatch",
+    "Original",
+    "around",
     "falling_back",
     "give_up",
     "namespaces",

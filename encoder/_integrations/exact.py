@@ -4,23 +4,25 @@ import ast
 import inspect
 import textwrap
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._encoder import Encoder, encoder_for
-from dataurl_cache._integrations import CannotPatch, falling_back, replace_everywhere
+from dataurl_cache._encoder import encoder_for
+from dataurl_cache._imaging.opening import load_borrowed
+from dataurl_cache._integrations import CannotPatch, around, replace_everywhere
 from dataurl_cache.cache.keys import digest_of
 
 
 def replace(
-    program: str, module: ModuleType, known: dict[str, str], make: Callable[[Any, Encoder], Any]
+    program: str, module: ModuleType, known: dict[str, str], ours: Callable[..., Any]
 ) -> None:
     """`known` has the fingerprints of the function to replace and then of its helpers, by name.
 
-    `make` is given the original and an encoder, and returns the replacement.
+    `ours` takes an encoder and the `Original` call before the function's own arguments.
     """
     for name, expected in known.items():
         if not hasattr(module, name) or fingerprint(getattr(module, name)) != expected:
@@ -33,14 +35,20 @@ def replace(
     encoder = encoder_for(program, format="png", pixels="stored", send="inline", **limits)
     name = next(iter(known))
     theirs = getattr(module, name)
-    replace_everywhere(name, theirs, falling_back(program, make(theirs, encoder), theirs))
+    replace_everywhere(name, theirs, around(program, partial(ours, encoder), theirs))
     _tally.add(program, {})
 
 
 def is_plain_rgb(image: object) -> bool:
     """Whether Pillow's PNG of it would be 8-bit RGB and opaque, as ours is."""
-    is_rgb = isinstance(image, Image.Image) and image.mode == "RGB" and all(image.size)
-    return is_rgb and "transparency" not in image.info  # type: ignore[attr-defined]
+    if not isinstance(image, Image.Image):
+        return False
+    return image.mode == "RGB" and all(image.size) and "transparency" not in image.info
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    load_borrowed(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def fingerprint(function: Any) -> str:

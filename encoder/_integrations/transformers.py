@@ -1,90 +1,249 @@
 """The image processors of `transformers`, which trainers run again for every sample."""
 
-from collections.abc import Callable
-from functools import partial
+import functools
+import os
+import sys
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
-from dataurl_cache._integrations.sharing import Sharer
-from dataurl_cache._integrations.sharing.copies import joined
-from dataurl_cache._integrations.sharing.keys import Unshareable, hint_of, key_of
-from dataurl_cache._integrations.sharing.processors import random_states, settings_of
+from dataurl_cache import _tally
+from dataurl_cache._imaging.opening import load_borrowed
+from dataurl_cache._integrations import Original, around, replace_everywhere
+from dataurl_cache._integrations.sharing import Unshareable, batches
+from dataurl_cache._integrations.sharing.code import Code
+from dataurl_cache._integrations.sharing.copies import size_of, to_hand_out, to_keep
+from dataurl_cache._integrations.sharing.keys import hint_of, key_of, key_of_file
+from dataurl_cache._memo import Meter, Repeats, is_inside_work, memo_for
 
-# Their result for a batch is that for each image, put end to end. Others may pad across the batch.
-_IMAGE_BY_IMAGE = {
-    f"{family}ImageProcessor{backend}"
-    for family in ("Qwen2VL", "Gemma3")
-    for backend in ("", "Fast", "Pil")
-}
-_sharer = Sharer("transformers")
+_PROGRAM = "transformers"
+_RUNS, _DECODES = _tally.work_of(_PROGRAM, "processors"), _tally.work_of(_PROGRAM, "decodes")
+_SHARE = "DATAURL_CACHE_SHARE"
+_MOST_LAYOUTS = 64
+
+_code: dict[tuple[object, type], Code] = {}
+_layouts: dict[Hashable, batches.Layout] = {}
+_unshared = Repeats()
+
+
+class _Settings(NamedTuple):
+    """All that a processor's result depends on, besides its images."""
+
+    code: Code
+    values: str
+    form: str
+    """Of the result, which `return_tensors` chooses."""
 
 
 def patch(module: ModuleType) -> None:
-    """Version 4's fast processors have a `__call__` of their own."""
+    """Version 4's fast processors have a `__call__` of their own.
+
+    Version 5 decodes a path without Pillow, and may do so before it calls the processor.
+    """
     for name in ("BaseImageProcessor", "BaseImageProcessorFast"):
         base: Any = vars(module).get(name)
         if base and base.__module__ == module.__name__ and "__call__" in vars(base):
-            base.__call__ = _sharer.patched(_call, base.__call__)
+            ours = functools.partial(_process, base.__call__)
+            base.__call__ = around(_PROGRAM, ours, base.__call__)
+            _tally.add(_PROGRAM, {})
+    if module.__name__.endswith(".image_utils") and hasattr(module, name := "load_image_as_tensor"):
+        theirs = getattr(module, name)
+        ours = functools.partial(_decode, theirs)
+        replace_everywhere(name, theirs, around(_PROGRAM, ours, theirs))
 
 
-def _call(call: Callable[..., Any], processor: Any, images: Any, *more: Any, **options: Any) -> Any:
-    if options.get("videos") is not None:
-        raise Unshareable
-    flat = _flattened(images)
-    hint_by_id = {id(image): hint_of(image) for image in {id(each): each for each in flat}.values()}
-    hints = [hint_by_id[id(image)] for image in flat]
-    is_split = not more and _can_be_split(processor, flat, options)
-    if not _sharer.expects_repeats(hints if is_split else [(key_of(options), *hints)]):
-        return call(processor, images, *more, **options)
-    if is_split:
-        return _image_by_image(call, processor, flat, options)
-    settings, states = settings_of(processor, options), random_states()
-    return _sharer.once(
-        (settings, key_of(images, more)),
-        lambda: call(processor, images, *more, **options),
-        lambda: states == random_states() and settings == settings_of(processor, options),
-    )
+def _decode(function: Any, original: Original, image: Any, *more: Any, **options: Any) -> Any:
+    """Its other argument is a timeout, for URLs."""
+    if is_inside_work() or type(image) is not str or not os.path.isfile(image):
+        return original()
+    with Meter(_DECODES) as meter:
+        try:
+            code = _known_code(function, object)
+            return _once(_DECODES, code, [image], functools.partial(meter.run, original))
+        except Unshareable as reason:
+            meter.figures[_tally.because(str(reason))] += 1
+        return meter.run(original)
 
 
-def _image_by_image(
-    call: Callable[..., Any], processor: Any, images: list[Image.Image], options: dict[str, Any]
+def _process(
+    call: Any, original: Original, processor: Any, images: Any, *more: Any, **options: Any
 ) -> Any:
-    """The results are kept unconverted, so that calls with any `return_tensors` share them."""
-    tensor_type, options = options.get("return_tensors"), options | {"return_tensors": None}
-    settings, parts, known = settings_of(processor, options), [], dict[str, Any]()
+    if is_inside_work():
+        return original()
+    flat = _flattened(images)
+    try:
+        code = _known_code(call, type(processor))
+    except Unshareable as reason:
+        return _process_unshared(original, flat, str(reason))
+    for image in flat:
+        if isinstance(image, Image.Image):
+            load_borrowed(image)
+    with Meter(_RUNS, len(flat)) as meter:
+        try:
+            settings = _Settings(code, *_settings_of(processor, more, options))
+            hints = _each_once(hint_of, flat)
+            if len(set(hints)) < len(hints) and not more:
+                batch = batches.numbered(_each_once(_key_of_images, images))
+                if len(set(batch)) < len(batch):
+                    process = functools.partial(call, processor, **options)
+                    return _process_distinct(process, images, batch, settings, meter)
+            return _once(_RUNS, settings, images, lambda: meter.run(original, len(flat)), hints)
+        except Unshareable as reason:
+            meter.figures[_tally.because(str(reason))] += len(flat)
+        return meter.run(original, len(flat))
 
-    def process(image: Image.Image) -> Any:
-        result = call(processor, [image], **options)
-        if settings != settings_of(processor, options):
-            raise Unshareable
+
+def _process_distinct(
+    process: Callable[[list[Any]], Any],
+    samples: Any,
+    batch: list[int],
+    settings: _Settings,
+    meter: Meter,
+) -> Any:
+    layout = _layout_for(process, samples, settings, meter)
+    distinct = list(dict(zip(batch, samples, strict=True)).values())
+    # Many processors give tensors whatever `return_tensors` is, and TRL calls them in both ways.
+    settings = settings._replace(form=layout.key)
+
+    def process_some(numbers: list[int]) -> Any:
+        some = [distinct[number] for number in numbers]
+        run = functools.partial(meter.run, lambda: process(some), len(_flattened(some)))
+        try:
+            return _once(_RUNS, settings, some, run)
+        except Exception:  # the original has its own error for the whole batch
+            raise Unshareable(batches.UNKNOWN_LAYOUT) from None
+
+    for way in layout.exact_ways:
+        with suppress(Unshareable):
+            return way(process_some, batch)
+    raise Unshareable(batches.UNKNOWN_LAYOUT)
+
+
+def _layout_for(
+    process: Callable[[list[Any]], Any], samples: Any, settings: _Settings, meter: Meter
+) -> batches.Layout:
+    lengths = {len(each) if type(each) in (list, tuple) else None for each in samples}
+    is_mixed = 0 in lengths or (None in lengths and len(lengths) > 1)
+    # Version 4 guesses where the channels are from the first image, and is misled by a thin one.
+    if is_mixed or any(map(_is_thin, _flattened(samples))):
+        raise Unshareable(batches.UNKNOWN_LAYOUT)
+    images_a_sample = min(max(length or 0 for length in lengths), 2)
+    if (layout := _layouts.get((settings, images_a_sample))) is None:
+        if len(_layouts) >= _MOST_LAYOUTS:
+            _layouts.clear()
+        layout = meter.run(lambda: batches.layout_of(process, images_a_sample), images=0)
+        _layouts[settings, images_a_sample] = layout
+    return layout
+
+
+def _once(
+    work: str,
+    settings: Hashable,
+    images: Any,
+    run: Callable[[], Any],
+    hints: list[Hashable] | None = None,
+) -> Any:
+    """The caller's own result for these images, which `run` makes unless it has been kept."""
+    memo, flat = memo_for(work), _flattened(images)
+    if not memo.wants((settings, *(hints or map(hint_of, flat)))):
+        return run()
+    key, own = _key_of_images(images), []
+
+    def run_and_copy() -> Any:
+        own.append(run())
+        has_paths = any(type(image) is str for image in flat)
+        with suppress(Unshareable, MemoryError):
+            if not has_paths or _key_of_images(images) == key:  # or a file changed during the run
+                has_arrays = not all(isinstance(each, str | Image.Image) for each in flat)
+                return to_keep(own[0], may_be_a_view=has_arrays)
+        return None
+
+    kept = memo.once(
+        (settings, key), run_and_copy, lambda each: None if each is None else size_of(each)
+    )
+    if own:
+        return own[0]
+    return run() if kept.item is None else to_hand_out(kept.item)
+
+
+def _process_unshared(original: Original, images: list[Any], reason: str) -> Any:
+    """Run the original, and count the repeats, which tell the user whether a remedy would pay."""
+    with Meter(_RUNS, len(images)) as meter:
+        result = meter.run(original, len(images))
+        with suppress(Exception):  # such as an image that the processor has closed, or not loaded
+            repeats = sum(_unshared.add(hash(hint_of(image))) for image in images)
+            meter.figures[f"{_tally.UNSHARED}although they seem to be repeats: {reason}"] += repeats
         return result
 
-    for image in images:
-        if (key := key_of(image)) not in known:
-            known[key] = _sharer.kept((settings, key), partial(process, image))
-        parts.append(known[key])
-    _sharer.count("runs saved", len(images) - len(known))
-    data = {
-        name: joined([part[name] for part in parts], as_tensor=bool(tensor_type))
-        for name in parts[0]
-    }
-    return type(parts[0])(data, tensor_type=tensor_type)
+
+def _known_code(function: Any, kind: type) -> Code:
+    """The result stands for the code as it is now. After any change it is another object."""
+    code = _code.get((function, kind))
+    if code is None or not code.is_unchanged():
+        named = os.environ.get(_SHARE, "").replace(",", " ").split()
+        is_named = kind.__name__ in named or f"{kind.__module__}.{kind.__name__}" in named
+        modules = {each.__module__ for each in kind.__mro__[:-1]} if is_named else set()
+        vouched = {name for name in modules if not name.startswith(f"{_PROGRAM}.")}
+        code = _code[function, kind] = Code(function, kind, vouched)
+    if code.unknown == f"{kind.__module__}.{kind.__qualname__}":
+        raise Unshareable(
+            f"{kind.__name__} is not a class of transformers. If its result depends on nothing "
+            f"but its input, give `run` the flag --share {kind.__name__}"
+        )
+    if code.unknown:
+        raise Unshareable(f"it runs {code.unknown}, which is not transformers' code as released")
+    return code
 
 
-def _can_be_split(processor: Any, images: list[Any], options: dict[str, Any]) -> bool:
-    kind = type(processor)
-    is_known = kind.__name__ in _IMAGE_BY_IMAGE and kind.__module__.startswith("transformers.")
-    # Version 4 guesses where the channels are from the first image, and is misled by a thin one.
-    are_plain = all(isinstance(each, Image.Image) and min(each.size) > 4 for each in images)
-    return is_known and are_plain and options.get("return_tensors") in (None, "pt")
+def _settings_of(processor: Any, more: tuple[Any, ...], options: dict[str, Any]) -> tuple[str, str]:
+    """Keys of its attributes, its classes', its arguments and torch's defaults; and of the form."""
+    if options.get("videos") is not None:
+        raise Unshareable("the input is a video")
+    if str(options.get("device") or getattr(processor, "device", None) or "cpu") != "cpu":
+        raise Unshareable("the processor works on a GPU")
+    for each in _flattened([*more, *options.values()]):  # such as segmentation maps
+        if isinstance(each, Image.Image):
+            raise Unshareable("images come in a second argument too")
+    classes = type(processor).__mro__[:-1]
+    inherited = [item for kind in classes for item in vars(kind).items() if _is_a_setting(*item)]
+    torch = sys.modules.get("torch")
+    defaults = torch and (
+        torch.get_default_dtype(),
+        torch.empty(0).device,
+        torch.is_autocast_enabled("cpu"),
+    )
+    others = sorted(item for item in options.items() if item[0] != "return_tensors")
+    values = key_of(vars(processor), inherited, more, others, defaults)
+    return values, key_of(options.get("return_tensors"))
+
+
+def _is_a_setting(name: str, value: object) -> bool:
+    return not (name.startswith("_") or callable(value) or hasattr(value, "__get__"))
+
+
+def _key_of_images(images: Any) -> Hashable:
+    if type(images) in (list, tuple):
+        return type(images), *map(_key_of_images, images)
+    return key_of_file(images) if type(images) is str else key_of(images)
+
+
+def _each_once(function: Callable[[Any], Hashable], items: Any) -> list[Hashable]:
+    """The function of each item. An object that comes several times is looked at only once."""
+    results = {identity: function(item) for identity, item in {id(i): i for i in items}.items()}
+    return [results[id(item)] for item in items]
+
+
+def _is_thin(image: Any) -> bool:
+    if type(image) is str:
+        return False
+    sides = image.size if isinstance(image, Image.Image) else image.shape
+    return bool(sorted(sides)[-2] <= 4)
 
 
 def _flattened(images: Any) -> list[Any]:
-    """The items of a list, or of a list of lists. Anything deeper is taken for an unknown image."""
-    rows = images if type(images) in (list, tuple) else [images]
-    is_nested = all(type(row) in (list, tuple) for row in rows)
-    if not (flat := [image for row in rows for image in row] if is_nested else list(rows)):
-        raise Unshareable
-    return flat
+    if type(images) not in (list, tuple):
+        return [images]
+    return [image for each in images for image in _flattened(each)]

@@ -4,6 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from dataurl_cache._encoder import Encoder
+from dataurl_cache._integrations import Original
 from dataurl_cache._integrations.exact import is_plain_rgb, replace
 
 KNOWN = {"pil_to_base64": "720af7d64c94ac28"}
@@ -13,8 +14,5 @@ def patch(module: ModuleType) -> None:
     replace("TRL", module, KNOWN, _replacement)
 
 
-def _replacement(original: Any, encoder: Encoder) -> Any:
-    def pil_to_base64(image: Any) -> Any:
-        return encoder.encode_base64(image)[1] if is_plain_rgb(image) else original(image)
-
-    return pil_to_base64
+def _replacement(encoder: Encoder, original: Original, image: Any) -> Any:
+    return encoder.encode_base64(image)[1] if is_plain_rgb(image) else original()

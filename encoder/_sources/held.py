@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 from typing import IO, Self
 
 import pybase64
@@ -10,23 +9,12 @@ import xxhash
 from PIL import Image
 
 from dataurl_cache._imaging.notes import turn_upright
+from dataurl_cache._imaging.opening import load_borrowed
 from dataurl_cache._sources.base import MAX_SOURCE_BYTES, Snapshot, Source, check_size
 from dataurl_cache._sources.urls import redacted
 from dataurl_cache.cache.keys import digest_of
 
 _PIXELS_SEED = 1  # so that no file has the digest of an image's pixels
-
-# Pillow decodes an image at its first use, which two threads must not do at once. Each image gets
-# one of these locks, chosen by its `id`.
-_loading: list[threading.Lock] = []
-
-
-def _make_locks() -> None:
-    _loading[:] = (threading.Lock() for _ in range(61))
-
-
-_make_locks()
-os.register_at_fork(after_in_child=_make_locks)
 
 
 class BytesSource(Source):
@@ -139,8 +127,8 @@ class ImageSource(Source):
             raise self._image
         if 0 in self._image.size:
             raise ValueError("it has no pixels")
-        with _loading[id(self._image) % len(_loading)]:
-            try:
-                return self._image.copy()
-            except (AssertionError, AttributeError):  # which is all that Pillow has to say
-                raise ValueError("its file was closed before it was read") from None
+        try:
+            load_borrowed(self._image)
+        except (AssertionError, AttributeError):  # which is all that Pillow has to say
+            raise ValueError("its file was closed before it was read") from None
+        return self._image.copy()

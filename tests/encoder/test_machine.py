@@ -35,6 +35,11 @@ def test_the_default_is_the_cpus_that_may_be_used(monkeypatch, files, slurm, exp
         ({"job/memory.max": "max", "job/memory.stat": "anon 5"}, 8 << 20),
         ({"job/memory.max": "900", "job/memory.stat": "anon 200\nfile 700\nanon_thp 9"}, 700),
         ({"memory/memory.limit_in_bytes": "900", "memory/memory.stat": "total_rss 300"}, 600),
+        ({"job/memory.max": "64", "job/memory.stat": "anon 30\nfile 33\nshmem 32"}, 2),
+        ({"memory/memory.stat": "hierarchical_memory_limit 64\ntotal_rss 30\ntotal_shmem 32"}, 2),
+        ({"SLURM_MEM_PER_NODE": "2", "memory.stat": "anon 2097100\nshmem 50"}, 2),
+        ({"SLURM_MEM_PER_CPU": "1", "SLURM_CPUS_ON_NODE": "3", "memory.stat": "anon 0"}, 3 << 20),
+        ({"SLURM_MEM_PER_NODE": "0", "memory.stat": "anon 5"}, 8 << 20),
     ],
 )
 def test_spare_memory_is_the_least_that_the_machine_and_the_cgroups_leave(
@@ -42,6 +47,8 @@ def test_spare_memory_is_the_least_that_the_machine_and_the_cgroups_leave(
 ):
     files = files | {"own": "0::/job/step", "meminfo": "MemFree: 1 kB\nMemAvailable:  8192 kB"}
     for name, text in files.items():
+        if name.startswith("SLURM"):
+            monkeypatch.setenv(name, text)
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     for name, path in ("CGROUPS", ""), ("OWN_CGROUPS", "own"), ("MEMORY_TABLE", "meminfo"):

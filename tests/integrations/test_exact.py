@@ -15,7 +15,8 @@ from dataurl_cache._hook import dataurl_cache_patching
 from dataurl_cache._hook.dataurl_cache_table import INTEGRATIONS
 from dataurl_cache._integrations import CannotPatch
 from dataurl_cache._integrations.exact import fingerprint
-from support import noise, saved
+from support import noise, photo, saved
+from support.pngs import zeroed
 
 STAND_IN = """
 import base64
@@ -145,6 +146,14 @@ def test_an_error_in_the_input_is_the_programs_own(patched, capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("key", FUNCTIONS)
+def test_a_damaged_image_is_the_programs_error_although_it_is_tried_twice(patched, key, mode):
+    damaged = zeroed(saved(photo((400, 300)).convert(mode)))
+    with pytest.raises(OSError):
+        patched(key)[1](Image.open(io.BytesIO(damaged)))
+
+
 def test_lmms_evals_limit_on_size_is_left_to_it_unless_any_png_would_fit(patched):
     _, ours, calls = patched("lmms_eval", LIMITED)
     assert content(ours(noise(), max_size_bytes=5000))[-1] == noise().convert("RGBA").tobytes()
@@ -169,6 +178,6 @@ def test_a_fingerprint_changes_with_the_code_alone():
     assert fingerprint(plain) == fingerprint(explained) != fingerprint(changed)
 
 
-@pytest.mark.parametrize("key", sorted(INTEGRATIONS.keys() - {"ray"}))
+@pytest.mark.parametrize("key", sorted(INTEGRATIONS.keys() - {"ray", "pillow"}))
 def test_each_row_has_its_file(key):
     assert callable(importlib.import_module(f"dataurl_cache._integrations.{key}").patch)

@@ -15,7 +15,13 @@ def likeness(value):
         return kind, list(map(likeness, value))
     if isinstance(value, Image.Image):
         traits = [getattr(value, name, None) for name in ("format", "filename", "text", "layers")]
-        content = value.mode, value.size, value.getpalette(), value.info, hash(value.tobytes())
+        content = (
+            value.mode,
+            value.size,
+            value.getpalette(),
+            dict(value.info),
+            hash(value.tobytes()),
+        )
         return kind, traits, content, dict(value.getexif())
     if hasattr(value, "dtype") and value.dtype != object:
         array = np.asarray(value.float() if "bfloat16" in str(value.dtype) else value)

@@ -51,3 +51,9 @@ def build(samples, filters=(0, 1, 2, 3, 4), before=(), after=(), level=6, piece=
     data = [(b"IDAT", stream[start : start + piece]) for start in range(0, len(stream), piece)]
     colour = 2 if channels == 3 else 6
     return join([header(width, height, colour), *before, *data, *after, (b"IEND", b"")])
+
+
+def zeroed(png):
+    """With 512 bytes of its data zeroed. Pillow's first `load` fails, and its second does not."""
+    start = len(png) // 4
+    return png[:start] + bytes(512) + png[start + 512 :]

@@ -239,4 +239,4 @@ def test_the_hook_and_the_settings_reach_a_cluster_that_was_started_before(
     sizes, variables, paths = zip(*json.loads(Path("results").read_text()), strict=True)
     assert (sizes, variables) == (([6, 4],) * 2, ("kept",) * 2)
     assert ("/theirs" if launcher == "ray job submit" else "/site") in paths[0]
-    assert "NeMo RL: 2 sources" in done.stderr
+    assert "NeMo RL, encodes: 2 images" in done.stderr

@@ -1,15 +1,18 @@
 """`dataurl-cache run`, with a trainer whose venvs have never heard of us."""
 
+import functools
 import json
 import re
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from support import command
+from dataurl_cache.tools.run.report import lines_of
+from support import TESTS, command
 from support.nemo_stand_in import write_stand_in
 from support.venvs import make_venv, run
 
@@ -157,14 +160,54 @@ encode_images_in_examples([{"responses_create_params": {"input": [{"content": [p
 
 def test_a_job_of_many_processes_gets_one_line_for_each_program(python, image):
     done = run("sh", "-c", 'for _ in 1 2 3; do "$@"; done', "sh", python, "-c", ENCODE)
-    *_, heading, line = done.stderr.splitlines()
+    *_, heading, line, verdict = done.stderr.splitlines()
     assert heading == "dataurl-cache: work reported by the time that the command ended:"
-    assert re.fullmatch(r"dataurl-cache: NeMo RL: 3 sources, 2 hits, [\d.]+ seconds", line)
+    assert line.startswith("dataurl-cache: NeMo RL, encodes: 3 images, 1 done, in ")
+    assert re.search(r"in all, .* used [\d.]+ CPU seconds, .* peaked at [\d.]+ KiB", verdict)
+
+
+def test_the_report_weighs_what_was_saved_against_what_it_cost():
+    totals = {
+        "": {"cpu": 60e9},
+        "A, decodes": {"seen": 16, "done": 1, "worked": 1e9, "spent": 2e9},
+        "A, resizes": {"seen": 9, "done": 9, "worked": 3e9, "spent": 4e9, "unshared because X": 9},
+    }
+    assert list(lines_of({name: Counter(each) for name, each in totals.items()}, 3 << 20, "")) == [
+        "work reported :",
+        "A, decodes: 16 images, 1 done, in 2.0 CPU seconds; about 14.0 CPU seconds were saved",
+        "A, resizes: 9 images, 9 done, in 4.0 CPU seconds; none were saved, and about 1.0 CPU "
+        "seconds were added",
+        "  9 of them could not be shared, because X",
+        "in all, about 13.0 CPU seconds were saved. The processes that reported used 60.0 CPU "
+        "seconds, and our memory in them peaked at 3.0 MiB.",
+    ]
+
+
+def test_a_process_that_has_ended_leaves_no_file_and_still_counts(image):
+    script = """
+from support import *
+for _ in range(5):
+    if not os.fork():
+        os._exit(not Encoder().encode("image.png"))
+    os.wait()
+until(lambda: not os.listdir(os.environ["DATAURL_CACHE_TALLY"]))
+"""
+    done = run("env", f"PYTHONPATH={TESTS}", sys.executable, "-c", script)
+    assert "Encoder, encodes: 5 images, 1 done" in done.stderr
+
+
+def test_the_report_comes_although_the_shell_ignores_sigchld(image):
+    script = "import dataurl_cache; dataurl_cache.Encoder().encode('image.png')"
+    ignore = functools.partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    assert "encodes: 1 images" in run(sys.executable, "-c", script, preexec_fn=ignore).stderr
 
 
 def test_a_process_on_another_node_reports_through_the_cache(python, image, cache_dir):
     elsewhere = 'DATAURL_CACHE_TALLY=/no/such$DATAURL_CACHE_TALLY exec "$@"'
-    assert "NeMo RL: 1 sources" in run("sh", "-c", elsewhere, "sh", python, "-c", ENCODE).stderr
+    assert (
+        "NeMo RL, encodes: 1 images"
+        in run("sh", "-c", elsewhere, "sh", python, "-c", ENCODE).stderr
+    )
     assert not list(cache_dir.glob("v1/*run*"))
 
 
@@ -185,7 +228,7 @@ def test_the_work_of_any_encoder_counts_once_whatever_becomes_of_it(image, start
     Path("job.py").write_text(POOL)
     Path("tmp:dir").mkdir()
     monkeypatch.setenv("TMPDIR", str(Path("tmp:dir").absolute()))
-    assert "Encoder: 17 sources, 16 hits" in run(sys.executable, "job.py", start).stderr
+    assert "Encoder, encodes: 17 images, 1 done" in run(sys.executable, "job.py", start).stderr
 
 
 def test_a_program_that_did_no_work_gets_the_likely_reason(python):

@@ -15,11 +15,17 @@ from dataurl_cache._for_tools.encoding import Settings, tally, variable_of
 from dataurl_cache.tools.run.reporter import Reporter
 
 
-def run(command: list[str], settings: Settings, route: str | None, *, require: bool) -> NoReturn:
+def run(
+    command: list[str], settings: Settings, route: str | None, share: list[str], *, require: bool
+) -> NoReturn:
     """Replace this process by the command, which thereby gets its streams and signals."""
     hook = str(resources.files("dataurl_cache") / "_hook")
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    chosen = {"DATAURL_CACHE_ROUTE": route, "DATAURL_CACHE_REQUIRE": "1" * require}
+    chosen = {
+        "DATAURL_CACHE_ROUTE": route,
+        "DATAURL_CACHE_SHARE": ",".join(share),
+        "DATAURL_CACHE_REQUIRE": "1" if require else None,
+    }
     environment = {
         **os.environ,
         **_variables(settings),

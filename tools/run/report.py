@@ -3,41 +3,79 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-ENCODER = "Encoder"
-"""The name of the work that a job's own code asked for."""
+from dataurl_cache import _tally as tally
+from dataurl_cache.cache.sizes import format_size
 
-_HITS = ("memory_hits", "disk_hits", "content_hits")
-_WORDS = {"decoded": "decodes", "decode_hits": "decodes saved"}
+Totals = Mapping[str, Counter[str]]
+
+ENCODER = "Encoder"
+"""The program's name for the work that a job's own code asked for."""
+
 _NOTHING = (
     "no process had reported any work {}. A process reports nothing if it imports no program that "
     "we know, starts later in the background, runs with -I or -S, or cannot reach the cache "
     "directory from another node or container."
 )
-_LIKELY_REASONS = {
-    "NeMo RL": "Only its Gym recipes send images in this way",
-    "TRL": "It encodes only in its vLLM server mode",
-    "transformers": "No image processor was called",
-    "datasets": "No image was decoded: the rows may hold paths, or `decode` is off",
-    "vLLM": "It may have been given decoded images, and no URLs",
+_WHEN_IT_WORKS = {
+    "NeMo RL": " Only its Gym recipes send images in this way.",
+    "TRL": " It encodes only in its vLLM server mode.",
+    "transformers": " No image processor was called.",
+    "vLLM": " With its own cache on, only the images of URLs are shared.",
 }
 
 
-def lines_of(totals: Mapping[str, Counter[str]], when: str) -> Iterator[str]:
-    yield f"work reported {when}:" if totals else _NOTHING.format(when)
-    for program, figures in sorted(totals.items()):
-        reason = _LIKELY_REASONS.get(program, "It may have met no image")
-        work = ", ".join(_phrases(figures))
-        if figures["runs"] and not figures["runs saved"]:
-            work += ". None was saved, most likely because no process met an image twice."
-        yield f"{program}: {work or f'patched, but no work was reported. {reason}.'}"
+def programs_in(totals: Totals) -> set[str]:
+    return {name.partition(", ")[0] for name in totals} - {tally.PROCESS}
 
 
-def _phrases(figures: Counter[str]) -> Iterator[str]:
-    hits = sum(figures[each] for each in _HITS)
-    if sources := hits + figures["encoded"]:
-        yield f"{sources:,} sources, {hits:,} hits"
-    for name, value in figures.items():
-        if value and name not in (*_HITS, "encoded", "seconds"):
-            yield f"{value:,} {_WORDS.get(name, name.replace('_', ' '))}"
-    if figures["seconds"]:
-        yield f"{figures['seconds']:,.1f} seconds"
+def lines_of(totals: Totals, peak_memory: int, when: str) -> Iterator[str]:
+    if not (programs := programs_in(totals)):
+        yield _NOTHING.format(when)
+        return
+    yield f"work reported {when}:"
+    for program in sorted(programs):
+        names = [name for name in sorted(totals) if name.partition(", ")[0] == program]
+        lines = [line for name in names for line in _lines_about(name, totals[name])]
+        idle = f"{program}: patched, but no work was reported.{_WHEN_IT_WORKS.get(program, '')}"
+        yield from lines or [idle]
+    if any(figures[tally.SEEN] for figures in totals.values()):
+        saved = sum(map(_saved, totals.values()))
+        yield (
+            f"in all, {_verdict(saved)}. The processes that reported used "
+            f"{_seconds(totals[tally.PROCESS][tally.CPU])} CPU seconds, and our memory in them "
+            f"peaked at {format_size(peak_memory)}."
+        )
+
+
+def _lines_about(name: str, figures: Counter[str]) -> Iterator[str]:
+    if not figures[tally.SEEN]:
+        if counts := [f"{n:,} {each.replace('_', ' ')}" for each, n in figures.items() if n]:
+            yield f"{name}: {', '.join(counts)}"
+        return
+    # Without one image done, there is nothing to tell what a hit has saved.
+    verdict = f"; {_verdict(_saved(figures))}" if figures[tally.DONE] else ""
+    yield (
+        f"{name}: {figures[tally.SEEN]:,} images, {figures[tally.DONE]:,} done, "
+        f"in {_seconds(figures[tally.SPENT])} CPU seconds{verdict}"
+    )
+    for figure, images in figures.items():
+        if images and figure.startswith(tally.UNSHARED):
+            yield f"  {images:,} of them could not be shared, {figure.removeprefix(tally.UNSHARED)}"
+
+
+def _saved(figures: Counter[str]) -> float:
+    """What every image would have taken at the pace of those that were done, less what it took."""
+    if not figures[tally.DONE]:
+        return 0
+    without_us = figures[tally.SEEN] * figures[tally.WORKED] / figures[tally.DONE]
+    return without_us - figures[tally.SPENT]
+
+
+def _verdict(saved: float) -> str:
+    if saved < 0:
+        return f"none were saved, and about {_seconds(-saved)} CPU seconds were added"
+    return f"about {_seconds(saved)} CPU seconds were saved"
+
+
+def _seconds(nanoseconds: float) -> str:
+    return f"{nanoseconds / 1e9:,.1f}"

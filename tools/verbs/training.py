@@ -26,6 +26,10 @@ def run(
         Literal["session", "prompt"] | None,
         flag("--route", "session|prompt", "What NeMo Gym keeps together on one replica."),
     ] = None,
+    share: Annotated[
+        list[str] | None,
+        flag("--share", "CLASS", "Share the work of this image processor of your own."),
+    ] = None,
     require: Annotated[
         bool, switch("--require", "Fail if a known program cannot be patched.")
     ] = False,
@@ -38,7 +42,7 @@ def run(
     """
     options.check_root(settings)
     try:
-        running.run(command, settings, route, require=require)
+        running.run(command, settings, route, share or [], require=require)
     except OSError as error:
         fail(f"{command[0]}: {error.strerror}", 127 if error.errno == errno.ENOENT else 126)
 

@@ -12,13 +12,15 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._integrations import CannotPatch, falling_back, nothing
-from dataurl_cache._memory import process_memory
+from dataurl_cache._imaging.opening import load_borrowed, memory_of
+from dataurl_cache._integrations import CannotPatch, Original, around, falling_back, nothing
+from dataurl_cache._memo import Meter, memo_for
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import is_reference
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import digest_of
 
+_DECODES = _tally.work_of("vLLM", "decodes")
 _serials = itertools.count()
 
 
@@ -35,7 +37,7 @@ def share_decodes() -> None:
         if type(media_io) is not media.ImageMediaIO:
             return None
         stock = copy.copy(media_io)
-        media_io.load_bytes = falling_back("vLLM", _decoding_once(stock), stock.load_bytes)
+        media_io.load_bytes = around("vLLM", _decoding_once(stock), stock.load_bytes)
         if not (references and url.startswith(f"file://{references}/") and is_reference(url)):
             return None
         # Up to version 0.19, `load_file` has a decode of its own.
@@ -70,28 +72,30 @@ def described(options: dict[str, Any]) -> str | None:
     return None
 
 
-def _decoding_once(stock: Any) -> Callable[[bytes], Any]:
+def _decoding_once(stock: Any) -> Callable[[Original, bytes], Any]:
     options = dict(vars(stock))
     budget = options.pop("decoded_budget", None)  # the one thing that a decode does to its request
 
-    def decode(data: bytes) -> tuple[int, Any]:
-        if isinstance((decoded := stock.load_bytes(data)).media, Image.Image):
-            decoded.media.load()  # which up to version 0.19 is left for later
+    def decode(original: Original) -> tuple[int, Any]:
+        if isinstance((decoded := original()).media, Image.Image):
+            load_borrowed(decoded.media)  # which up to version 0.19 is left for later
         return next(_serials), decoded
 
-    def load_bytes(data: bytes) -> Any:
+    def load_bytes(original: Original, data: bytes) -> Any:
         if (settings := described(options)) is None:
-            return stock.load_bytes(data)
-        (serial, decoded), is_new, _ = process_memory().find_or_make(
-            ("vLLM", digest_of(data), settings), lambda: decode(data), _size_of
-        )
-        # Our digests are not proof against an attacker, so the bytes themselves must be equal.
-        if not isinstance(decoded.media, Image.Image) or decoded.original_bytes != data:
-            return decoded if is_new else stock.load_bytes(data)
-        if budget and not is_new:
-            budget.charge(4 * decoded.media.width * decoded.media.height)
-        _tally.add("vLLM", {"images": 1, "decodes saved": not is_new})
-        return dataclasses.replace(decoded, media=_view_of(decoded.media, serial))
+            return original()
+        with Meter(_DECODES) as meter:
+            (memo := memo_for(_DECODES)).wants(key := (digest_of(data), settings))
+            (serial, decoded), is_new, _ = memo.once(
+                key, lambda: meter.run(lambda: decode(original)), _size_of
+            )
+            # Our digests are not proof against an attacker, so the bytes themselves must be equal.
+            if not isinstance(decoded.media, Image.Image) or decoded.original_bytes != data:
+                return original()
+            own = dataclasses.replace(decoded, media=_view_of(decoded.media, serial))
+            if budget and not is_new:
+                budget.charge(memory_of(decoded.media.size))
+            return own
 
     return load_bytes
 
@@ -99,7 +103,7 @@ def _decoding_once(stock: Any) -> Callable[[bytes], Any]:
 def _size_of(item: tuple[int, Any]) -> int | None:
     if not isinstance(image := item[1].media, Image.Image):
         return None
-    return len(item[1].original_bytes) + 4 * image.width * image.height
+    return len(item[1].original_bytes) + memory_of(image.size)
 
 
 def _view_of(image: Image.Image, serial: int) -> Image.Image:

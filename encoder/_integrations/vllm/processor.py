@@ -7,16 +7,23 @@ serve an embedding from old weights.
 import array
 import copy
 import dataclasses
+import functools
+import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
-from dataurl_cache import _tally
-from dataurl_cache._integrations import CannotPatch, falling_back
-from dataurl_cache._integrations.vllm.connector import described, serial_of
-from dataurl_cache._memory import process_memory
+from PIL import Image
 
+from dataurl_cache import _tally
+from dataurl_cache._imaging.opening import load_borrowed
+from dataurl_cache._integrations import CannotPatch, Original, around
+from dataurl_cache._integrations.sharing.keys import pixel_digest, traits_of
+from dataurl_cache._integrations.vllm.connector import described, serial_of
+from dataurl_cache._memo import Meter, memo_for
+
+_RUNS = _tally.work_of("vLLM", "processors")
 _PER_REQUEST = ("prompt", "mm_data_items", "mm_uuid_items", "mm_hashes_override")
 _TOKEN_BYTES = 40  # an `int`, and its place in a list
 
@@ -28,7 +35,7 @@ class _Key(NamedTuple):
 
     processor: object
     prompt: str | bytes
-    images: tuple[int | None, ...]
+    images: tuple[Hashable, ...]
     options: str
 
 
@@ -38,8 +45,8 @@ def share_processing() -> None:
     base = processing.BaseMultiModalProcessor
     if list(inspect.signature(base.apply).parameters)[1:2] != ["inputs"]:
         raise CannotPatch("this version's is not as we know it. Decodes are still shared.")
-    ours = _processing_once(base.apply, _way_to_hashes(base, processing.ProcessorInputs))
-    base.apply = falling_back("vLLM", ours, base.apply)
+    hashes = _way_to_hashes(base, processing.ProcessorInputs)
+    base.apply = around("vLLM", functools.partial(_apply, hashes), base.apply)
 
 
 def _way_to_hashes(base: Any, inputs_class: Any) -> Hashes:
@@ -55,46 +62,64 @@ def _way_to_hashes(base: Any, inputs_class: Any) -> Hashes:
     return lambda processor, inputs: inputs.get_mm_hashes(processor.info.model_id)
 
 
-def _processing_once(apply: Callable[..., Any], hashes: Hashes) -> Callable[..., Any]:
-    def apply_once(processor: Any, inputs: Any, *more: Any, **options: Any) -> Any:
-        if (key := _key_of(processor, inputs)) is None:
-            return apply(processor, inputs, *more, **options)
+def _apply(
+    hashes: Hashes, original: Original, processor: Any, inputs: Any, *more: Any, **options: Any
+) -> Any:
+    if (images := _images_in(processor, inputs)) is None:
+        return original()
+    with Meter(_RUNS, len(images)) as meter:
+        if (key := _key_of(processor, inputs, images)) is None:
+            meter.figures[_tally.because("a request has options that we cannot compare")] += 1
+            return meter.run(original, len(images))
         own_hashes = hashes(processor, inputs)
 
-        def process() -> tuple[Any, bool]:
-            result = apply(processor, inputs, *more, **options)
-            return result, result["mm_hashes"] == own_hashes  # a model may make them otherwise
+        def process() -> Any:
+            result = meter.run(original, len(images))
+            if result["mm_hashes"] != own_hashes:
+                meter.figures[_tally.because("the model makes its own hashes")] += len(images)
+            elif any(getattr(each, "is_cpu", True) is False for each in _tensors_in(result)):
+                meter.figures[_tally.because("the results are on a GPU")] += len(images)
+            else:
+                return result
+            return None
 
-        (result, may_share), is_new, _ = process_memory().find_or_make(
-            key, process, lambda made: _size_of(key, made[0]) if made[1] else None
-        )
-        if not may_share:
-            return result if is_new else apply(processor, inputs, *more, **options)
-        _tally.add("vLLM", {"processor runs saved": not is_new})
+        (memo := memo_for(_RUNS)).wants(key)
+        result, is_new, _ = memo.once(key, process, lambda made: made and _size_of(key, made))
+        if result is None:
+            return original() if is_new else meter.run(original, len(images))
         # A request gets its own of everything but the tensors, which vLLM's cache shares too.
         spared = {id(each): each for each in _tensors_in(result)}
         spared[id(result["prompt_token_ids"])] = copy.copy(result["prompt_token_ids"])
         return copy.deepcopy(result, spared) | {"mm_hashes": own_hashes}
 
-    return apply_once
 
-
-def _key_of(processor: Any, inputs: Any) -> _Key | None:
-    """None unless each item is an image that we have decoded, and vLLM's own cache is off."""
+def _images_in(processor: Any, inputs: Any) -> list[Image.Image] | None:
+    """None unless each item is a PIL image, and vLLM's own cache is off."""
     if getattr(processor, "cache", None) is not None or set(inputs.mm_data_items) != {"image"}:
         return None
-    serials = tuple(map(serial_of, inputs.mm_data_items["image"].get_all()))
+    images = list(inputs.mm_data_items["image"].get_all())
+    return images if all(isinstance(image, Image.Image) for image in images) else None
+
+
+def _key_of(processor: Any, inputs: Any, images: list[Image.Image]) -> _Key | None:
     names = (each.name for each in dataclasses.fields(inputs) if each.name not in _PER_REQUEST)
-    options = described({name: getattr(inputs, name) for name in names})
-    if None in serials or options is None:
+    if (options := described({name: getattr(inputs, name) for name in names})) is None:
         return None
     prompt = inputs.prompt
     return _Key(
         processor,
         prompt if isinstance(prompt, str) else array.array("i", prompt).tobytes(),
-        serials,
+        tuple(map(_identity_of, images)),
         options,
     )
+
+
+def _identity_of(image: Image.Image) -> Hashable:
+    """A server's images may come from anyone, so pixels get a hash that nobody can forge."""
+    if (serial := serial_of(image)) is not None:
+        return serial
+    load_borrowed(image)
+    return traits_of(image), pixel_digest(image, hashlib.sha256)
 
 
 def _size_of(key: _Key, result: Any) -> int:

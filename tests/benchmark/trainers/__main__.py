@@ -1,7 +1,7 @@
-"""Real jobs of TRL and verl on the CPU, plain and under `run`. Needs Python 3.11 or 3.12.
+"""Real jobs of TRL, verl, OpenRLHF and ms-swift on the CPU, plain and under `run`.
 
-The first run builds a venv of about 7 GB. With `--tests`, it runs `tests/trainers` there instead,
-under each version of transformers.
+It needs Python 3.11 or 3.12. The first run builds a venv of about 7 GB. With `--tests`, it runs
+`tests/trainers` there instead, under each version of transformers.
 """
 
 import argparse
@@ -19,21 +19,27 @@ PROJECT = HERE.parents[2]
 PACKAGES = """
     torch==2.14.1 torchvision==0.29.1 trl==1.20.0 verl==0.9.1 transformers==5.9.0 qwen_vl_utils
     cachetools uvicorn fastapi matplotlib scikit-image hypothesis pytest pytest-timeout pytest-xdist
-    httpx2
+    httpx2 num2words addict dacite json-repair modelscope
 """
 # Each set goes in a folder of its own, without its dependencies.
 OTHER_VERSIONS = {
     "transformers-4": "transformers==4.57.6 huggingface_hub==0.36.2 tokenizers==0.22.2",
     "transformers-5": "transformers==5.27.1 huggingface_hub==2.8.0 tokenizers==0.23.3 safetensors",
 }
+OTHER_TRAINERS = "openrlhf==0.11.2 ms-swift==4.6.0"
 ONLY_READ = "lmms-eval==0.7.3 areal==1.0.4"
 JOBS = {
-    "TRL's GRPO job": "trl_job.py",
+    **{f"TRL's GRPO job, {model}": f"trl_job.py {model}" for model in ("Qwen2-VL", "SmolVLM")},
     **{
         f"verl, {form} of {kind}s": f"verl_job.py {kind} {form}"
         for kind in ("PNG", "JPEG")
         for form in ("paths", "bytes")
     },
+    **{
+        f"verl, {form} of 640x480": f"verl_job.py PNG {form} 640 480" for form in ("paths", "bytes")
+    },
+    "OpenRLHF": "openrlhf_job.py",
+    "ms-swift": "swift_job.py",
     "No image repeats": "supervised_job.py",
 }
 QUIET = {
@@ -79,11 +85,13 @@ def outcome(python, job, under_run):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def measure(python, repeats):
+def measure(python, repeats, only):
     print(
         "| CPU seconds on images | Plain | Under `run` | Times less | Spread |\n" + "|---" * 5 + "|"
     )
     for name, job in JOBS.items():
+        if only not in name:
+            continue
         pairs = [[outcome(python, job, ours) for ours in (False, True)] for _ in range(repeats)]
         if any(plain["results"] != ours["results"] for plain, ours in pairs):
             sys.exit(f"{name}: the results differ: {pairs}")
@@ -101,11 +109,13 @@ def measure(python, repeats):
 parser = argparse.ArgumentParser(prog="python3 tests/benchmark/trainers", description=__doc__)
 parser.add_argument("--venv", type=Path, default=Path("build/trainers"))
 parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--only", default="", help="the jobs that have this in their names")
 parser.add_argument("--tests", nargs=argparse.REMAINDER, help="what follows goes to pytest")
 options = parser.parse_args()
 if not (options.venv / "bin/pytest").exists():
     build(options.venv.absolute())
 if options.tests is None:
-    measure(options.venv.absolute() / "bin/python", options.repeats)
+    os.environ["PYTHONPATH"] = folder_with(options.venv.absolute(), "others", OTHER_TRAINERS)
+    measure(options.venv.absolute() / "bin/python", options.repeats, options.only)
 else:
     test(options.venv.absolute(), options.tests)

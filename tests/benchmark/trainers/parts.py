@@ -10,6 +10,7 @@ import tokenizers
 import torch
 import transformers
 import xxhash
+from PIL import Image
 
 sys.path.append(str(Path(__file__).parent.parent))
 
@@ -29,9 +30,12 @@ TEMPLATE = (
 )
 
 
-def photos(kind, count):
+def photos(kind, count, size=None):
     make = images.png_photos if kind == "PNG" else images.jpeg_photos
-    return make(Path(kind).absolute(), count)
+    paths = make(Path(kind).absolute(), count)
+    for path in paths if size else ():
+        Image.open(path).resize(size).save(path)
+    return paths
 
 
 def save_model(folder="model"):
@@ -64,15 +68,45 @@ def save_model(folder="model"):
     return str(Path(folder).absolute())
 
 
+def save_smolvlm(folder="model"):
+    """The same for SmolVLM, whose processor cuts a photo into 17 tiles, and pads across a batch."""
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {letter: number for number, letter in enumerate(letters)}
+    tokenizer = transformers.Qwen2Tokenizer(vocab=vocabulary, merges=[], eos_token="<|end|>")
+    marks = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+    tiles = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+    tokenizer.add_tokens([*marks, *tiles], special_tokens=True)
+    template = TEMPLATE.replace("<|vision_start|><|image_pad|><|vision_end|>", "<image>")
+    transformers.SmolVLMProcessor(
+        transformers.SmolVLMImageProcessor(),
+        tokenizer,
+        transformers.SmolVLMVideoProcessor(),
+        image_seq_len=1,
+        chat_template=template,
+    ).save_pretrained(folder)
+    small = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.SmolVLMConfig(
+        text_config=small
+        | {"model_type": "llama", "num_hidden_layers": 1, "num_key_value_heads": 1}
+        | {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id},
+        vision_config=small | {"num_hidden_layers": 0, "image_size": 364, "patch_size": 182},
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    torch.manual_seed(0)
+    transformers.SmolVLMForConditionalGeneration(config).save_pretrained(folder)
+    return str(Path(folder).absolute())
+
+
 class Stopwatch:
     """Adds up the CPU time in some functions, with all that `run` has put around them."""
 
     def __init__(self, *functions):
         self._seconds, self._lock = 0, threading.Lock()
         for owner, name in functions:
-            setattr(owner, name, self._timed(getattr(owner, name)))
+            setattr(owner, name, self.timed(getattr(owner, name)))
 
-    def _timed(self, function):
+    def timed(self, function):
         def timed(*arguments, **options):
             started = time.thread_time()
             result = function(*arguments, **options)

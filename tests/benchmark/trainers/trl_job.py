@@ -1,9 +1,11 @@
 """Three steps of TRL's `GRPOTrainer`, each of two prompts with eight generations."""
 
+import sys
+
 import datasets
 import transformers
 import trl
-from parts import Stopwatch, digest_of, photos, save_model
+from parts import Stopwatch, digest_of, photos, save_model, save_smolvlm
 
 seen = []
 
@@ -32,9 +34,8 @@ settings = trl.GRPOConfig(
     save_strategy="no",
     disable_tqdm=True,
 )
-trainer = trl.GRPOTrainer(
-    save_model(), vowels, settings, rows.cast_column("image", datasets.Image())
-)
+model = save_smolvlm() if sys.argv[1] == "SmolVLM" else save_model()
+trainer = trl.GRPOTrainer(model, vowels, settings, rows.cast_column("image", datasets.Image()))
 watch = Stopwatch((datasets.Image, "decode_example"), (transformers.BaseImageProcessor, "__call__"))
 before = digest_of(trainer.model.parameters())
 trainer.train()

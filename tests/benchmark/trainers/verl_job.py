@@ -16,7 +16,7 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopWorker
 from verl.utils.dataset.rl_dataset import RLHFDataset, collate_fn
 from verl.workers.rollout.replica import TokenOutput
 
-kind, form = sys.argv[1:]
+kind, form, *sides = sys.argv[1:]
 
 
 async def generate(**_):
@@ -51,9 +51,9 @@ async def main():
     worker.reward_loop_worker_handles = [
         SimpleNamespace(compute_score=SimpleNamespace(remote=score))
     ]
-    datasets.Dataset.from_list([row(*each) for each in enumerate(photos(kind, 4))]).to_parquet(
-        "rows.parquet"
-    )
+    datasets.Dataset.from_list(
+        [row(*each) for each in enumerate(photos(kind, 4, tuple(map(int, sides))))]
+    ).to_parquet("rows.parquet")
     rows = RLHFDataset("rows.parquet", worker.tokenizer, config.data, worker.processor)
     batch = verl.DataProto.from_single_dict(collate_fn([rows[index] for index in range(4)]))
     batch = pickle.loads(pickle.dumps(batch.repeat(16)))  # as it would come through Ray

@@ -1,0 +1,189 @@
+"""Tell whether a function of `transformers` would run only that library's code, as it was released.
+
+Its bytecode names all that it can call. Those names are followed through the globals of modules
+and the attributes of classes. Each binding that is met is noted, so that a later replacement shows
+in a check of some microseconds.
+"""
+
+import base64
+import copy
+import functools
+import hashlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from PIL import Image
+
+_LIBRARY = "transformers"
+# The names in these packages are followed, because trainers replace their helpers.
+_FOLLOWED = (_LIBRARY, "torchvision")
+# What comes from these is taken at its word. The clients for HTTP serve only URLs, which are never
+# shared. Whatever is not listed, such as `random`, `time` or a user's own module, is unknown code.
+_TRUSTED = frozenset(
+    """
+    PIL dataurl_cache dataurl_cache_pillow httpx httpx2 huggingface_hub numpy packaging requests
+    scipy torch torchcodec typing_extensions _abc _collections _functools _io _operator _thread
+    _warnings abc base64 builtins collections contextlib copy dataclasses enum fractions functools
+    genericpath heapq importlib inspect io itertools json logging math numbers operator os pathlib
+    platform posix posixpath re sys textwrap threading types typing warnings
+    """.split()  # noqa: SIM905
+)
+_DRAWS = ("rand", "bernoulli", "multinomial", "normal_", "uniform_")  # torch's random functions
+
+_Binding = tuple[Mapping[str, Any], str, object, object]
+"""A namespace, a name in it, its value, and a copy of that if it is a list, a dict or a set."""
+
+
+class Code:
+    """All the code and the globals that `function` can reach, when it is called on a `kind`.
+
+    `vouched` are modules whose code the user has declared to depend on its input alone.
+    """
+
+    def __init__(self, function: Any, kind: type = object, vouched: Collection[str] = ()) -> None:
+        self.unknown: str | None = None
+        """The name of the first thing that is not the library's own, if any."""
+        self._vouched = vouched
+        self._bindings: dict[tuple[int, str], _Binding] = {}
+        self._functions: dict[FunctionType, CodeType] = {}
+        self._classes: dict[type, dict[str, Any]] = {Image.Image: dict(vars(Image.Image))}
+        self._names = {"__init__"}
+        self._visit(kind, by="")
+        self._visit(function, by="")
+        # Any name may be an attribute of any class, so go on until neither has a new member.
+        sizes = None
+        while sizes != (sizes := (len(self._names), len(self._classes))):
+            for each in list(self._classes):
+                # Operators and calls use special methods unnamed. Those of `kind` are around us.
+                special = [] if each in kind.__mro__ else filter(_is_special, vars(each))
+                self._bind(each, self._names.union(special), by="")
+
+    def is_unchanged(self) -> bool:
+        with suppress(ValueError, RuntimeError):  # a changed value is an array, which has no `==`
+            return (
+                all(vars(kind) == attributes for kind, attributes in self._classes.items())
+                and all(function.__code__ is code for function, code in self._functions.items())
+                and all(
+                    namespace.get(name) is value and (items is None or value == items)
+                    for namespace, name, value, items in self._bindings.values()
+                )
+            )
+        return False
+
+    def _bind(self, owner: Any, names: set[str], by: str) -> None:
+        """Note and visit what these names stand for in a class, or in a module's globals."""
+        namespace = vars(owner) if isinstance(owner, type) else owner
+        for name in sorted(names & namespace.keys()):
+            if (id(owner), name) not in self._bindings:
+                value = namespace[name]
+                items = copy.copy(value) if type(value) in (list, dict, set) else None
+                self._bindings[id(owner), name] = namespace, name, value, items
+                self._visit(value, by)
+
+    def _visit(self, value: Any, by: str) -> None:
+        """`by` is the module whose code refers to the value."""
+        if isinstance(value, staticmethod | classmethod):
+            self._visit(value.__func__, by)
+        elif isinstance(value, property):
+            self._visit(value.fget, by)
+        elif isinstance(value, functools.partial | functools.partialmethod):
+            for each in (value.func, *value.args, *value.keywords.values()):
+                self._visit(each, by)
+        elif hasattr(type(value), "cache_info"):  # what `functools.lru_cache` makes
+            self._visit(value.__wrapped__, by)
+        elif isinstance(value, ModuleType) or callable(value):
+            self._visit_code(value, by)
+
+    def _visit_code(self, value: Any, by: str) -> None:
+        module = _module_of(value)
+        package = module.partition(".")[0]
+        if package == "dataurl_cache" and hasattr(value, "__wrapped__"):  # a patch of ours
+            self._visit(value.__wrapped__, by)
+        if not (module in self._vouched or by in self._vouched or _is_known(value, module)):
+            name = getattr(value, "__qualname__", type(value).__name__)
+            is_module = isinstance(value, ModuleType)
+            self.unknown = self.unknown or (module if is_module else f"{module}.{name}")
+        elif package in _FOLLOWED or module in self._vouched:
+            if isinstance(value, type):
+                for base in value.__mro__[:-1]:
+                    if base not in self._classes:
+                        self._classes[base] = dict(vars(base))
+                        self._visit_code(base, by)
+            elif isinstance(value, FunctionType) and value not in self._functions:
+                self._follow(value, module)
+
+    def _follow(self, function: FunctionType, module: str) -> None:
+        self._functions[function] = function.__code__
+        names = set(_names_in(function.__code__))
+        self._names |= names
+        namespace = function.__globals__
+        self._bind(namespace, names, module)
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # it is empty
+                self._visit(cell.cell_contents, module)
+        # The same names may be attributes of the modules that it uses or imports.
+        imported = (name for name in names if name.partition(".")[0] in (*_FOLLOWED, "torch"))
+        found = [*map(namespace.get, names), *map(sys.modules.get, imported)]
+        for each in found:
+            if isinstance(each, ModuleType):
+                self._bind(vars(each), names, module)
+                found += [value for value in map(vars(each).get, names) if _is_inside(value, each)]
+
+
+def _module_of(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    value = getattr(value, "__func__", value) if not isinstance(value, type) else value
+    if isinstance(value, FunctionType):  # whose `__module__` is another's after `functools.wraps`
+        return str(value.__globals__.get("__name__"))
+    if isinstance(value, BuiltinFunctionType):
+        return value.__module__ or type(value.__self__).__module__
+    return (value if isinstance(value, type) else type(value)).__module__
+
+
+def _is_known(value: Any, module: str) -> bool:
+    package = module.partition(".")[0]
+    if package == _LIBRARY and isinstance(value, FunctionType):
+        is_generated = value.__name__.startswith("__") and value.__code__.co_filename[0] == "<"
+        return is_generated or _is_as_released(value.__code__.co_filename)
+    if package == "torch" and isinstance(value, BuiltinFunctionType):
+        return not value.__name__.startswith(_DRAWS)
+    return (package in _FOLLOWED or package in _TRUSTED) and "random" not in module.split(".")
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("__") and name not in ("__dict__", "__weakref__")
+
+
+def _is_inside(value: object, module: ModuleType) -> bool:
+    return isinstance(value, ModuleType) and value.__name__.startswith(f"{module.__name__}.")
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+@functools.cache
+def _is_as_released(file: str) -> bool:
+    """Whether the file has the hash that the library's wheel lists for it."""
+    try:
+        digest = hashlib.sha256(Path(file).read_bytes()).digest()
+    except OSError:
+        return False
+    return f",sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')}," in _wheel_record()
+
+
+@functools.cache
+def _wheel_record() -> str:
+    folder = os.path.dirname(sys.modules[_LIBRARY].__path__[0])
+    installed = importlib.metadata.distributions(name=_LIBRARY, path=[folder])
+    return "".join(each.read_text("RECORD") or "" for each in installed)
