@@ -19,7 +19,7 @@ from dataurl_cache.cache.directory import Space
 from dataurl_cache.cache.keys import KINDS
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.stores import Listing, Store
-from dataurl_cache.cache.trouble import FREE_SPACE, CacheError, Troubles
+from dataurl_cache.cache.trouble import FREE_SPACE, CacheError, Policy, Troubles
 from dataurl_cache.cache.upkeep import is_in_use
 
 _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
@@ -36,18 +36,18 @@ class _Full(CacheError):
 class Budget:
     """Writes to a store within its limit. Measuring and evicting are done in the background.
 
-    A write that needs room is finished there too. A `patient` budget waits for it.
+    A write that needs room is finished there too. The policy says whether its caller waits.
     """
 
     def __init__(
-        self, store: Store, space: Callable[[], Space], troubles: Troubles, *, patient: bool
+        self, store: Store, space: Callable[[], Space], troubles: Troubles, policy: Policy
     ) -> None:
         self.trouble: str | None = None
         """Why the last dropped write was dropped, unless the cache was merely full."""
         self._store = store
         self._look_at_space = space
         self._troubles = troubles
-        self._patient = patient
+        self._waits = policy.waits
         self._chores = _Chores()
         self._lock = threading.Condition()
         self._space = Space(0, 0)
@@ -71,14 +71,14 @@ class Budget:
             return self._put(records, size)
         deferred = self._chores.submit(
             lambda: self._reporting(lambda: self._make_room_and_put(records, size)),
-            0 if self._patient else size,
+            0 if self._waits else size,
         )
         if deferred is None:
             raise _Full(
                 "it cannot make room as fast as images come, so some are not stored",
                 "they are stored at a later use; a higher max_size avoids this",
             )
-        return deferred.result() if self._patient else self._chores.result_if_prompt(deferred)
+        return deferred.result() if self._waits else self._chores.result_if_prompt(deferred)
 
     def _reporting(self, write: Callable[[], bool]) -> bool:
         try:

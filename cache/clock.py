@@ -6,8 +6,10 @@ HOUR = 60 * 60
 DAY = 24 * HOUR
 IDLE = 7 * DAY
 """A record unused for this long may be evicted."""
+FILE_RENEWAL = HOUR / 2
+"""How often the use of an image file is recorded."""
 IN_USE = DAY + HOUR
-"""An image file used within this time may be in a request. Its use is recorded twice an hour."""
+"""An image file used within this time may be in a request."""
 
 
 def now() -> float:

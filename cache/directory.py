@@ -34,6 +34,8 @@ class Space(NamedTuple):
 
 
 class Directory:
+    """The place of a cache, which may not exist yet."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._base = f"{path}/{_VERSION}"
@@ -42,6 +44,13 @@ class Directory:
 
     def path_of(self, image_name: str) -> str:
         return f"{self.references}/{image_name[:3]}/{image_name}"
+
+    def stamp_of(self, image_name: str) -> object:
+        """What changes if that image file does. It is None if there is no such file."""
+        with suppress(OSError):
+            status = os.stat(self.path_of(image_name))
+            return status.st_size, status.st_ctime_ns, status.st_ino
+        return None
 
     def folder_for(self, name: str) -> str:
         """A place inside the cache for something that is no record."""

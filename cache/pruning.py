@@ -8,6 +8,7 @@ from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES, digest_in
 from dataurl_cache.cache.stores import Listing, WholeStore
+from dataurl_cache.cache.stores.shards import is_temporary
 from dataurl_cache.cache.trouble import DamagedRecord
 from dataurl_cache.cache.upkeep import Advance, Removal, all_records, is_in_use, opened, peek_entry
 
@@ -58,7 +59,8 @@ class _Plan:
         self._dropped = set(rules.dropped_digests)
         self._dropped_files: set[str | None] = set()
         self._files = {file.name: file for file in store.scan(IMAGES)}
-        self.going = [file for file in store.orphans() if file.used < self._now - _ORPHAN_AFTER]
+        orphans = (file for file in store.orphans() if file.used < self._now - _ORPHAN_AFTER)
+        self.going = [file for file in orphans if not self._is_in_use(file)]
         self.kept_bytes = 0
         self.kept_until: float | None = None
 
@@ -152,4 +154,5 @@ class _Plan:
         return not self._is_in_use(group[0]), -group[0].used, group[0].name
 
     def _is_in_use(self, record: Listing) -> bool:
-        return record.name.startswith(IMAGES) and record.used > self._now - clock.IN_USE
+        is_image = record.name.startswith(IMAGES) and not is_temporary(record.name)
+        return is_image and record.used > self._now - clock.IN_USE

@@ -3,14 +3,21 @@
 import json
 import mmap
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pybase64
 import xxhash
 
-from dataurl_cache.cache.keys import IMAGE_PATTERN, IMAGES, ContentKey, digest_in, digest_of
+from dataurl_cache.cache.keys import (
+    IMAGE_PATTERN,
+    IMAGES,
+    ContentKey,
+    digest_in,
+    digest_of,
+    source_name,
+)
 from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
@@ -18,7 +25,8 @@ _MOST_STAMPS = 32
 _LONG_TEXT = 256 << 10
 HEAD_BYTES = 1024
 """Enough of an entry to hold its line of JSON."""
-
+NO_STAMP = "none"
+"""Stands in the record of a file that has no stamp, so that `ls` and `prune` still know of it."""
 
 _parse = json.JSONDecoder().raw_decode
 
@@ -38,9 +46,9 @@ class SourceRecord(NamedTuple):
     def says_as_much_as(self, other: "SourceRecord") -> bool:
         return self.digest == other.digest and self.matches(other.stamp)
 
-    def after(self, old: "SourceRecord") -> "SourceRecord":
+    def after(self, old: "SourceRecord | None") -> "SourceRecord":
         """This record, with those stamps of the one that it replaces that are still true."""
-        stamps = (old.stamp, *old.other_stamps) if old.digest == self.digest else ()
+        stamps = (old.stamp, *old.other_stamps) if old and old.digest == self.digest else ()
         others = tuple(stamp for stamp in stamps if stamp != self.stamp)
         return self._replace(other_stamps=others[: _MOST_STAMPS - 1])
 
@@ -53,10 +61,28 @@ class ImageFile(NamedTuple):
     stamp: object = None
 
 
+class Facts(NamedTuple):
+    """What is known of an entry without reading its URL."""
+
+    bytes: int
+    """The length of the URL."""
+    width: int
+    height: int
+    source_format: str | None = None
+    source_pixels: int = 0
+    notes: Sequence[str] = ()
+    decoder: str | None = None
+    """Its version, for a format whose pixels may differ between versions."""
+    faults: Sequence[str] = ()
+    """What a server may refuse in a data URL that we were given."""
+
+
 class Entry(NamedTuple):
+    """The URL that one recipe makes of one content."""
+
     key: ContentKey
     url: str
-    facts: Mapping[str, Any]
+    facts: Facts
     stored: bool = False
     """Whether the store has it too."""
     file: ImageFile | None = None
@@ -75,8 +101,9 @@ def data_url(subtype: str, image: bytes) -> str:
     return f"data:image/{subtype};base64,{pybase64.b64encode_as_string(image)}"
 
 
-def pack_source(name: str, record: SourceRecord) -> bytes:
-    return _pack(name, {key: value for key, value in record._asdict().items() if value}, b"")
+def pack_source(record: SourceRecord) -> bytes:
+    header = {key: value for key, value in record._asdict().items() if value}
+    return _pack(source_name(record.path), header, b"")
 
 
 def unpack_source(name: str, record: bytes) -> SourceRecord:
@@ -85,11 +112,14 @@ def unpack_source(name: str, record: bytes) -> SourceRecord:
     return SourceRecord(header["path"], header["stamp"], header["digest"], others)
 
 
-def pack_entry(name: str, entry: Entry) -> bytes:
-    header: dict[str, Any] = entry.key._asdict()
+def pack_entry(entry: Entry) -> bytes:
+    name, header, facts = entry.key.name, entry.key._asdict(), entry.facts._asdict()
+    for optional in ("decoder", "faults"):
+        if not facts[optional]:
+            del facts[optional]
     if entry.file:
-        return _pack(name, header | {"file": {"name": entry.file.name, "facts": entry.facts}}, b"")
-    return _pack(name, header | {"facts": entry.facts}, entry.url.encode("ascii"))
+        return _pack(name, header | {"file": {"name": entry.file.name, "facts": facts}}, b"")
+    return _pack(name, header | {"facts": facts}, entry.url.encode("ascii"))
 
 
 def unpack_entry(name: str, record: bytes) -> Entry:
@@ -126,8 +156,13 @@ def _entry_in(header: dict[str, Any], url: str) -> Entry:
     if file := header.get("file"):
         if not re.fullmatch(IMAGE_PATTERN, file["name"]):
             raise DamagedRecord(key.name, "it names no image file")
-        return Entry(key, url, dict(file["facts"]), True, ImageFile(file["name"]))
-    return Entry(key, url, dict(header["facts"]), True)
+        return Entry(key, url, _facts_in(file["facts"]), True, ImageFile(file["name"]))
+    return Entry(key, url, _facts_in(header["facts"]), True)
+
+
+def _facts_in(fields: dict[str, Any]) -> Facts:
+    """A later release may have written more."""
+    return Facts(**{name: fields[name] for name in fields.keys() & Facts._fields})
 
 
 def _text_of(body: memoryview) -> str:

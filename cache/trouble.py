@@ -5,6 +5,7 @@ import logging
 import re
 import shlex
 from collections.abc import Callable
+from typing import NamedTuple
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -30,6 +31,7 @@ UNWRITABLE = (
     f"what can be read is still served; set DATAURL_CACHE_READ_ONLY=1 if that is enough, or {MOVE}"
 )
 
+_MOST_NOTICES = 100  # there is no limit to the keys that a payload may have
 _REMEDIES = {
     errno.ENOSPC: FREE_SPACE,
     errno.EDQUOT: FREE_SPACE,
@@ -37,6 +39,32 @@ _REMEDIES = {
     errno.EPERM: UNWRITABLE,
     errno.EROFS: UNWRITABLE,
 }
+
+
+class Policy(NamedTuple):
+    """How a caller waits, and how it is told of trouble."""
+
+    waits: bool
+    """For a slow cache, for room in it, and for a new file to settle, so that all is stored."""
+    logs: bool
+    """If not, the caller collects the warnings itself."""
+
+
+TRAINING, COMMAND = Policy(waits=False, logs=True), Policy(waits=True, logs=False)
+
+
+class Notices:
+    """Logs the first message of each kind."""
+
+    def __init__(self, policy: Policy = TRAINING) -> None:
+        self.given: dict[str, str] = {}
+        self._logs = policy.logs
+
+    def give(self, message: str, kind: str = "", level: int = logging.WARNING) -> None:
+        is_new = (kind or message) not in self.given and (kind or len(self.given) < _MOST_NOTICES)
+        # Of two threads that come at once, only the one whose message is kept logs it.
+        if is_new and self.given.setdefault(kind or message, message) is message and self._logs:
+            log.log(level, "%s", message)
 
 
 class CacheError(OSError):
@@ -76,12 +104,10 @@ def describe(error: Exception, directory: str) -> str:
 class Troubles:
     """Warns once of each kind of a cache's errors. Errors with one remedy are one kind."""
 
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: str, policy: Policy = TRAINING) -> None:
         self.on_error: Callable[[], None] = lambda: None
         self.last: CacheError | None = None
-        self.quiet = False
-        self.warned: dict[str, str] = {}
-        """The first message of each kind, by its remedy."""
+        self.notices = Notices(policy)
         self._directory = directory
 
     def report(self, error: Exception) -> None:
@@ -90,9 +116,7 @@ class Troubles:
         self.warn(error)
 
     def warn(self, error: Exception) -> None:
-        message = self.describe(error)
-        if self.warned.setdefault(remedy_for(error), message) is message and not self.quiet:
-            log.warning("%s", message)
+        self.notices.give(self.describe(error), kind=remedy_for(error))
 
     def describe(self, error: Exception) -> str:
         return describe(error, self._directory)

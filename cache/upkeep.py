@@ -12,9 +12,9 @@ from dataurl_cache.cache.directory import STORES, Directory
 from dataurl_cache.cache.keys import IMAGES, KINDS, SOURCES
 from dataurl_cache.cache.obstacles import diskcache_obstacle
 from dataurl_cache.cache.records import Entry, SourceRecord
-from dataurl_cache.cache.stores import Bulk, Store, WholeStore
+from dataurl_cache.cache.stores import Bulk, Listing, Store, WholeStore
 from dataurl_cache.cache.stores.ledger import Ledger
-from dataurl_cache.cache.stores.shards import Shards, remove_database
+from dataurl_cache.cache.stores.shards import Shards, is_temporary, remove_database
 from dataurl_cache.cache.trouble import DamagedRecord
 
 Advance = Callable[[int], None]
@@ -73,7 +73,8 @@ def peek_entry(store: Store, name: str) -> Entry | None:
 def is_in_use(store: Store, name: str) -> bool:
     """Whether this is an image file that a request may still name. Ask just before deleting."""
     with suppress(DamagedRecord):
-        stored = store.get(name, at_most=1) if name.startswith(IMAGES) else None
+        is_image = name.startswith(IMAGES) and not is_temporary(name)
+        stored = store.get(name, at_most=1) if is_image else None
         return stored is not None and stored.used > clock.now() - clock.IN_USE
     return False
 
@@ -125,20 +126,37 @@ def verify(
     return Verified(checked, list(damage.values()), unchecked)
 
 
-def clear(directory: Directory) -> Removal:
-    """Needs no free space, no sound database and no diskcache. The limit and the kind stay."""
+def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
+    """Needs no free space, no sound database and no diskcache. The limit and the kind stay.
+
+    An image file that a request may still name can be the only copy of that image.
+    """
     kind = directory.kind()
     if kind is None:
         return Removal(0, 0)
     names: set[str] = set()
     with suppress(OSError), opened(directory) as store:
         names.update(record.name for record in store.scan())
+    in_use = _files_in_use(directory) if spare_in_use else {}
     freed = remove_database(directory.root("diskcache"))
     for files in (Shards(directory.root(each)) for each in STORES):
-        for file in files.scan():
+        for file in files.scan(wanted=lambda name: name not in in_use):
             names.add(file.name)
             freed += files.remove(file.name)
     Ledger(directory.root("files")).clear()
     if kind == "diskcache" and diskcache_obstacle(directory.path):
         os.makedirs(directory.root("files"), exist_ok=True)
-    return Removal(len(names), freed)
+    for file in in_use.values():  # whose last use may have been known only to the database
+        with suppress(OSError):
+            Shards(directory.root(kind)).touch(file.name, file.used)
+    kept_until = max((file.used + clock.IN_USE for file in in_use.values()), default=None)
+    kept_bytes = sum(file.size for file in in_use.values())
+    return Removal(len(names - in_use.keys()), freed, kept_bytes, kept_until)
+
+
+def _files_in_use(directory: Directory) -> dict[str, Listing]:
+    files = list(Shards(directory.root("files")).scan(IMAGES, lambda name: not is_temporary(name)))
+    with suppress(OSError), opened(directory) as store:
+        files += store.scan(IMAGES)
+    recent = (file for file in files if file.used > clock.now() - clock.IN_USE)
+    return {file.name: file for file in sorted(recent, key=lambda file: file.used)}

@@ -5,8 +5,7 @@ import os
 if not hasattr(os, "register_at_fork"):
     raise ImportError("dataurl-cache does not support Windows. Use Linux, for example under WSL.")
 
-from dataurl_cache._default import default_encoder
-from dataurl_cache._encoder import Encoder
+from dataurl_cache._encoder import Encoder, default_encoder
 from dataurl_cache._integrations.nemo_rl import (
     encode_images_in_examples,
     normalize_media_in_examples,

@@ -16,23 +16,24 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dataurl_cache._engine import Engine
-from dataurl_cache._job import Job, Walk
-from dataurl_cache._routes import Result
-from dataurl_cache._rows import encode_columns, encode_rows
+from dataurl_cache._fetcher import Result
+from dataurl_cache._plan import Plan, Walk
+from dataurl_cache._request import Audience, Request
 from dataurl_cache._settings import Settings
-from dataurl_cache._shapes import FramesIn, Slot, gym_parts, image_slots, message_slots, row_slots
-from dataurl_cache._shapes.batches import check_container, rows_in_columns
+from dataurl_cache._shapes import gym_slots, message_slots, row_slots
+from dataurl_cache._shapes.batches import changed_columns, check_container, rows_in_columns
 from dataurl_cache._shapes.chat import messages_of
 from dataurl_cache._sources import (
     ACCEPTED,
-    InlineSource,
-    Resolver,
+    DataUrl,
+    Encoded,
     Source,
     as_given,
     as_it_is_now,
     is_data_url,
 )
 from dataurl_cache._stats import Stats
+from dataurl_cache.cache.trouble import TRAINING
 
 Payload = TypeVar("Payload", bound=Iterable[Any])
 Path = str | os.PathLike[str]
@@ -113,13 +114,13 @@ class Encoder:
 
     def encode_base64(self, source: ImageLike) -> tuple[str, str]:
         """An image's media type and its bare base64, for a server that takes no data URL."""
-        with self._call() as engine:
-            return engine.bare_base64(_local_source(source, engine.settings.resolver()))
+        with self._timed(), self._entered() as engine:
+            return engine.bare_base64(local_image(source, engine.settings))
 
     def decode(self, source: ImageLike) -> Image.Image:
         """The RGB pixels that a server gets from `encode(source)`, as a new image each time."""
-        with self._call() as engine:
-            return engine.decode(_local_source(source, engine.settings.resolver()))
+        with self._timed(), self._entered() as engine:
+            return engine.decode(local_image(source, engine.settings))
 
     @overload
     def encode_many(
@@ -142,40 +143,42 @@ class Encoder:
             raise TypeError("encode_many takes several sources; for one, use encode")
         cells: list[Any] = []
         is_lazy = not isinstance(sources, list | tuple)
-        with self._call() as engine:
-            job = Job(engine)
+        with self._timed():
+            plan = Plan(self._engine)
             for index, source in enumerate(sources):
                 if (given := as_given(source)) is not None:
-                    job.slots.append(
-                        (cells, index, as_it_is_now(given) if is_lazy else given, False)
-                    )
-                    cells.append(given)
+                    cells.append(given := as_it_is_now(given) if is_lazy else given)
+                    plan.slots.append((cells, index, given, False))
                 elif return_exceptions:
                     cells.append(_not_a_source(source))
                 else:
                     raise _not_a_source(source)
-            results = engine.fetch_many(job.sources(), fail_fast=not return_exceptions)
-            failures = job.failures(results) if return_exceptions else {}
-            job.finish(results, without=failures)
-        for slot in job.slots if failures else ():
+            results = self._fetch(plan.requests(self._engine.rows), not return_exceptions)
+            failures = plan.failures(results) if return_exceptions else {}
+            plan.fill(results, without=failures)
+        for slot in plan.slots if failures else ():
             cells[slot[1]] = failures.get(id(slot), cells[slot[1]])
         return cells
 
     def encode_examples(self, examples: Payload) -> Payload:
         """Replace every local image in NeMo Gym rows by its data URL, in place."""
-        return self._encode(examples, _gym_slots)
+        return self._encode(examples, gym_slots, self._engine.rows)
 
     async def aencode_examples(self, examples: Payload) -> Payload:
         """`encode_examples` off the event loop. If cancelled, it leaves the payload unchanged."""
-        return await self._aencode(examples, _gym_slots)
+        return await self._aencode(examples, gym_slots, self._engine.rows)
 
     def encode_messages(self, messages: Payload) -> Payload:
         """Encode Chat Completions messages or Responses input in place. Parts keep their shapes."""
-        return self._encode(messages, message_slots) if _has_messages(messages) else messages
+        if not _has_messages(messages):
+            return messages
+        return self._encode(messages, message_slots, self._engine.messages)
 
     async def aencode_messages(self, messages: Payload) -> Payload:
         """`encode_messages` off the event loop."""
-        return await self._aencode(messages, message_slots) if _has_messages(messages) else messages
+        if not _has_messages(messages):
+            return messages
+        return await self._aencode(messages, message_slots, self._engine.messages)
 
     def encode_rows(
         self,
@@ -191,31 +194,27 @@ class Encoder:
         rows stay as they are, and copies are returned. With `return_exceptions`, a new list has a
         bad row's error in that row's place.
         """
-        if not isinstance(rows, Mapping):
-            check_container(rows, in_place=in_place)
-            with self._call() as engine:
-                done = encode_rows(
-                    engine,
-                    rows,
-                    _listed(fields),
-                    in_place=in_place,
-                    return_exceptions=return_exceptions,
-                )
-            return _as_given_back(rows, done) if in_place and not return_exceptions else done
-        if return_exceptions:
-            raise TypeError("return_exceptions needs a list of rows, and not a dict of columns")
-        with self._call() as engine:
-            changed = encode_columns(engine, rows, _listed(fields))
-        columns: Any = rows if in_place else dict(rows)
-        columns.update(changed)
-        return columns
+        if isinstance(rows, Mapping):
+            if return_exceptions:
+                raise TypeError("return_exceptions needs a list of rows, and not a dict of columns")
+            before = rows_in_columns(rows)
+            columns: Any = rows if in_place else dict(rows)
+            after = self.encode_rows(before, fields=fields, in_place=False)
+            columns.update(changed_columns(before, after))
+            return columns
+        check_container(rows, in_place=in_place)
+        with self._timed():
+            (plan := Plan(self._engine)).add_each_row(rows, _walk_of(fields), in_place=in_place)
+            plan.warn_of_skipped()
+            results = self._fetch(plan.requests(self._engine.rows), not return_exceptions)
+            plan.fill_rows(results, return_exceptions=return_exceptions)
+        return _as_given_back(rows, plan) if in_place and not return_exceptions else plan.rows
 
     def to_messages(self, row: Mapping[str, Any]) -> list[Any]:
         """The Chat Completions messages of any trainer's row, which stays as it is."""
         messages = self.encode_messages(messages_of(row))
-        with self._call() as engine:
-            (job := Job(engine)).add_rows([row], row_slots)
-            job.warn_of_strays()
+        (plan := Plan(self._engine)).add_rows([row], row_slots)
+        plan.warn_of_skipped()
         return messages
 
     def prefetch(
@@ -227,9 +226,12 @@ class Encoder:
         """
         rows = rows_in_columns(examples) if isinstance(examples, Mapping) else examples
         check_container(rows, in_place=False)
-        with self._call(is_timed=False) as engine:
-            (job := Job(engine)).add_rows(rows, partial(row_slots, fields=_listed(fields)))
-            return engine.prefetch(job.sources())
+        (plan := Plan(self._engine)).add_rows(rows, _walk_of(fields))
+        images = [request.image for request in plan.requests(self._engine.rows)]
+        for image in images:
+            image.detach()
+        with self._entered() as engine:
+            return engine.prefetch(images)
 
     @property
     def stats(self) -> Stats:
@@ -240,7 +242,7 @@ class Encoder:
         if self._this_thread.is_inside:
             self._this_thread.must_close = True
         else:
-            with self._call(is_timed=False) as engine:
+            with self._entered() as engine:
                 engine.close()
 
     def __enter__(self) -> Self:
@@ -259,46 +261,80 @@ class Encoder:
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
 
-    def _encode(self, payload: Payload, walk: Walk) -> Payload:
-        with self._call() as engine:
-            job, sources = _plan(engine, payload, walk)
-            job.finish(engine.fetch_many(sources, fail_fast=True), keep_shape=walk is message_slots)
-        return _as_given_back(payload, job.rows)
+    def _encode(self, payload: Payload, walk: Walk, audience: Audience) -> Payload:
+        with self._timed():
+            plan, requests = self._plan(payload, walk, audience)
+            plan.fill(self._fetch(requests, fail_fast=True), keep_shape=walk is not gym_slots)
+        return _as_given_back(payload, plan)
 
-    async def _aencode(self, payload: Payload, walk: Walk) -> Payload:
+    async def _aencode(self, payload: Payload, walk: Walk, audience: Audience) -> Payload:
+        with self._timed():
+            plan, requests = await asyncio.to_thread(self._plan, payload, walk, audience)
+            plan.fill(await self._afetch(requests), keep_shape=walk is not gym_slots)
+        return _as_given_back(payload, plan)
+
+    def _plan(
+        self, payload: Iterable[Any], walk: Walk, audience: Audience
+    ) -> tuple[Plan, list[Request]]:
+        check_container(payload)
+        (plan := Plan(self._engine)).add_rows(payload, walk)
+        plan.warn_of_skipped()
+        return plan, plan.requests(audience)
+
+    def _fetch(self, requests: list[Request], fail_fast: bool) -> list[Result]:
+        with self._entered() as engine:
+            return engine.fetch_many(requests, fail_fast=fail_fast)
+
+    async def _afetch(self, requests: list[Request]) -> list[Result]:
         # The future is made here, so that a cancel reaches the work even while it is submitted.
-        results, engine, started = Future[list[Result]](), self._engine, time.perf_counter()
+        results = Future[list[Result]]()
         try:
-            job, sources = await asyncio.to_thread(_plan, engine, payload, walk)
-            await asyncio.to_thread(engine.submit, sources, fail_fast=True, future=results)
-            job.finish(await asyncio.wrap_future(results), keep_shape=walk is message_slots)
+            await asyncio.to_thread(self._engine.start, requests, results, fail_fast=True)
+            return await asyncio.wrap_future(results)
         finally:
             results.cancel()
-            engine.counts.add({"seconds": time.perf_counter() - started})
-        return _as_given_back(payload, job.rows)
 
     @contextmanager
-    def _call(self, *, is_timed: bool = True) -> Iterator[Engine]:
-        """The engine for a call that may come from a signal handler.
+    def _timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._engine.counts.add({"seconds": time.perf_counter() - started})
+
+    @contextmanager
+    def _entered(self) -> Iterator[Engine]:
+        """The engine, for a call that may come from a signal handler.
 
         A handler runs in the middle of its thread's own call, which may hold any of the engine's
         locks until the handler returns. So its call gets a spare engine, and its `close` is carried
         out when the interrupted call ends.
         """
-        this_thread, started = self._this_thread, time.perf_counter()
+        this_thread = self._this_thread
         if this_thread.is_inside:
-            yield Engine(replace(self._engine.settings, memory_size=0), log_notes=False)
+            yield Engine(
+                replace(self._engine.settings, memory_size=0), TRAINING._replace(logs=False)
+            )
             return
         try:
             this_thread.is_inside = True
             yield self._engine
         finally:
             this_thread.is_inside = False
-            if is_timed:
-                self._engine.counts.add({"seconds": time.perf_counter() - started})
             if this_thread.must_close:
                 this_thread.must_close = False
                 self.close()
+
+
+_default: Encoder | None = None
+
+
+def default_encoder() -> Encoder:
+    """This process's shared `Encoder`, made from the environment at first use."""
+    global _default
+    made = _default or encoder_for("Encoder")
+    _default = _default or made  # another thread may have been quicker
+    return _default
 
 
 def encoder_for(program: str, **settings: object) -> Encoder:
@@ -308,18 +344,24 @@ def encoder_for(program: str, **settings: object) -> Encoder:
     return encoder
 
 
+def exact_encoder_for(program: str) -> Encoder:
+    """The same, but it makes plain PNG data URLs whatever the user has set for pixels and form."""
+    limits = dict.fromkeys(("max_pixels", "max_side", "max_bytes"), 0)
+    return encoder_for(program, format="png", pixels="stored", send="inline", **limits)
+
+
 def engine_of(encoder: Encoder) -> Engine:
     return encoder._engine
 
 
-def _local_source(source: ImageLike, resolver: Resolver) -> Source:
+def local_image(source: ImageLike, settings: Settings) -> Source | Encoded:
     if (given := as_given(source)) is None:
         raise _not_a_source(source)
-    if not isinstance(resolved := resolver(given), str):
+    if not isinstance(resolved := settings.resolver()(given), str):
         return resolved
     if not is_data_url(resolved):
         raise ValueError("cannot read a remote URL, unless `fetch` lists its scheme")
-    return InlineSource(resolved)
+    return DataUrl(resolved)
 
 
 def _not_a_source(thing: Any) -> TypeError:
@@ -329,27 +371,15 @@ def _not_a_source(thing: Any) -> TypeError:
     return TypeError(f"cannot encode this {kind}; a source is {ACCEPTED}")
 
 
-def _gym_slots(rows: list[Any], frames_in: FramesIn) -> list[Slot]:
-    return image_slots(gym_parts(rows, []), frames_in)
+def _walk_of(fields: str | Iterable[str]) -> Walk:
+    return partial(row_slots, fields=[fields] if isinstance(fields, str) else list(fields))
 
 
-def _plan(engine: Engine, payload: Iterable[Any], walk: Walk) -> tuple[Job, list[Source]]:
-    check_container(payload)
-    job = Job(engine, stands_in=walk is message_slots)
-    job.add_rows(payload, walk)
-    job.warn_of_strays()
-    return job, job.sources()
-
-
-def _as_given_back(payload: Payload, rows: Any) -> Payload:
+def _as_given_back(payload: Payload, plan: Plan) -> Payload:
     """A generator has been used up, so its rows come back as a list."""
-    return rows if isinstance(payload, Iterator) else payload
+    return plan.rows if isinstance(payload, Iterator) else payload  # type: ignore[return-value]
 
 
 def _has_messages(messages: object) -> bool:
     """Responses input may be a plain text."""
     return isinstance(messages, Iterable) and not isinstance(messages, str)
-
-
-def _listed(fields: str | Iterable[str]) -> list[str]:
-    return [fields] if isinstance(fields, str) else list(fields)

@@ -1,140 +1,158 @@
-"""The only door from sources to their results. It spreads the work over the pool, and counts it."""
+"""Spreads requests over the pool and counts them. It sees its state through a fork and an exit."""
 
+import atexit
+import os
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext
-from functools import partial
-from typing import Any, Self
+from contextlib import nullcontext, suppress
+from typing import Any, Self, TypeVar
 
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._decoder import Decoder
-from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins
-from dataurl_cache._imaging.reading import file_in, parts_of
-from dataurl_cache._imaging.recipe import RecipeNames
-from dataurl_cache._lifetime import engines
+from dataurl_cache._fetcher import Fetcher, Reach, Result
+from dataurl_cache._imaging.checking import vetted
+from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins, memory_of
+from dataurl_cache._imaging.reading import parts_of, pixels_in
 from dataurl_cache._machine import usable_cpus
-from dataurl_cache._memo import Meter
+from dataurl_cache._memo import Memo, Meter
 from dataurl_cache._memory import URL_BYTES, process_memory
-from dataurl_cache._notices import Notices
 from dataurl_cache._pool import Pool
-from dataurl_cache._routes import Result, Routes, vetted
+from dataurl_cache._request import Audience, Request
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import FileSource, InlineSource, ReferenceSource, Source
+from dataurl_cache._sources import DataUrl, Encoded, FileSource, Source
 from dataurl_cache._stats import Counts
-from dataurl_cache._tally import work_of
 from dataurl_cache.cache.guard import as_helper
 from dataurl_cache.cache.memory import Memory, Shelf
-from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.tiers import Cache
+from dataurl_cache.cache.trouble import TRAINING, Policy
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _SLOW_STAMP = 0.0003  # seconds; a local `stat` takes a hundredth of that
-
-_Then = Callable[[Result], object]
-_Route = Callable[[Result, RecipeNames], Entry | None]
 
 
 class Engine:
     """Every image goes through here, for the library and the command alike.
 
-    The command's engine is `patient`. So that everything is stored, it waits for a slow cache and
-    for a new file to settle, which a trainer has no time for. An engine that works for a `program`
-    uses the memory of the process, and has that name in `run`'s report. One that `only_probes`
-    says what is cached, and its results have an entry only for that.
+    An engine that works for a `program` always uses the memory of the process, and has that name
+    in `run`'s report. No method that returns a `Result` raises an image's error.
     """
 
     def __init__(
         self,
         settings: Settings,
+        policy: Policy = TRAINING,
         *,
-        patient: bool = False,
-        log_notes: bool = True,
         cpus: int | None = None,
         program: str | None = None,
-        only_probes: bool = False,
     ) -> None:
         self.settings = settings
-        self.recipe = settings.recipe
-        self.refers = settings.send == "reference"
+        self.rows, self.messages = Audience.for_rows(settings), Audience.for_messages(settings)
         self.cpus = cpus or usable_cpus()
-        self.notices = Notices(self.recipe.pixels, quiet=not log_notes)
-        self._patient = patient
+        self._policy = policy
         self._program = program
-        self._only_probes = only_probes
         load_plugins()
         self.start_afresh()
-        engines.add(self)
+        _engines.add(self)
 
-    def fetch_many(self, sources: Sequence[Source], *, fail_fast: bool = False) -> list[Result]:
-        """A result for each source. Ctrl-C ends the wait, and drops the work not yet started."""
-        results = list(map(Result, sources))
-        if rest := self._recall(results):
-            future = self._submit(results, rest, lambda each: each, fail_fast, None)
-            try:
-                future.result()
-            finally:
-                future.cancel()
-        return results
+    def fetch(self, request: Request) -> Result:
+        with Meter(self.counts.encodes) as meter:
+            result = _attempt(request, lambda: self.fetcher.fetch(request, meter))
+        if result.entry:
+            is_inline = self.fetcher.references is not None and not result.reference
+            self.counts.add({result.route: 1, "sent_inline": is_inline})
+        return result
 
-    def submit(
-        self,
-        sources: Sequence[Source],
-        then: _Then = lambda each: each,
-        *,
-        fail_fast: bool = False,
-        future: Future[list[Any]] | None = None,
-    ) -> Future[list[Any]]:
-        """Start `fetch_many` without waiting. The future holds what `then` makes of each result."""
-        results: list[Any] = list(map(Result, sources))
-        rest = self._recall(results)
-        for index in set(range(len(results))).difference(rest):
-            results[index] = then(results[index])
-        return self._submit(results, rest, then, fail_fast, future)
+    def warm(self, image: Source | Encoded) -> list[Result]:
+        """Fetch it for rows, and for messages too if they need another URL. It counts once."""
+        first = self.fetch(Request(image, self.rows))
+        if not (second := self._for_messages(first)):
+            return [first]
+        with Meter(self.counts.encodes) as meter:
+            return [first, _attempt(second, lambda: self.fetcher.fetch(second, meter))]
 
-    def prefetch(self, sources: Sequence[Source]) -> Future[None]:
-        """Cache the sources when the pool is free. The future fails with the first error."""
-        for source in sources:
-            source.detach()
-        results = dict(enumerate(map(Result, sources)))
-        errors: dict[int, Exception] = {}
+    def probe(self, image: Source | Encoded) -> list[Result]:
+        """What `warm` would find. The entries have no URLs."""
 
-        def fetch(index: int) -> None:
-            self._fetch(results[index])
-            if error := results.pop(index).failure:  # only the memory tier may hold on to a URL
-                errors[index] = error
+        def look_up(request: Request) -> Result:
+            return _attempt(request, lambda: self.fetcher.look_up(request, with_url=False))
+
+        second = self._for_messages(first := look_up(Request(image, self.rows)))
+        return [first, look_up(second)] if second else [first]
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Future[list[R]]:
+        """Run the function on the pool. Cancelling drops the items that have not started."""
+        results: list[Any] = list(items)
+
+        def work(index: int) -> None:
+            results[index] = function(items[index])
+
+        return self._pool.submit(work, range(len(items)), lambda: results)
+
+    def start(
+        self, requests: Sequence[Request], future: Future[list[Result]], *, fail_fast: bool
+    ) -> None:
+        """Fetch the requests into `future`. With `fail_fast`, none is tried after a failure."""
+        results, failed = self._from_memory(requests), list[int]()
+
+        def work(index: int) -> None:
+            if not (failed and index > min(failed)):
+                results[index] = self.fetch(requests[index])
+                if fail_fast and results[index].failure:
+                    failed.append(index)
+
+        rest = [index for index, result in enumerate(results) if not result.entry]
+        self._pool.submit(work, rest, lambda: results, future=future)
+
+    def fetch_many(self, requests: Sequence[Request], *, fail_fast: bool) -> list[Result]:
+        """Ctrl-C ends the wait, and drops the work that has not started."""
+        future = Future[list[Result]]()
+        try:
+            self.start(requests, future, fail_fast=fail_fast)
+            return future.result()
+        finally:
+            future.cancel()
+
+    def prefetch(self, images: Sequence[Source | Encoded]) -> Future[None]:
+        """Warm the images when the pool is free. The future fails with the first error."""
+        waiting, errors = dict(enumerate(images)), dict[int, Exception]()
+
+        def work(index: int) -> None:
+            for result in self.warm(waiting.pop(index)):  # only memory may hold on to a URL
+                if result.failure:
+                    errors[index] = result.failure
 
         def first_error() -> Exception | None:
             return errors[min(errors)] if errors else None
 
-        return self._pool.submit(fetch, range(len(sources)), first_error, background=True)
+        return self._pool.submit(work, range(len(images)), first_error, background=True)
 
-    def decode(self, source: Source) -> Image.Image:
+    def decode(
+        self, image: Source | Encoded, read: Callable[[bytes], Image.Image] = pixels_in
+    ) -> Image.Image:
         """The pixels that a server gets. No URL is made if the file itself has those pixels."""
-        names = self.recipe.names()
-        is_finished = isinstance(source, InlineSource | ReferenceSource)
-        if not (is_finished or (self.recipe.keeps_pixels and isinstance(source, FileSource))):
-            source = InlineSource(self._entry_of(source).url)
+        is_plain_file = isinstance(image, FileSource) and self.rows.recipe.keeps_pixels
+        if not (is_plain_file or isinstance(image, Encoded)):
+            image = DataUrl(self.fetch(Request(image, self.rows)).good_entry().url)
         try:
-            if isinstance(source, InlineSource):
-                read = partial(file_in, source.url)
-            elif isinstance(source, ReferenceSource):
-                read = partial(self._routes.read_reference, source, names)
-            else:
-                return self._decoder.of_file(source, names.own)
-            return self._decoder.of_content(source.origin, names.own, read)
+            with Meter(self.counts.decodes) as meter:
+                return self._decode(image, read if isinstance(image, Encoded) else pixels_in, meter)
         except Exception as error:
-            raise source.named(error) from None
+            raise image.named(error) from None
 
-    def bare_base64(self, source: Source) -> tuple[str, str]:
-        """The two parts of the source's data URL. Repeats get the same string, and not a copy."""
-        if isinstance(source, InlineSource):
-            return parts_of(source.url)
-        entry = self._entry_of(source)
-        if (parts := self.cache.memory.get(key := ("bare", entry.key))) is None:
+    def bare_base64(self, image: Source | Encoded) -> tuple[str, str]:
+        """The two parts of the image's data URL. Repeats get the same string, and not a copy."""
+        if isinstance(image, DataUrl):
+            return parts_of(image.url)
+        entry = self.fetch(Request(image, self.rows)).good_entry()
+        parts: tuple[str, str] | None = self.cache.memory.get(key := ("bare", entry.key))
+        if parts is None:
             self.cache.memory.put(key, parts := parts_of(entry.url), len(entry.url))
-        return parts  # type: ignore[no-any-return]
+        return parts
 
     def close(self) -> None:
         self._pool.drain()
@@ -142,22 +160,20 @@ class Engine:
 
     def abandon(self) -> None:
         """Drop queued work, give what is under way a moment to finish, and close if it does."""
-        engines.discard(self)
+        _engines.discard(self)
         if self._pool.drain(everything=True, timeout=3):
             self.cache.close()
 
     def start_afresh(self) -> None:
         """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
-        settings = self.settings
-        has_own = settings.memory_size is not None and not self._program
-        memory = Memory(settings.memory_size or 0) if has_own else process_memory()
-        urls = Shelf(memory, settings.memory_size or URL_BYTES)
+        settings, policy, size = self.settings, self._policy, self.settings.memory_size
+        memory = process_memory() if size is None or self._program else Memory(size)
         counts = self.counts = Counts(self._program or "Encoder")
-        self.cache = Cache(settings.cache, urls, vetted, patient=self._patient)
+        self.cache = Cache(settings.cache, policy, Shelf(memory, size or URL_BYTES), vetted)
         self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
-        self._pool = Pool(settings.workers, self.cpus, as_helper if self._patient else nullcontext)
-        self._routes = Routes(settings, self.cache, self.notices, patient=self._patient)
-        self._decoder = Decoder(work_of(counts.program, "decodes"), memory, counts)
+        self.fetcher = Fetcher(settings, policy, self.cache)
+        self._decodes = Memo(counts.decodes, memory)
+        self._pool = Pool(settings.workers, self.cpus, as_helper if policy.waits else nullcontext)
 
     def __enter__(self) -> Self:
         return self
@@ -165,74 +181,76 @@ class Engine:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self.abandon() if failure else self.close()
 
-    def _recall(self, results: list[Result]) -> list[int]:
+    def _for_messages(self, for_rows: Result) -> Request | None:
+        image, entry = for_rows.request.image, for_rows.entry
+        if entry is None or isinstance(image, Encoded) or self.messages.accepts(entry):
+            return None
+        return Request(image, self.messages)
+
+    def _from_memory(self, requests: Sequence[Request]) -> list[Result]:
         """Serve memory hits on this thread, so that they never wait for a busy pool.
 
-        Each needs a `stat`, though, so if two of those are slow the pool takes the remaining
-        sources. Returns the indices of those that were not served.
+        Each needs a `stat`, though, so after two slow ones the rest is left to the pool.
         """
-        names, slow = self.recipe.names(), 0
-        for result in results:
+        results, slow = list(map(Result, requests)), 0
+        for index, request in enumerate(requests):
             started = time.perf_counter()
-            self._attempt(self._routes.recall, result, names)
-            if result.entry and (slow := slow + (time.perf_counter() - started > _SLOW_STAMP)) == 2:
+            with suppress(Exception):  # which the pool will meet too
+                if (result := self.fetcher.look_up(request, Reach.MEMORY)).entry:
+                    check_pixel_limit(result.entry.facts.source_pixels)
+                    results[index] = result
+            if (slow := slow + (time.perf_counter() - started > _SLOW_STAMP)) == 2:
                 break
         hits = [result for result in results if result.entry]
-        if self.refers and hits:
-            files = [result.good_entry().file for result in hits]
-            for result, reference in zip(hits, self.cache.references_to(files), strict=True):
-                result.reference, result.entry = reference, result.entry if reference else None
-        rest = [index for index, each in enumerate(results) if not (each.entry or each.error)]
+        if references := self.fetcher.references:
+            entries = [result.good_entry() for result in hits]
+            for hit, entry, is_fresh in zip(
+                hits, entries, references.are_fresh(entries), strict=True
+            ):
+                hit.reference = references.url_of(entry) if is_fresh else None
+                hit.entry = entry if hit.reference else None
         if served := sum(result.entry is not None for result in hits):
             self.counts.add({"memory_hits": served})
-            _tally.add(work_of(self.counts.program, "encodes"), {"seen": served})
-        return rest
+            _tally.add(self.counts.encodes, {_tally.SEEN: served})
+        return results
 
-    def _submit(
-        self,
-        results: list[Any],
-        rest: list[int],
-        then: _Then,
-        fail_fast: bool,
-        future: Future[list[Any]] | None,
-    ) -> Future[list[Any]]:
-        failed: list[int] = []
+    def _decode(
+        self, image: Source | Encoded, read: Callable[[bytes], Image.Image], meter: Meter
+    ) -> Image.Image:
+        snapshot = image.read() if isinstance(image, Source) else None
 
-        def fetch(index: int) -> None:
-            result = results[index]
-            if not (failed and index > min(failed)):
-                self._fetch(result)
-            if fail_fast and result.failure:
-                failed.append(index)
-            results[index] = then(result)
+        def decode() -> Image.Image:
+            data: Any = snapshot.content if snapshot else self.fetcher.bytes_of(image, meter)  # type: ignore[arg-type]
+            return meter.run(lambda: read(data))
 
-        return self._pool.submit(fetch, rest, lambda: results, future=future)
+        key = snapshot.digest if snapshot else image.origin, self.rows.recipe.names().own, read
+        self._decodes.wants(key)
+        pixels, is_new, is_shared = self._decodes.once(key, decode, lambda it: memory_of(it.size))
+        if not is_new:
+            check_pixel_limit(pixels.width * pixels.height)
+        self.counts.add({"decoded" if is_new else "decode_hits": 1})
+        return pixels.copy() if is_shared else pixels
 
-    def _entry_of(self, source: Source) -> Entry:
-        self._fetch(result := Result(source))
-        return result.good_entry()
 
-    def _fetch(self, result: Result) -> None:
-        route = self._routes.probe if self._only_probes else self._routes.fetch
-        with Meter(work_of(self.counts.program, "encodes")) as meter:
-            meter.run(lambda: self._attempt(route, result, self.recipe.names()))
-            if result.route != "encoded":
-                del meter.figures["done"], meter.figures["worked"]
-        if entry := result.entry:
-            result.reference = self.cache.reference_to(entry.file) if self.refers else None
-            self.counts.add({result.route: 1, "sent_inline": self.refers and not result.reference})
+def _attempt(request: Request, step: Callable[[], Result]) -> Result:
+    try:
+        return step()
+    except Exception as error:
+        return Result(request, error=request.image.named(error))
 
-    def _attempt(self, route: _Route, result: Result, names: RecipeNames) -> None:
-        """Try a route, and fill in `result`."""
-        try:
-            if (entry := route(result, names)) is None:
-                return
-            if result.route != "encoded":
-                check_pixel_limit(entry.facts["source_pixels"])
-        except Exception as error:
-            result.error = result.source.named(error)
-            return
-        result.entry = entry
-        for note in entry.facts["notes"]:
-            if not self._routes.leaves_pixels_to_reader(result.source):
-                self.notices.note(note, result.source.name)
+
+_engines = weakref.WeakSet[Engine]()
+
+
+def _in_child() -> None:
+    for engine in _engines:
+        engine.start_afresh()
+
+
+@atexit.register
+def _at_exit() -> None:
+    for engine in list(_engines):
+        engine.abandon()
+
+
+os.register_at_fork(after_in_child=_in_child)

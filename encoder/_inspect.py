@@ -7,17 +7,19 @@ import os
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from dataurl_cache._engine import Engine
+from dataurl_cache._fetcher import Reach
 from dataurl_cache._imaging.checking import holds_pixels_of, is_ours_to_serve
 from dataurl_cache._imaging.notes import notes_of
+from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import (
     FileSource,
@@ -26,9 +28,9 @@ from dataurl_cache._sources import (
     absolute,
     working_directory,
 )
-from dataurl_cache._sources.stamps import NO_STAMP
 from dataurl_cache.cache import records
 from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.guard import as_helper
 from dataurl_cache.cache.keys import (
     ENTRIES,
     IMAGES,
@@ -39,10 +41,10 @@ from dataurl_cache.cache.keys import (
     recipe_in,
     source_name,
 )
-from dataurl_cache.cache.records import Entry, SourceRecord
+from dataurl_cache.cache.records import NO_STAMP, Entry, Facts, SourceRecord
 from dataurl_cache.cache.stores import Listing, Store, WholeStore
 from dataurl_cache.cache.tiers import Miss
-from dataurl_cache.cache.trouble import DamagedRecord, explain
+from dataurl_cache.cache.trouble import COMMAND, DamagedRecord, explain
 from dataurl_cache.cache.upkeep import Advance, Damage, all_records, opened, peek_entry, read_entry
 
 State = Literal["fresh", "changed", "missing", "uncached", "unchecked"]
@@ -168,7 +170,7 @@ def _is_among(digests: set[str], name: str) -> bool:
 def _stored_size(store: Store, entry: Listing) -> int:
     """An entry's size with its image file, which is three quarters of the URL's length."""
     peeked = peek_entry(store, entry.name) if entry.size < records.HEAD_BYTES else None
-    return entry.size + (peeked.facts["bytes"] * 3 // 4 if peeked and peeked.file else 0)
+    return entry.size + (peeked.facts.bytes * 3 // 4 if peeked and peeked.file else 0)
 
 
 def _settings_of(store: Store, name: str) -> str:
@@ -179,8 +181,8 @@ def _settings_of(store: Store, name: str) -> str:
 
 def ls(
     store: WholeStore,
+    engine: Engine,
     resolver: Resolver,
-    recipe: str,
     advance: Advance,
     totals: Totals,
     *,
@@ -189,7 +191,7 @@ def ls(
     limit: int | None,
 ) -> Iterator[tuple[Listed, ContentKey]]:
     """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
-    matches = _matcher(glob)
+    matches, recipe = _matcher(glob), engine.rows.recipe.names().own
 
     def ranked() -> Iterator[tuple[float, SourceRecord]]:
         for name, data, used in all_records(store, SOURCES, advance, with_use=sort == "used"):
@@ -202,14 +204,17 @@ def ls(
                 continue
             totals.sources += 1
             rank = used if sort == "used" else 0
-            if sort in ("bytes", "pixels"):
-                facts = _facts(store, ContentKey(record.digest, recipe))
-                pixels = facts.get("width", 0) * facts.get("height", 0)
-                rank = facts.get("bytes", 0) if sort == "bytes" else pixels
+            if sort in ("bytes", "pixels") and (facts := _facts(store, record.digest, recipe)):
+                rank = facts.bytes if sort == "bytes" else facts.width * facts.height
             yield -rank, record
 
+    def listed(record: SourceRecord) -> tuple[Listed, ContentKey]:
+        state = _state_of(engine, resolver.recorded(record.path), record)
+        described = _described(_facts(store, record.digest, recipe))
+        return Listed(record.path, state, *described), ContentKey(record.digest, recipe)
+
     first = sorted(ranked()) if limit is None else heapq.nsmallest(limit + 1, ranked())[:limit]
-    return (_listed(store, resolver, record, recipe) for _, record in first)
+    return (listed(record) for _, record in first)
 
 
 def _matcher(glob: str | None) -> Callable[[str], object] | None:
@@ -221,49 +226,52 @@ def _matcher(glob: str | None) -> Callable[[str], object] | None:
     return re.compile("|".join([re.escape(whole), *globs])).fullmatch
 
 
-def _facts(store: Store, key: ContentKey) -> Mapping[str, Any]:
-    """Empty if the entry would not be served."""
-    entry = peek_entry(store, key.name)
-    return entry.facts if entry and is_ours_to_serve(entry.facts) else {}
+def _facts(store: Store, digest: str, recipe: str) -> Facts | None:
+    """None if the entry would not be served."""
+    entry = peek_entry(store, ContentKey(digest, recipe).name)
+    return entry.facts if entry and is_ours_to_serve(entry.facts) else None
 
 
-def _listed(
-    store: Store, resolver: Resolver, record: SourceRecord, recipe: str
-) -> tuple[Listed, ContentKey]:
-    facts = _facts(store, key := ContentKey(record.digest, recipe))
-    state = _state_of(resolver.recorded(record.path), record, facts.get("source_format", "PNG"))
-    if state == "fresh" and not facts:
-        state = "uncached"
-    return Listed(record.path, state, *_described(facts)), key
-
-
-def _state_of(source: Source | None, record: SourceRecord, image_format: str | None) -> State:
+def _state_of(engine: Engine, source: Source | None, record: SourceRecord) -> State:
+    """A remote source is asked about, but never downloaded."""
     if source is None:
         return "unchecked"
+    reach = Reach.CONTENT if isinstance(source, FileSource) else Reach.STORE
     try:
-        stamp = source.stamp()
-        if stamp and record.stamp != NO_STAMP and source.stamp_covers(image_format):
-            return "fresh" if record.matches(stamp) else "changed"
-        if isinstance(source, FileSource):
-            return "fresh" if source.read().digest == record.digest else "changed"
+        result = engine.fetcher.look_up(Request(source, engine.rows), reach, with_url=False)
     except OSError:
-        if isinstance(source, FileSource):
-            return "unchecked" if os.path.exists(source.name) else "missing"
-    return "missing" if source.is_deleted() else "unchecked"
+        return "missing" if _is_missing(source) else "unchecked"
+    if Miss.CHANGED in result.misses or result.digest not in (record.digest, None):
+        return "changed"
+    if result.entry:
+        return "fresh"
+    return "unchecked" if result.misses == (Miss.NO_STAMP,) else "uncached"
 
 
-def _described(facts: Mapping[str, Any]) -> tuple[int | None, int | None, int | None, list[str]]:
-    return facts.get("bytes"), facts.get("width"), facts.get("height"), notes_of(facts)
+def _is_missing(source: Source) -> bool:
+    is_local = isinstance(source, FileSource)
+    return not os.path.exists(source.name) if is_local else source.is_deleted()
 
 
-def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry | None]:
-    """Whether a source would hit, and the entry that the model would get, if any."""
-    with Engine(
-        replace(settings, read_only=True, timeout=0, send="inline"), log_notes=False
-    ) as engine:
-        engine.cache.troubles.quiet = True
-        [result] = engine.fetch_many([source])
-    if Miss.TROUBLE in result.misses and Directory(settings.cache_dir).kind():
+def _described(facts: Facts | None) -> tuple[int | None, int | None, int | None, list[str]]:
+    return (*facts[:3], notes_of(facts)) if facts else (None, None, None, [])
+
+
+@contextmanager
+def looking_engine(settings: Settings) -> Iterator[Engine]:
+    """An engine that writes nothing, for use on this thread."""
+    looking = replace(settings, read_only=True, memory_size=0, send="inline")
+    with Engine(looking, COMMAND) as engine, as_helper():
+        yield engine
+
+
+def show(engine: Engine, request: Request) -> tuple[Shown, Entry | None]:
+    """Whether a request would hit, and the entry that the model would get, if any."""
+    result, image = engine.fetch(request), request.image
+    if result.error:  # which leaves no word of why it missed
+        with suppress(Exception):
+            result.misses = engine.fetcher.look_up(request, with_url=False).misses
+    if Miss.TROUBLE in result.misses and engine.cache.directory.kind():
         raise engine.cache.troubles.last or OSError(Miss.TROUBLE.value)
     misses = [Miss.NO_RECORD if miss is Miss.TROUBLE else miss for miss in result.misses]
     reasons = [miss.value for miss in dict.fromkeys(misses)]
@@ -272,7 +280,7 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
         if isinstance(result.error, FileNotFoundError | NotADirectoryError):
             state = "missing"
         reasons.append(f"it cannot be encoded: {explain(result.error)}")
-        return Shown(source.label, state, *_described({}), "; ".join(reasons), False), None
+        return Shown(image.label, state, *_described(None), "; ".join(reasons), False), None
     if not misses and result.route != "encoded":
         state, reasons = "fresh", ["it would hit"]
     elif result.route == "content_hits":
@@ -280,13 +288,11 @@ def show(store: Store, settings: Settings, source: Source) -> tuple[Shown, Entry
         reasons.append("its bytes are cached, so it would be read but not encoded")
     else:
         key = result.entry.key
-        if others := [e.key.recipe for e in _entries_of(store, key.digest) if e.key != key]:
+        if others := [each for each in engine.cache.recipes_of(key.digest) if each != key.recipe]:
             reasons[-1] = f"its bytes are cached only with other options ({' and '.join(others)})"
         reasons[-1] += ", so it would be encoded"
-    facts = _described(result.entry.facts)
-    return Shown(
-        source.name, state, *facts, "; ".join(reasons), result.route == "encoded"
-    ), result.entry
+    facts, would_encode = _described(result.entry.facts), result.route == "encoded"
+    return Shown(image.name, state, *facts, "; ".join(reasons), would_encode), result.entry
 
 
 def _entries_of(store: Store, digest: str) -> Iterator[Entry]:
@@ -304,7 +310,7 @@ def compare_with_source(
     with suppress(OSError):
         snapshot = source and source.read()
     if not (source and snapshot):
-        if _state_of(source, record, None) != "missing":
+        if not (source and _is_missing(source)):
             yield None
         return
     if snapshot.digest != record.digest:
@@ -319,8 +325,10 @@ def compare_with_source(
             is_right = holds_pixels_of(path, snapshot.content, entry.key.recipe, entry.payload())
         if is_right is None:
             yield None
-        elif not is_right and _state_of(source, record, None) == "fresh":
-            yield Damage(entry.key.name, f"its pixels are not those of {record.path}")
+        elif not is_right:
+            with suppress(OSError):
+                if source.read().digest == record.digest:  # or it has changed meanwhile
+                    yield Damage(entry.key.name, f"its pixels are not those of {record.path}")
 
 
 def is_a_source(store: Store, path: str) -> bool:

@@ -111,6 +111,8 @@ def _choice(help: str, default: str, *others: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
+    """An unset `format` or `pixels` has one default for rows, and another for messages."""
+
     cache_dir: str = _setting(_default_directory, _directory, "DIR", "The cache's directory.")
     root: str | None = _setting(None, _root, "DIR", "Where relative paths start.")
     fetch: str = _setting("", _schemes, "SCHEMES", "Download such URLs: s3,gs,http,https.")
@@ -121,7 +123,12 @@ class Settings:
     read_only: bool = _setting(False, _switch, "", "Serve hits, and write nothing.")
     timeout: float = _setting(2.0, _seconds, "SECONDS", "Go on without a cache that is this late.")
     check: str = _choice("How a changed file is noticed.", "stat", "content")
-    format: str = _choice("auto sends a JPEG as it is; jpeg is lossy.", "png", "auto", "jpeg")
+    format: str | None = _setting(
+        None,
+        _one_of("png", "auto", "jpeg"),
+        "png|auto|jpeg",
+        "auto sends a JPEG as it is; jpeg is lossy.",
+    )
     pixels: str | None = _setting(
         None,
         _one_of("stored", "displayed"),
@@ -140,7 +147,7 @@ class Settings:
     @property
     def recipe(self) -> Recipe:
         chosen: dict[str, Any] = {name: getattr(self, name) for name in RECIPE_SETTINGS}
-        chosen["pixels"] = self.pixels or "stored"
+        chosen |= {"format": self.format or "png", "pixels": self.pixels or "stored"}
         return Recipe(**chosen)
 
     @property

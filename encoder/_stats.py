@@ -3,7 +3,7 @@
 import operator
 import threading
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
 from dataurl_cache import _tally
@@ -49,20 +49,27 @@ class Stats:
 
 
 class Counts:
-    """An encoder's running `Stats`. Under `run` they also go to its report, as `program`'s."""
+    """An encoder's running `Stats`. Its troubles also go to `run`'s report, as `program`'s.
+
+    Each thread has totals of its own, so there is no lock that a signal handler could find taken.
+    """
 
     def __init__(self, program: str) -> None:
+        self.report_as(program)
+        self._by_thread: dict[int, dict[str, Any]] = {}
+
+    def report_as(self, program: str) -> None:
         self.program = program
-        self._totals: dict[str, Any] = dict(vars(Stats()))
-        self._lock = threading.RLock()  # a signal handler may ask for the stats
+        self.encodes = _tally.work_of(program, "encodes")
+        self.decodes = _tally.work_of(program, "decodes")
 
     def add(self, amounts: Mapping[str, float]) -> None:
-        with self._lock:
-            for field, amount in amounts.items():
-                self._totals[field] += amount
-        if troubles := {name: int(amounts[name]) for name in _REPORTED if amounts.get(name)}:
-            _tally.add(self.program, troubles)
+        if (totals := self._by_thread.get(threading.get_ident())) is None:
+            totals = self._by_thread[threading.get_ident()] = asdict(Stats())
+        for field, amount in amounts.items():
+            totals[field] += amount
+            if amount and field in _REPORTED:
+                _tally.add(self.program, {field: int(amount)})
 
     def stats(self) -> Stats:
-        with self._lock:
-            return Stats(**self._totals)
+        return sum((Stats(**each) for each in list(self._by_thread.values())), Stats())

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
 
-from dataurl_cache import Encoder, _default, _memo, _memory, _routes, _tally
+from dataurl_cache import Encoder, _encoder, _memo, _memory, _request, _tally
 from dataurl_cache._hook import dataurl_cache_patching
 from dataurl_cache._sources import stamps
 from dataurl_cache.tools.cli import app
@@ -33,15 +33,15 @@ def cache_dir(tmp_path, tmp_path_factory, monkeypatch):
         if name.startswith("DATAURL_CACHE_") and name != "DATAURL_CACHE_TEST_IMAGES":
             monkeypatch.delenv(name)
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(_default, "_default", None)
+    monkeypatch.setattr(_encoder, "_default", None)
     monkeypatch.setattr(stamps, "_filesystems", {})
     monkeypatch.setattr(_memory, "TABLE", str(tmp_path_factory.mktemp("memory") / "table"))
     _memory.process_memory.cache_clear()
     _memo.memo_for.cache_clear()
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "cache"
-    if _default._default:
-        _default._default.close()
+    if _encoder._default:
+        _encoder._default.close()
 
 
 @pytest.fixture(autouse=True)
@@ -116,7 +116,7 @@ def figures(monkeypatch, cache_dir):
     """What the test's calls report, by kind of work. No test may pass by falling back."""
     counted, failed = Figures(), set()
     monkeypatch.setattr(_tally, "add", lambda name, amounts: counted[name].update(amounts))
-    monkeypatch.setattr(dataurl_cache_patching, "_have_failed", failed)
+    monkeypatch.setattr(dataurl_cache_patching, "_told", failed)
     counted.failed = failed
     yield counted
     assert not failed
@@ -161,8 +161,8 @@ class Gate:
 
 @pytest.fixture
 def gate(monkeypatch):
-    gate = Gate(_routes.render)
-    monkeypatch.setattr(_routes, "render", gate)
+    gate = Gate(_request.render)
+    monkeypatch.setattr(_request, "render", gate)
     yield gate
     gate.open.set()
 

@@ -1,9 +1,7 @@
-"""Imports run one way: from the tools, through their door, to the encoder, and to the cache."""
+"""Imports run one way: from the tools to the encoder, and to the cache."""
 
 import ast
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parent.parent
 
@@ -18,6 +16,6 @@ def our_imports(folder):
     return {f"{module}.".split(".")[1] for module in modules if module.startswith("dataurl_cache")}
 
 
-@pytest.mark.parametrize(("folder", "used"), [("cache", {"cache"})])
-def test_a_layer_uses_only_what_it_is_offered(folder, used):
-    assert our_imports(folder) == used
+def test_no_layer_imports_from_one_above_it():
+    assert our_imports("cache") == {"cache"}
+    assert "tools" not in our_imports("encoder")

@@ -12,8 +12,9 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from dataurl_cache._for_tools.caches import CacheError, describe, explain, guard
-from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache import guard
+from dataurl_cache.cache.trouble import CacheError, describe, explain
 from dataurl_cache.tools.output import say
 
 Text = str | None

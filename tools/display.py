@@ -5,17 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
-from dataurl_cache._for_tools.caches import (
-    Info,
-    Listed,
-    Removal,
-    Share,
-    Shown,
-    Totals,
-    Verified,
-    format_size,
-)
-from dataurl_cache._for_tools.rows import working_directory
+from dataurl_cache._inspect import Info, Listed, Share, Shown, Totals
+from dataurl_cache._sources import working_directory
+from dataurl_cache.cache.sizes import format_size
+from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.estimate import Estimate
 from dataurl_cache.tools.output import say
 from dataurl_cache.tools.warm.report import Findings, Report, Spool
@@ -213,7 +206,7 @@ def print_removal(removal: Removal, dry_run: bool = False) -> None:
         say(
             f"{format_size(removal.kept_bytes)} more must stay until "
             f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(removal.kept_until))}, "
-            "because requests may still name those references. Prune again after that."
+            "because requests may still name those references. `clear --force` removes them."
         )
 
 

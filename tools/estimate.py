@@ -18,16 +18,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dataurl_cache._for_tools.caches import DEFAULT_MAX_SIZE, explain
-from dataurl_cache._for_tools.encoding import (
-    Recipe,
-    file_in,
-    load_plugins,
-    pixels_in,
-    render,
-    usable_cpus,
-)
-from dataurl_cache._for_tools.rows import BytesSource, Source
+from dataurl_cache._imaging.opening import load_plugins
+from dataurl_cache._imaging.reading import file_in, pixels_in
+from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._imaging.render import render
+from dataurl_cache._machine import usable_cpus
+from dataurl_cache._sources import BytesSource, Source
+from dataurl_cache.cache.directory import DEFAULT_MAX_SIZE
+from dataurl_cache.cache.trouble import explain
 from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.warm.report import RECORD_OVERHEAD
 from dataurl_cache.tools.warm.work import mark_new
@@ -134,7 +132,7 @@ def _count(items: Iterable[Item], most: int, chance: random.Random) -> _Counted:
         requests += bool(item.sources)
         sources += len(item.new)
         for source in item.new:
-            if (lot := chance.random()) < highest:
+            if isinstance(source, Source) and (lot := chance.random()) < highest:
                 lots[lot], held = source, held + _held_by(source)
             while len(lots) > most or (held > _MOST_HELD and len(lots) > 1):
                 held -= _held_by(lots.pop(highest := max(lots)))

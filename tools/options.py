@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache._for_tools.caches import Directory
-from dataurl_cache._for_tools.encoding import RECIPE_SETTINGS, Settings
-from dataurl_cache._for_tools.rows import Resolver, redacted, scheme_of
+from dataurl_cache._settings import RECIPE_SETTINGS, Settings
+from dataurl_cache._sources import Resolver, redacted, scheme_of
+from dataurl_cache.cache.directory import Directory
 from dataurl_cache.tools.command import fail, flag, switch
 from dataurl_cache.tools.datasets.folders import splits_under
 from dataurl_cache.tools.datasets.formats import is_image_file, is_shard

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 _DISABLE = "DATAURL_CACHE_DISABLE"
 
-_have_failed = set()  # type: set[str]
+_told = set()  # type: set[str]
 
 
 class CannotPatch(Exception):
@@ -95,21 +95,24 @@ class Original:
 
 
 def _note_failure(program: str, error: Exception) -> None:
-    if program not in _have_failed:
-        _have_failed.add(program)
-        cause = type(error).__name__ + ": " + str(error)[:300]
-        tell(
-            "our patch of " + program + " failed (" + cause + "). "
-            "Its own code is used wherever that happens."
-        )  # fmt: skip
+    cause = type(error).__name__ + ": " + str(error)[:300]
+    news = "our patch of " + program + " failed (" + cause + "). "
+    tell(news + "Its own code is used wherever that happens.", once=program)
 
 
 def nothing(*arguments: object, **options: object) -> None:
     """The fallback for a step of ours that has no counterpart in the program."""
 
 
-def tell(news: str) -> None:
-    """Print one line for whoever started the job. Trainers often silence other programs' logs."""
+def tell(news: str, once: str = "") -> None:
+    """Print one line for whoever started the job. Trainers often silence other programs' logs.
+
+    Of the lines with the same `once`, only the first is printed.
+    """
+    if once in _told:
+        return
+    if once:
+        _told.add(once)
     line = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in news)
     try:  # noqa: SIM105
         sys.stderr.write("dataurl-cache: " + line + "\n")

@@ -18,7 +18,6 @@ _MOST_TRAITS = 4096
 _SHARING = "dataurl_cache._integrations.pillow"
 
 _traits = set()  # type: set[Hashable]
-_has_failed = False
 
 
 def patch(module: "Any") -> None:
@@ -68,14 +67,11 @@ def _may_pay(trait: "Hashable") -> bool:
 
 def _load(name: str, theirs: "Callable[..., Any]") -> "Any":
     """This happens in the middle of the job, so not even `--require` makes a failure an error."""
-    global _has_failed
-    if not _has_failed:
-        try:
-            return __import__(_SHARING, fromlist=["shared"]).shared(name, theirs)
-        except Exception as error:
-            _has_failed = True
-            tell("Pillow is NOT patched, because " + str(error))
-    return theirs
+    try:
+        return __import__(_SHARING, fromlist=["shared"]).shared(name, theirs)
+    except Exception as error:
+        tell("Pillow is NOT patched, because " + str(error), once=_SHARING)
+        return theirs
 
 
 def _trait_of_load(image: "Any") -> "Hashable":

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HOOK = os.path.dirname(os.path.abspath(__file__))
+_SCRIPT = os.path.join(_HOOK, "ray_worker.sh")
+_THEIR_SCRIPT = "BASH_BEFORE_DATAURL_CACHE"
 
 
 def patch(module: "Any") -> None:
@@ -62,11 +64,18 @@ def _carry_past_actors_own_path(environment_class: "Any") -> None:
 
 
 def _for_a_job(runtime_env: "Any") -> "dict[str, Any]":
-    variables = {key: text for key, text in os.environ.items() if key.startswith("DATAURL_CACHE_")}
-    variables["PYTHONPATH"] = "$PYTHONPATH"  # Ray puts each node's own in its place
+    """A PYTHONPATH that we set here would replace that of any container's image.
+
+    So `ray_worker.sh` adds to it. Ray starts a worker with bash, unless it is in a container.
+    """
     runtime_env = dict(runtime_env or {})
+    variables = {key: text for key, text in os.environ.items() if key.startswith("DATAURL_CACHE_")}
     variables.update(runtime_env.get("env_vars") or {})
-    runtime_env["env_vars"] = _with_hook(variables)
+    if variables.get("BASH_ENV") != _SCRIPT:
+        # Ray sets variables in order, be it as given or by name. It expands each on the node.
+        variables[_THEIR_SCRIPT] = variables.pop("BASH_ENV", "${BASH_ENV}")
+        variables["BASH_ENV"] = _SCRIPT
+    runtime_env["env_vars"] = _with_hook(variables) if "PYTHONPATH" in variables else variables
     return runtime_env  # type: ignore[no-any-return]
 
 

@@ -32,7 +32,7 @@ INTEGRATIONS = {
     ),
     "pillow": ("Pillow", ["PIL.Image", "PIL.ImageFile", "PIL.WebPImagePlugin"]),
     "slime": ("slime", ["slime.utils.processing_utils"]),
-    "areal": ("AReaL", ["areal.utils.image"]),
+    "areal": ("AReaL", ["areal.utils.image", "areal.infra.utils.launcher"]),
     "trl": ("TRL", ["trl.generation.vllm_client"]),
     "lmms_eval": ("lmms-eval", ["lmms_eval.models.model_utils.media_encoder"]),
 }

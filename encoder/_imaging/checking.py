@@ -1,8 +1,6 @@
 """Check a URL that was made earlier, perhaps by another process or another release."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 import pybase64
@@ -18,23 +16,36 @@ from dataurl_cache._imaging.reading import file_in, pixels_in
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.render import render
 from dataurl_cache._imaging.scaling import Size, resized, with_long_side
+from dataurl_cache.cache.records import Entry, Facts
 
 _PNG_PREFIX, _JPEG_PREFIX = "data:image/png;base64,", "data:image/jpeg;base64,"
 _STREAM_START, _STREAM_END = 41, -16  # where release 0.1's PNGs have their zlib stream
 
 
-def is_ours_to_serve(facts: Mapping[str, Any]) -> bool:
+def is_ours_to_serve(facts: Facts) -> bool:
     """False unless our version of its decoder made it, where pixels vary between versions."""
-    return decoder_of(facts.get("source_format")) in (facts.get("decoder"), None)
+    return decoder_of(facts.source_format) in (facts.decoder, None)
 
 
-def corrected(url: str, facts: Mapping[str, Any]) -> str:
-    """The URL without the faults that an earlier release may have stored in it."""
+def vetted(entry: Entry) -> Entry | None:
+    """A stored entry without the faults of earlier releases. None if we must not serve it."""
+    if not is_ours_to_serve(entry.facts):
+        return None
+    url = entry.url
     if url.startswith(_JPEG_PREFIX):
-        return _without_thumbnail(url)
-    if facts.get("source_format") == "PNG" and url.startswith(_PNG_PREFIX):
-        return _with_true_zlib_header(url, facts)
-    return url
+        url = _without_thumbnail(url)
+    elif entry.facts.source_format == "PNG" and url.startswith(_PNG_PREFIX):
+        url = _with_true_zlib_header(url, entry.facts)
+    return entry if url is entry.url else entry._replace(url=url)
+
+
+def confirmed(old: Entry, content: object) -> Entry | None:
+    """An entry that names no decoder, as one by ours, if ours gives the same pixels."""
+    if old.facts.decoder or not isinstance(content, bytes):
+        return None
+    if not holds_pixels_of(None, content, old.key.recipe, old.payload()):
+        return None
+    return Entry(old.key, old.url, old.facts._replace(decoder=decoder_of(old.facts.source_format)))
 
 
 def _without_thumbnail(url: str) -> str:
@@ -45,14 +56,14 @@ def _without_thumbnail(url: str) -> str:
     return _JPEG_PREFIX + pybase64.b64encode_as_string(without_metadata(file_in(url)))
 
 
-def _with_true_zlib_header(url: str, facts: Mapping[str, Any]) -> str:
+def _with_true_zlib_header(url: str, facts: Facts) -> str:
     """Release 0.1 passed on the zlib header of a PNG, even one that libpng would refuse."""
     start = pybase64.b64decode(url[len(_PNG_PREFIX) : len(_PNG_PREFIX) + 60])
     header = start[_STREAM_START:]
     if not start[:_STREAM_START].endswith(b"IDAT") or with_true_header(header) is header:
         return url
     stream = pybase64.b64decode(url[len(_PNG_PREFIX) :])[_STREAM_START:_STREAM_END]
-    png = assemble((facts["width"], facts["height"]), [with_true_header(stream)])
+    png = assemble((facts.width, facts.height), [with_true_header(stream)])
     return _PNG_PREFIX + pybase64.b64encode_as_string(png)
 
 
@@ -87,9 +98,9 @@ def holds_pixels_of(path: str | None, data: bytes, recipe_name: str, payload: by
         return got == open_bytes(write_jpeg(expected, recipe.quality), images).tobytes()
 
 
-def is_one_colour(url: str, facts: Mapping[str, Any]) -> bool:
+def is_one_colour(url: str, facts: Facts) -> bool:
     """Such an image compresses so well that a long URL need not be decoded."""
-    if len(url) > 4096 + facts["width"] * facts["height"] // 8:
+    if len(url) > 4096 + facts.width * facts.height // 8:
         return False
     return _is_flat(pixels_in(file_in(url)))
 

@@ -1,11 +1,11 @@
 """Find the ways in which the pixels that a trainer gets differ from what a viewer shows."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
+
+from dataurl_cache.cache.records import Facts
 
 NOTES = {
     "orientation": "has an orientation tag, which viewers apply",
@@ -104,9 +104,7 @@ def _alpha_from_key(image: Image.Image, key: object, raw_mode: object) -> Image.
     return Image.fromarray((samples != colour).any(axis=2)).convert("L")
 
 
-def notes_of(facts: Mapping[str, Any]) -> list[str]:
+def notes_of(facts: Facts) -> list[str]:
     """An entry's notes, and those that follow from its size. Qwen-VL refuses such images."""
-    if not facts:
-        return []
-    short, long = sorted((facts["width"], facts["height"]))
-    return [*facts["notes"], *["tiny"] * (short < 28), *["thin"] * (long > 200 * short)]
+    short, long = sorted((facts.width, facts.height))
+    return [*facts.notes, *["tiny"] * (short < 28), *["thin"] * (long > 200 * short)]

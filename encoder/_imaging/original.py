@@ -6,12 +6,12 @@ is left out.
 """
 
 import io
-import struct
 
 from PIL import Image
 
 from dataurl_cache._imaging.jpeg import reuse_jpeg, with_exif
 from dataurl_cache._imaging.notes import orientation_alone
+from dataurl_cache._imaging.png_reuse import chunks_in
 from dataurl_cache._imaging.png_writer import SIGNATURE, Bytes, chunk
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
@@ -40,15 +40,12 @@ def as_original(image: Image.Image, data: bytes) -> tuple[str, bytes]:
 def _pixel_chunks_of(data: bytes, exif: bytes) -> bytes | None:
     """None if the file is cut off, which only a lenient Pillow accepts."""
     kept: list[Bytes] = [SIGNATURE]
-    position = len(SIGNATURE)
-    while position + 12 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, position)
+    for kind, content in chunks_in(data):
         if kind == b"IEND":
             return b"".join([*kept, *chunk(kind, [])])
         if kind == b"IDAT" and exif:
             kept += chunk(b"eXIf", [exif.removeprefix(b"Exif\0\0")])
             exif = b""
         if kind in _PIXEL_CHUNKS:
-            kept += chunk(kind, [memoryview(data)[position + 8 : position + 8 + length]])
-        position += 12 + length
+            kept += chunk(kind, [content])
     return None

@@ -4,6 +4,7 @@ Nothing here refuses a file. Whatever is unusual or damaged gets None, and is le
 """
 
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 from isal import isal_zlib
@@ -60,6 +61,15 @@ def reuse_png(
     if transparent or worth_compressing or palette is None:
         return None
     return assemble(image.size, [with_true_header(stream)], depth, colour, palette), False
+
+
+def chunks_in(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """The kind and the content of each chunk of a PNG, unchecked."""
+    position = len(SIGNATURE)
+    while position + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, position)
+        yield kind, memoryview(data)[position + 8 : position + 8 + length]
+        position += 12 + length
 
 
 def _full_palette(image: PngImagePlugin.PngImageFile, depth: int) -> bytes | None:

@@ -1,13 +1,13 @@
 """Read an image as a server or a trainer does."""
 
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import pybase64
 from PIL import Image
 
 from dataurl_cache._imaging.opening import as_from_a_path, open_bytes
 from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache.cache.records import Facts
 
 
 def parts_of(url: str) -> tuple[str, str]:
@@ -36,25 +36,19 @@ def pixels_in(data: bytes) -> Image.Image:
         return image.convert("RGB")
 
 
-def checked(url: str) -> tuple[str, dict[str, Any]]:
+def checked(url: str) -> tuple[str, Facts]:
     """A URL that we did not make, under its true label, and its facts. All of it must decode."""
     width, height = pixels_in(data := file_in(url)).size
     with ExitStack() as images:
         kind = open_bytes(data, images).format
-    facts: dict[str, Any] = {
-        "bytes": len(url),
-        "width": width,
-        "height": height,
-        "source_pixels": 0,
-        "notes": [],
-    }
     true_type = "image/jpeg" if kind == "MPO" else Image.MIME.get(str(kind))
     label, text = parts_of(url)
-    faults = facts["faults"] = []
+    faults = []
     if true_type and (label := label.strip().lower()) != true_type:
         faults.append(f"is labelled {label[:40] or 'nothing'}, but holds {true_type}")
     if len(text) != -(-len(data) // 3) * 4 or " " in url[: len(url) - len(text)]:
         faults.append("has spaces, line breaks or other stray characters, which vLLM refuses")
+    facts = Facts(len(url), width, height, faults=faults)
     header = f"data:{true_type or label};base64,"
     return url if url.startswith(header) else header + text, facts
 

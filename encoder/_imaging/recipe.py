@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from PIL import (
     AvifImagePlugin,
@@ -19,27 +19,43 @@ _OUTPUT_VERSION = 1
 _PILLOW_TEXT_LIMITS = (1 << 20, 64 << 20)
 # The original libjpeg rounds differently from libjpeg-turbo, which nearly every Pillow has.
 _JPEG_DECODER = "" if features.check_feature("libjpeg_turbo") else " jpeg=ijg"
-# Pillow's switches that can change pixels, each with its module and its default.
-_PIXEL_SWITCHES = (
-    (TiffImagePlugin, "READ_LIBTIFF", False),
-    (BmpImagePlugin, "USE_RAW_ALPHA", False),
-    (GifImagePlugin, "LOADING_STRATEGY", GifImagePlugin.LoadingStrategy.RGB_AFTER_FIRST),
-    (AvifImagePlugin, "DECODE_CODEC_CHOICE", "auto"),
-)
+_PIXEL_SWITCHES = {
+    "read_libtiff": False,
+    "use_raw_alpha": False,
+    "loading_strategy": GifImagePlugin.LoadingStrategy.RGB_AFTER_FIRST,
+    "decode_codec_choice": "auto",
+}
+DEFAULT_SWITCHES = (*_PIXEL_SWITCHES.values(), False, *_PILLOW_TEXT_LIMITS)
+
+Switches = tuple[Any, ...]
 
 
 class RecipeNames(NamedTuple):
-    recipe: "Recipe"
+    """What a recipe is called in the cache, under Pillow's switches as they were."""
+
     accepted: tuple[str, ...]
     """The recipes whose entries this process may serve."""
     own: str
     """The recipe under which it stores new entries."""
-    strict: bool
-    """Whether Pillow's switches are at their defaults."""
+
+
+def switches_now() -> Switches:
+    """Pillow's switches that decide the pixels of some files, and which damaged ones it accepts."""
+    return (
+        getattr(TiffImagePlugin, "READ_LIBTIFF", False),
+        getattr(BmpImagePlugin, "USE_RAW_ALPHA", False),
+        GifImagePlugin.LOADING_STRATEGY,
+        AvifImagePlugin.DECODE_CODEC_CHOICE,
+        bool(ImageFile.LOAD_TRUNCATED_IMAGES),
+        PngImagePlugin.MAX_TEXT_CHUNK,
+        PngImagePlugin.MAX_TEXT_MEMORY,
+    )
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings that decide what URL comes out."""
+
     format: str
     pixels: str
     """Also `original`, which leaves it to each reader, as the file does."""
@@ -60,23 +76,24 @@ class Recipe:
         limits = self.max_pixels or self.max_side or self.max_bytes
         return self.pixels == "stored" and self.format != "jpeg" and not limits
 
-    def names(self) -> RecipeNames:
+    def names(self, switches: Switches | None = None) -> RecipeNames:
         """What this recipe is called in the cache.
 
-        Pillow's switches decide the pixels of some files, and which damaged ones it accepts. A
-        process that has changed them stores under a name of its own. If it has only loosened what
-        is accepted, it may use strict entries too.
+        A process that has changed Pillow's switches stores under a name of its own. If it has only
+        loosened what is accepted, it may use strict entries too.
         """
-        name = self._name
-        for module, switch, default in _PIXEL_SWITCHES:
-            if (value := getattr(module, switch, default)) != default:
-                name += f" {switch.lower()}={value}"
-        chunk, total = limits = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
-        if not ImageFile.LOAD_TRUNCATED_IMAGES and limits == _PILLOW_TEXT_LIMITS:
-            return RecipeNames(self, (name,), name, strict=name == self._name)
-        own = f"{name} truncated={bool(ImageFile.LOAD_TRUNCATED_IMAGES)} text={chunk},{total}"
-        looser = chunk >= _PILLOW_TEXT_LIMITS[0] and total >= _PILLOW_TEXT_LIMITS[1]
-        return RecipeNames(self, (name, own) if looser else (own,), own, strict=False)
+        name, switches = self._name, switches or switches_now()
+        if switches == DEFAULT_SWITCHES:
+            return RecipeNames((name,), name)
+        for (switch, default), value in zip(_PIXEL_SWITCHES.items(), switches, strict=False):
+            if value != default:
+                name += f" {switch}={value}"
+        if switches[-3:] == DEFAULT_SWITCHES[-3:]:
+            return RecipeNames((name,), name)
+        truncated, chunk, total = switches[-3:]
+        own = f"{name} truncated={truncated} text={chunk},{total}"
+        is_looser = chunk >= _PILLOW_TEXT_LIMITS[0] and total >= _PILLOW_TEXT_LIMITS[1]
+        return RecipeNames((name, own) if is_looser else (own,), own)
 
     @functools.cached_property
     def _name(self) -> str:

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple
 
 import pybase64
 from PIL import Image, PngImagePlugin
@@ -16,16 +16,7 @@ from dataurl_cache._imaging.png_reuse import reuse_png
 from dataurl_cache._imaging.png_writer import Style, looks_flat, write_png
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.scaling import Size, fitted, largest_within, resized, with_long_side
-
-
-class Facts(TypedDict):
-    bytes: int
-    width: int
-    height: int
-    source_format: str | None
-    source_pixels: int
-    notes: list[str]
-    decoder: NotRequired[str]
+from dataurl_cache.cache.records import Facts
 
 
 class _Output(NamedTuple):
@@ -64,17 +55,14 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
         if output is None or 0 < recipe.max_bytes < output.url_length:
             output = _rewrite(data, image, recipe, style, images, too_large=output)
     url = output.prefix + pybase64.b64encode_as_string(output.data)
-    facts = Facts(
-        bytes=len(url),
-        width=output.size[0],
-        height=output.size[1],
-        source_format=image.format,
-        source_pixels=pixels,
-        notes=output.notes,
-    )
-    if decoder := decoder_of(image.format):
-        facts["decoder"] = decoder
-    return url, facts
+    facts = len(url), *output.size, image.format, pixels, output.notes, decoder_of(image.format)
+    return url, Facts(*facts)
+
+
+def is_rgb_png(url: str) -> bool:
+    """Whether a URL of ours holds an 8-bit RGB PNG."""
+    header, _, text = url[:58].partition(",")
+    return header == "data:image/png;base64" and pybase64.b64decode(text)[24:26] == b"\x08\x02"
 
 
 def _original(data: bytes, image: Image.Image, recipe: Recipe, images: ExitStack) -> _Output | None:

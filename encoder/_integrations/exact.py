@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._encoder import encoder_for
+from dataurl_cache._encoder import exact_encoder_for
 from dataurl_cache._imaging.opening import load_borrowed
 from dataurl_cache._integrations import CannotPatch, around, replace_everywhere
 from dataurl_cache.cache.keys import digest_of
@@ -30,9 +30,7 @@ def replace(
                 f"this version's {module.__name__}.{name} is not the one that we know. "
                 "Upgrade dataurl-cache, or use the version that its manual lists."
             )
-    # The program chooses the pixels and the form, so of the user's settings only the cache's apply.
-    limits: Any = dict.fromkeys(("max_pixels", "max_side", "max_bytes"), 0)
-    encoder = encoder_for(program, format="png", pixels="stored", send="inline", **limits)
+    encoder = exact_encoder_for(program)
     name = next(iter(known))
     theirs = getattr(module, name)
     replace_everywhere(name, theirs, around(program, partial(ours, encoder), theirs))

@@ -36,15 +36,19 @@ GYM_MESSAGES = (
     ("task_input", "responses_create_params", "input"),
 )
 OTHER_MESSAGES = (
-    *(("messages",), ("prompt",), ("contents",)),
+    *(("messages",), ("prompt",), ("contents",), ("conversations",)),
     *(("body", "messages"), ("body", "input"), ("params", "messages"), ("request", "contents")),
 )
+# The keys of a row without messages that hold its prompt.
+TEXT_COLUMNS = ("problem", "query", "question")
 # The keys of a row that hold an image, or a list of them.
 COLUMNS = ("image", "images")
 # The keys of a row that hold a video, and a list of them.
 VIDEO_COLUMNS = ("video", "videos")
-# The keys of a message that hold its parts. `output` is a tool's result, and `parts` is Gemini's.
-PARTS = ("content", "output", "parts")
+# The keys of a message that hold its parts. `output` is a tool's result, `parts` is Gemini's,
+# and `value` is ShareGPT's.
+GYM_PARTS = ("content", "output")
+PARTS = (*GYM_PARTS, "parts", "value")
 # The keys under which a part may hold its source. The first key that has one is used.
 IMAGE_KEYS = ("image_url", "image", "url")
 PART_KEYS = (*IMAGE_KEYS, "path", "base64", "value")
@@ -77,7 +81,7 @@ FramesIn = Callable[[str], list[str]]
 _SEQUENCES = (list, tuple, np.ndarray)  # pandas gives arrays for Parquet's lists
 
 
-def gym_parts(rows: Iterable[object], others: list[Any], under: Keys = PARTS) -> list[Any]:
+def gym_parts(rows: Iterable[object], others: list[Any], under: Keys = GYM_PARTS) -> list[Any]:
     """The parts of NeMo Gym rows. Rows of any other kind are added to `others`."""
     (params, key), (other_root, *_) = GYM_MESSAGES
     messages: list[Any] = []
@@ -93,6 +97,10 @@ def gym_parts(rows: Iterable[object], others: list[Any], under: Keys = PARTS) ->
         elif not _add_messages_at(GYM_MESSAGES, row, messages):
             others.append(row)
     return message_parts(messages, under)
+
+
+def gym_slots(rows: Iterable[object], frames_in: FramesIn) -> list[Slot]:
+    return image_slots(gym_parts(rows, []), frames_in)
 
 
 def row_slots(

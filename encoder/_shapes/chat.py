@@ -8,6 +8,8 @@ from dataurl_cache._shapes import (
     GYM_MESSAGES,
     IMAGE_PARTS,
     OTHER_MESSAGES,
+    PARTS,
+    TEXT_COLUMNS,
     VIDEO_COLUMNS,
     Slot,
     add_cells,
@@ -18,9 +20,8 @@ from dataurl_cache._shapes import (
 from dataurl_cache._shapes.holders import fields_of
 
 MARK = "<image>"
-TEXT_COLUMNS = ("problem", "query", "question")
 
-_PLACES = (*GYM_MESSAGES, *OTHER_MESSAGES, ("conversations",), *((each,) for each in TEXT_COLUMNS))
+_PLACES = (*GYM_MESSAGES, *OTHER_MESSAGES, *((each,) for each in TEXT_COLUMNS))
 _SYSTEM_KEYS = ("instructions", "system", "system_instruction", "systemInstruction")
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 _KEPT_KEYS = ("name", "tool_calls", "tool_call_id", "refusal")
@@ -77,9 +78,7 @@ def _add_turn(turn: Any, messages: list[Message]) -> None:
         messages.append({"role": "tool", "tool_call_id": turn.get("call_id"), "content": content})
     elif kind in (None, "message"):
         role = turn.get("role") or turn.get("from") or "user"
-        contents = [
-            each for key in ("content", "value", "parts") if (each := turn.get(key)) is not None
-        ]
+        contents = [each for key in PARTS if (each := turn.get(key)) is not None]
         kept = {key: turn.get(key) for key in _KEPT_KEYS if turn.get(key) is not None}
         if not (contents or kept):
             raise ValueError("a message has no content")

@@ -14,8 +14,9 @@ from PIL import Image
 
 from dataurl_cache._imaging.looks import has_image_extension, is_bare_base64
 from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
-from dataurl_cache._sources.file import FileSource, ReferenceSource, is_reference
-from dataurl_cache._sources.held import BytesSource, ImageSource, InlineSource
+from dataurl_cache._sources.encoded import DataUrl, Encoded, Reference, is_reference
+from dataurl_cache._sources.file import FileSource
+from dataurl_cache._sources.held import BytesSource, ImageSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 from dataurl_cache._sources.remote import SCHEMES, RemoteSource
 from dataurl_cache._sources.urls import is_whole, redacted, scheme_of, without_secrets
@@ -25,11 +26,12 @@ __all__ = [
     "LONGEST_PATH",
     "SCHEMES",
     "BytesSource",
+    "DataUrl",
     "Embedded",
+    "Encoded",
     "FileSource",
     "Given",
-    "InlineSource",
-    "ReferenceSource",
+    "Reference",
     "RemoteSource",
     "Resolver",
     "Snapshot",
@@ -131,7 +133,7 @@ class Resolver:
         # A working directory has no symlinks. Nor may a root, or one file would get two names.
         self.root = working_directory() if root is None else os.path.realpath(root)
 
-    def __call__(self, given: Given) -> Source | str:
+    def __call__(self, given: Given) -> Source | Encoded | str:
         """The source to encode, or the URL itself if there is nothing to do."""
         if isinstance(given, bytes):
             given = self._as_text(given) or Embedded(given)
@@ -141,7 +143,9 @@ class Resolver:
             return BytesSource.from_base64(given)
         if self._schemes and (url := self._url_to_fetch(given)):
             return RemoteSource(url, self._schemes, trust_stamp=self._trust_stamps)
-        return given if ":" in given and is_url(given) else self.file(given)
+        if ":" in given and is_url(given):
+            return given
+        return Reference(self.file(given)) if is_reference(given) else self.file(given)
 
     def frames_in(self, given: str) -> list[str]:
         """The images in a folder, with their numbers in order. Empty if this is no folder."""
@@ -158,8 +162,7 @@ class Resolver:
         return scheme is not None and scheme not in self._schemes
 
     def file(self, given: str) -> FileSource:
-        kind = ReferenceSource if is_reference(given) else FileSource
-        return kind(locate(given, self.root), given, trust_stat=self._trust_stamps)
+        return FileSource(locate(given, self.root), given, trust_stat=self._trust_stamps)
 
     def literal_file(self, path: str) -> FileSource:
         """A path from the command line. It is never read as a URL, and ignores `root`."""

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from dataurl_cache.cache.records import SourceRecord
+
 MAX_SOURCE_BYTES = 1 << 30
 LONGEST_PATH = 4096
 
@@ -16,19 +18,22 @@ def check_size(size: int) -> None:
 
 
 class Snapshot(NamedTuple):
+    """What a source held when it was read."""
+
     content: bytes | Image.Image
     digest: str
     stamp: str | None
     """What to put in its record, or None if it is to have none."""
 
+    def record_for(self, name: str) -> SourceRecord | None:
+        return SourceRecord(name, self.stamp, self.digest) if self.stamp else None
 
-class Source(ABC):
-    """Where an image comes from. Whether it has changed is decided here and nowhere else."""
+
+class Input(ABC):
+    """An image in a payload, with the names by which we file it and speak of it."""
 
     name: str
     """Its name, whatever the spelling. Its record is filed under it."""
-    stands_in = False
-    """Whether its URL goes to a reader that would otherwise have got the file itself."""
 
     @property
     def given(self) -> str:
@@ -45,29 +50,8 @@ class Source(ABC):
         """Tells sources apart. A `name` may not, since that of an image in memory is a label."""
         return self.name
 
-    @property
-    def identity(self) -> str:
-        """Sources with one identity get one URL."""
-        return f"\0{self.origin}" if self.stands_in else self.origin
-
-    @abstractmethod
-    def stamp(self) -> str | None:
-        """A token that changes whenever the content does, or None if only a read can tell."""
-
-    def stamp_covers(self, image_format: str | None) -> bool:
-        """Whether the stamp can be relied on for an image of this format."""
-        return True
-
-    @abstractmethod
-    def read(self, *, patient: bool = False) -> Snapshot:
-        """The whole content. If `patient`, wait for a new file to be old enough for a stamp."""
-
     def detach(self) -> None:  # noqa: B027
         """Copy any object of the caller's, who may change it before a prefetch has read it."""
-
-    def is_deleted(self) -> bool:
-        """True only if it is certainly gone, and not merely out of reach."""
-        return False
 
     def named(self, error: Exception) -> Exception:
         """A copy of `error` that names this source. It keeps its class, if that can be pickled."""
@@ -79,3 +63,28 @@ class Source(ABC):
         with suppress(TypeError):  # a class that needs other arguments
             return type(error)(message)
         return OSError(message)
+
+
+class Source(Input):
+    """An image that is still to be encoded. Whether it has changed is decided here alone."""
+
+    is_held = False
+    """Whether it is in the caller's memory, so that it cannot be read again later."""
+    has_quick_stamp = False
+    """Whether `stamp` is usually quick enough to be asked on the caller's own thread."""
+
+    @abstractmethod
+    def stamp(self) -> str | None:
+        """A token that changes whenever the content does, or None if only a read can tell."""
+
+    def stamp_covers(self, image_format: str | None) -> bool:
+        """Whether the stamp can be relied on for an image of this format."""
+        return True
+
+    @abstractmethod
+    def read(self, *, settle: bool = False) -> Snapshot:
+        """The whole content. With `settle`, wait for a new file to be old enough for a stamp."""
+
+    def is_deleted(self) -> bool:
+        """True only if it is certainly gone, and not merely out of reach."""
+        return False

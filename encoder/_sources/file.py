@@ -9,7 +9,6 @@ import time
 from dataurl_cache._sources.base import Snapshot, Source, check_size
 from dataurl_cache._sources.paths import near_miss
 from dataurl_cache._sources.stamps import (
-    NO_STAMP,
     TICK,
     current_stamp,
     shows_every_edit,
@@ -18,14 +17,18 @@ from dataurl_cache._sources.stamps import (
 )
 from dataurl_cache._sources.urls import redacted, scheme_of
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.directory import is_image_file
-from dataurl_cache.cache.keys import digest_in, digest_of
+from dataurl_cache.cache.keys import digest_of
+from dataurl_cache.cache.records import NO_STAMP
 
 _NEAR_MISS = "which differs in case, Unicode form, spaces or backslashes"
 _FETCH_HINT = "`fetch` can list s3, gs, http and https"
 
 
 class FileSource(Source):
+    """A file on any mounted filesystem."""
+
+    has_quick_stamp = True
+
     def __init__(self, path: str, given: str | None = None, *, trust_stat: bool = True) -> None:
         self.name = path
         self._given = given or path
@@ -47,7 +50,7 @@ class FileSource(Source):
     def stamp_covers(self, image_format: str | None) -> bool:
         return shows_every_edit(image_format)
 
-    def read(self, *, patient: bool = False) -> Snapshot:
+    def read(self, *, settle: bool = False) -> Snapshot:
         """Timestamps are coarse (a second on Lustre), which allows this race:
 
         1. A file is written, and gets the ctime T.
@@ -66,7 +69,7 @@ class FileSource(Source):
                 os.set_blocking(file.fileno(), True)  # or Lustre may end a read early
                 trust = trust_in(self.name, before)
                 settles_at = before.st_ctime + trust.settles_after if trust else math.inf
-                if patient and 0 <= (wait := settles_at - started) <= 2 * TICK:
+                if settle and 0 <= (wait := settles_at - started) <= 2 * TICK:
                     time.sleep(wait + 0.01)
                     started = clock.now()
                 data = file.readall()
@@ -99,30 +102,6 @@ class FileSource(Source):
     def _is_url(self) -> bool:
         """Whether it has a scheme, such as `s3`, that `fetch` does not list."""
         return bool(scheme_of(self._given)) and not os.path.lexists(self.name)
-
-
-class ReferenceSource(FileSource):
-    """One of our own image files. It has been through a recipe, and is not put through another."""
-
-    @property
-    def origin(self) -> str:
-        """The digest of its bytes."""
-        return digest_in(os.path.basename(self.name))
-
-    @property
-    def subtype(self) -> str:
-        return self.name.rpartition(".")[2]
-
-    def read_bytes(self) -> bytes:
-        content, digest, _ = self.read()
-        if digest != self.origin:
-            raise OSError("this file of the cache is damaged")
-        assert isinstance(content, bytes)
-        return content
-
-
-def is_reference(given: object) -> bool:
-    return isinstance(given, str) and given.startswith("file://") and is_image_file(given)
 
 
 def _check(status: os.stat_result) -> None:

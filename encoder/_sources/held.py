@@ -20,6 +20,8 @@ _PIXELS_SEED = 1  # so that no file has the digest of an image's pixels
 class BytesSource(Source):
     """The bytes of an image file. It shares its entry with any file of the same bytes."""
 
+    is_held = True
+
     def __init__(self, data: bytes, label: str | None = None) -> None:
         self._data = data
         self.size = len(data)
@@ -66,34 +68,17 @@ class BytesSource(Source):
     def stamp(self) -> None:
         return None
 
-    def read(self, *, patient: bool = False) -> Snapshot:
+    def read(self, *, settle: bool = False) -> Snapshot:
         if self._error:
             raise self._error
         check_size(len(self._data))
         return Snapshot(self._data, self.origin, None)
 
 
-class InlineSource(Source):
-    """A data URL that a dataset holds already. Its image is never changed."""
-
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self.name = f"<data URL of {len(url):,} characters>"
-
-    @functools.cached_property
-    def origin(self) -> str:
-        return self.read().digest
-
-    def stamp(self) -> None:
-        return None
-
-    def read(self, *, patient: bool = False) -> Snapshot:
-        text = self.url.encode(errors="replace")
-        return Snapshot(text, digest_of(text), None)
-
-
 class ImageSource(Source):
     """A PIL image. All work is done on a copy, so the caller's is never changed or closed."""
+
+    is_held = True
 
     def __init__(self, image: Image.Image) -> None:
         self._image: Image.Image | Exception = image
@@ -108,7 +93,7 @@ class ImageSource(Source):
         except Exception as error:
             self._image = error.with_traceback(None)
 
-    def read(self, *, patient: bool = False) -> Snapshot:
+    def read(self, *, settle: bool = False) -> Snapshot:
         image = self._copy()
         palette = image.palette and (image.palette.mode, image.getpalette(None))
         traits = (

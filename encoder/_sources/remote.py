@@ -35,7 +35,7 @@ class RemoteSource(Source):
             return None
         return _as_stamp(self._ask(lambda client: client.validator(self._url)))
 
-    def read(self, *, patient: bool = False) -> Snapshot:
+    def read(self, *, settle: bool = False) -> Snapshot:
         data, validator = self._ask(lambda client: client.download(self._url))
         return Snapshot(data, digest_of(data), _as_stamp(validator))
 

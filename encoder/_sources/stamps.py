@@ -10,8 +10,6 @@ from typing import NamedTuple
 from dataurl_cache.cache.keys import digest_of
 from dataurl_cache.cache.mounts import LOCAL, filesystem_of
 
-NO_STAMP = "none"
-"""Stands in the record of a file that has no stamp, so that `ls` and `prune` still know of it."""
 TICK = 2.0
 """Seconds within which a file can be written twice and keep its times."""
 

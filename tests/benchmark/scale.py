@@ -12,7 +12,7 @@ from dataurl_cache import Encoder
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ContentKey, digest_of, source_name
-from dataurl_cache.cache.records import Entry, SourceRecord, pack_entry, pack_source
+from dataurl_cache.cache.records import Entry, Facts, SourceRecord, pack_entry, pack_source
 from images import save_all
 from race import settle, timed_on
 
@@ -23,11 +23,11 @@ VERBS = ("info", "ls --limit 10", "prune", "verify")
 def add_sources(cache_dir, store, group, count):
     """Sound records of made-up files, each with an entry of its own."""
     recipe, records = Settings().recipe.names().own, {}
-    facts = {"bytes": 200, "width": 4, "height": 4, "source_pixels": 16, "notes": []}
+    facts = Facts(bytes=200, width=4, height=4, source_pixels=16)
     for path in (f"/made-up/{group}/{number}.png" for number in range(count)):
         name, key = source_name(path), ContentKey(digest_of(path.encode()), recipe)
-        records[name] = pack_source(name, SourceRecord(path, key.digest, key.digest))
-        records[key.name] = pack_entry(key.name, Entry(key, "A" * facts["bytes"], facts))
+        records[name] = pack_source(SourceRecord(path, key.digest, key.digest))
+        records[key.name] = pack_entry(Entry(key, "A" * facts.bytes, facts))
     with closing(Directory(str(cache_dir)).open(store, read_only=False)) as opened:
         opened.put(records, time.time())
 

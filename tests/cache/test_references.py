@@ -10,8 +10,9 @@ import pybase64
 import pytest
 
 from dataurl_cache import Encoder, encode_images_in_examples
-from dataurl_cache.cache import pruning, tiers
+from dataurl_cache.cache import pruning, references
 from dataurl_cache.cache.budget import Budget
+from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.tiers import Cache
 from support import (
     counts,
@@ -90,10 +91,10 @@ def test_a_file_whose_use_cannot_be_recorded_is_not_handed_out(image, clock, day
 
 def test_a_silent_cache_gives_the_data_url(image, monkeypatch):
     answer = threading.Event()
-    monkeypatch.setattr(tiers, "filesystem_of", lambda path: "nfs4")
+    monkeypatch.setattr(references, "filesystem_of", lambda path: "nfs4")
     with Encoder(send="reference", timeout=0.2) as encoder:
         file_of(encoder.encode(image))
-        monkeypatch.setattr(Cache, "_stamp_of", lambda *given: answer.wait() and None)
+        monkeypatch.setattr(Directory, "stamp_of", lambda *given: answer.wait() and None)
         assert pixels(encoder.encode(image)) == pixels(image)
         assert encoder.stats.sent_inline == 1
     answer.set()
@@ -157,7 +158,7 @@ def test_warm_makes_them_and_the_other_verbs_cover_them(cli, cache_dir, monkeypa
     assert (cli.json("info")["references"], cli.json("verify")["checked"]) == (4, 12)
     cli("inline", "-", "-o", "out", input=jsonl([row(paths[0])]))
     assert "data:image/png" in Path("out").read_text()
-    assert cli.json("clear")["removed"] == 12
+    assert cli.json("clear", "--force")["removed"] == 12
     assert not any(map(os.path.exists, files))
     assert (cache_dir / "v1/images").is_dir()
 
@@ -306,3 +307,22 @@ def test_warm_makes_the_references_of_data_urls(cli, image):
     assert cli.json(*flags, "--max-size", 9, input=rows)["not_stored"] == 1
     assert cli.json(*flags, "--max-size", "1MB", input=rows)["not_stored"] == 0
     assert file_of(refer(url, read_only=True)).read_bytes() == image.read_bytes()
+
+
+def test_clear_spares_a_file_that_is_in_use_and_says_so(cli, clock, image):
+    idle = file_of(refer(make_images("images", 1)[0]))
+    file = file_of(refer(url := url_of(image.read_bytes())))
+    clock.advance(days=2)
+    refer(url)
+    assert "must stay until" in cli("clear")
+    cli("clear"), clock.advance(3600), cli("prune")
+    assert (file.exists(), idle.exists()) == (True, False)
+    cli("clear", "--force")
+    assert not file.exists()
+
+
+def test_prune_removes_the_leftover_of_an_image_file(cli, clock, image):
+    (leftover := Path(f"{file_of(refer(image))}.{'0' * 16}.tmp")).write_bytes(b"half")
+    clock.advance(3600)
+    assert [cli.json("prune")["removed"] for _ in range(2)] == [1, 0]
+    assert not leftover.exists()

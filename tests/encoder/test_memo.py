@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dataurl_cache import Encoder, _decoder, _memo
+from dataurl_cache import Encoder, _memo
+from dataurl_cache._imaging import reading
 from dataurl_cache._memo import Memo, Once
 from dataurl_cache.cache.memory import Memory
 from support import make_images, pixels
@@ -108,15 +109,15 @@ def test_it_warns_once_with_a_size_that_holds_the_batch(warnings):
 
 @pytest.mark.parametrize("kind", ["path", "inline", "reference"])
 def test_sixteen_threads_share_one_decode_and_each_has_its_own_image(image, monkeypatch, kind):
-    asking, pixels_in, share = threading.Semaphore(0), _decoder.pixels_in, Once.do
+    asking, open_bytes, share = threading.Semaphore(0), reading.open_bytes, Once.do
 
-    def slow_decode(data):
+    def slow_decode(*given):
         assert all(asking.acquire(timeout=30) for _ in range(16))
         threading.Event().wait(0.05)  # for the last thread to get from its signal to its wait
-        return pixels_in(data)
+        return open_bytes(*given)
 
     source = image if kind == "path" else Encoder(send=kind).encode(image)
-    monkeypatch.setattr(_decoder, "pixels_in", slow_decode)
+    monkeypatch.setattr(reading, "open_bytes", slow_decode)
     monkeypatch.setattr(Once, "do", lambda *given: asking.release() or share(*given))
     with Encoder() as encoder, ThreadPoolExecutor(16) as threads:
         images = list(threads.map(encoder.decode, [source] * 16))

@@ -188,8 +188,8 @@ def test_a_prefetchs_callback_may_use_the_encoder(gate, image, call):
 def test_an_encode_that_ends_during_anothers_look_up_is_not_repeated(encoder, image, monkeypatch):
     by_content = Cache.by_content
 
-    def overtaken(*arguments):
-        miss = by_content(*arguments)
+    def overtaken(*arguments, **options):
+        miss = by_content(*arguments, **options)
         monkeypatch.setattr(Cache, "by_content", by_content)
         encoder.encode(image.read_bytes())
         return miss

@@ -110,16 +110,16 @@ def test_an_encoder_can_be_sent_to_worker_processes(method):
 def test_ctrl_c_returns_without_waiting_and_leaves_the_payload_unchanged():
     script = """
         import signal, threading
-        from dataurl_cache import _routes
+        from dataurl_cache import _request
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        release, render = threading.Event(), _routes.render
+        release, render = threading.Event(), _request.render
 
         def held(*arguments):
             os.write(1, b"1\\n")
             release.wait()
             return render(*arguments)
 
-        _routes.render = held
+        _request.render = held
         encoder, examples = Encoder(), [row(*paths)]
         try:
             encoder.encode_examples(examples)
@@ -166,15 +166,15 @@ def test_no_database_connection_crosses_a_fork(image):
 def test_an_exit_drops_queued_work_and_lets_an_encode_under_way_finish():
     script = """
         import threading
-        from dataurl_cache import _routes
-        started, cancelled, render = threading.Event(), threading.Event(), _routes.render
+        from dataurl_cache import _request
+        started, cancelled, render = threading.Event(), threading.Event(), _request.render
 
         def held(*arguments):
             started.set()
             cancelled.wait()
             return render(*arguments)
 
-        _routes.render = held
+        _request.render = held
         encoder = Encoder(workers=1)
         encoder.prefetch([row(*paths)]).add_done_callback(lambda _: cancelled.set())
         started.wait()

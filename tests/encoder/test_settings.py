@@ -27,7 +27,7 @@ def test_defaults(monkeypatch):
         "read_only": False,
         "timeout": 2,
         "check": "stat",
-        "format": "png",
+        "format": None,
         "pixels": None,
         "max_pixels": 0,
         "max_side": 0,

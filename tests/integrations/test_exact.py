@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dataurl_cache import Encoder, _routes
+from dataurl_cache import Encoder, _request
 from dataurl_cache._hook import dataurl_cache_patching
 from dataurl_cache._hook.dataurl_cache_table import INTEGRATIONS
 from dataurl_cache._integrations import CannotPatch
 from dataurl_cache._integrations.exact import fingerprint
 from support import noise, photo, saved
 from support.pngs import zeroed
+from support.venvs import run
 
 STAND_IN = """
 import base64
@@ -63,7 +64,7 @@ def program(tmp_path, monkeypatch):
             next(iter(integration.KNOWN)),
         )
 
-    monkeypatch.setattr(dataurl_cache_patching, "_have_failed", set())
+    monkeypatch.setattr(dataurl_cache_patching, "_told", set())
     return load
 
 
@@ -99,7 +100,7 @@ def test_the_signature_the_form_and_the_pixels_stay_under_any_setting(patched, k
     assert inspect.signature(ours) == inspect.signature(theirs)
     results = [ours(noise())]
     with monkeypatch.context() as no_more_encodes:
-        no_more_encodes.setattr(_routes, "render", None)
+        no_more_encodes.setattr(_request, "render", None)
         assert (ours(noise()), calls) == (results[0], [])
     assert content(results[0]) == content(theirs(noise()))
     keyed = Image.open(io.BytesIO(saved(noise(), transparency=noise().getpixel((0, 0)))))
@@ -135,7 +136,7 @@ def test_a_function_that_we_do_not_know_is_left_alone(program, key):
 @pytest.mark.parametrize("key", FUNCTIONS)
 def test_an_error_of_ours_falls_back_with_one_warning(patched, key, monkeypatch, capsys):
     theirs, ours, _ = patched(key)
-    monkeypatch.setattr(Encoder, "_call", None)
+    monkeypatch.setattr(Encoder, "_entered", None)
     assert ours(noise()) == ours(noise()) == theirs(noise())
     assert capsys.readouterr().err.count("failed (TypeError") == 1
 
@@ -181,3 +182,26 @@ def test_a_fingerprint_changes_with_the_code_alone():
 @pytest.mark.parametrize("key", sorted(INTEGRATIONS.keys() - {"ray", "pillow"}))
 def test_each_row_has_its_file(key):
     assert callable(importlib.import_module(f"dataurl_cache._integrations.{key}").patch)
+
+
+@pytest.mark.parametrize(("root", "reaches"), [("images", True), ("a,b", False)])
+def test_areals_slurm_workers_get_our_variables_or_the_user_is_told(root, reaches):
+    for folder in ("areal/infra/utils", "areal/infra/launcher", root):
+        Path(folder).mkdir(parents=True)
+    Path("areal/infra/utils/launcher.py").write_text("BASE_ENVIRONS = {}")
+    Path("areal/infra/launcher/slurm.py").write_text(
+        "from areal.infra.utils.launcher import BASE_ENVIRONS; print(*BASE_ENVIRONS)"
+    )
+    done = run("--root", root, sys.executable, "-m", "areal.infra.launcher.slurm")
+    assert ("DATAURL_CACHE_RUN" in done.stdout, "NOT patched" in done.stderr) == (
+        reaches,
+        not reaches,
+    )
+
+
+def test_the_hook_and_the_package_have_one_class_for_a_patch_that_fails():
+    script = """
+import dataurl_cache_patching as hooks, dataurl_cache._integrations as ours
+assert hooks.CannotPatch is ours.CannotPatch
+"""
+    run(sys.executable, "-c", script)

@@ -148,39 +148,62 @@ print(json.dumps([part["image_url"] for part in sent["input"][0]["content"]]))
     assert (pixels(picture), other) == (pixels(image), str(image))
 
 
-def test_a_vllm_that_refuses_a_reference_gets_data_urls_from_then_on(image):
+def test_only_an_answer_about_the_reference_turns_references_off_and_only_for_a_while(image):
     reference = Encoder(send="reference").encode(image)
     script = f"""
-def refusing(words, refuses):
+import time
+from dataurl_cache.cache import clock
+
+def refusing(status, words, refuses, times):
+    left = iter(range(times, -99, -1))
     def answer(body):
         url = body["messages"][0]["content"][0]["image_url"]["url"]
-        if url.startswith(refuses):
+        tried.append(url[0])
+        if url.startswith(refuses) and next(left) > 0:
             error = OSError()
-            error.status, error.response_content = 500, words
+            error.status, error.response_content = status, words
             raise error
-        return url
     return answer
 
-def ask(client, method):
+def ask(client, method="create_chat_completion"):
     content = [{{"type": "image_url", "image_url": {{"url": {reference!r}}}}}]
     try:
-        return asyncio.run(getattr(client, method)(messages=[{{"content": content}}]))
+        asyncio.run(getattr(client, method)(messages=[{{"content": content}}]))
     except OSError:
-        return "error"
+        tried.append("!")
+    tried.append(" ")
 
-cases = (b"", "file:"), (b"", "nothing"), (b"maximum context length", ""), (b"", "")
-for number, case in enumerate(cases):
-    client = Client(f"server {{number}}", refusing(*case))
-    answers = [ask(client, name) for name in ("create_chat_completion", "create_tokenize")]
-    print(json.dumps([*answers, client.sent]))
+for number, case in enumerate([
+    (400, b"Cannot load local files", "file:", 9),
+    (500, b"", "file:", 9),
+    (500, b"backend failed", "", 1),
+    (409, b"no healthy generation backend", "", 1),
+    (400, b"maximum context length", "", 9),
+    (500, b"", "", 9),
+]):
+    client, tried, clock.now = Client(f"server {{number}}", refusing(*case)), [], time.time
+    ask(client), ask(client, "create_tokenize"), ask(client)
+    clock.now = lambda: time.time() + 601
+    ask(client)
+    print("".join(tried).strip())
 """
     done = run("--send", "reference", sys.executable, "-c", SERVER + script)
-    url = Encoder().encode(image)
-    assert list(map(json.loads, done.stdout.splitlines())) == [
-        [url, url, 3],
-        [reference, reference, 2],
-        ["error", "error", 2],
-        ["error", "error", 4],
+    # For each request: f for a try with the file, d for one with a data URL, and ! for an error.
+    assert done.stdout.splitlines() == [
+        "fd d d fd",
+        "fd fd d fd",
+        "fd f f f",
+        "f! f f f",
+        "f! f! f! f!",
+        "fd! fd! fd! fd!",
     ]
-    [warning] = [line for line in done.stderr.splitlines() if "refused" in line]
-    assert "server 0 refused a reference" in warning
+    refused = [line for line in done.stderr.splitlines() if "refused a reference" in line]
+    assert [line.split()[2] for line in refused] == ["0", "1"]
+    assert "Megatron" in refused[0]
+
+
+def test_behind_one_url_nothing_is_routed_and_the_user_is_told():
+    script = SERVER.replace("range(4)", "range(1)") + "server.replica_for({'session_id': 'a'}, '')"
+    stderr = run("--route", "prompt", sys.executable, "-c", script).stderr
+    assert "--route prompt does nothing" in stderr
+    assert "sessions routed" not in stderr

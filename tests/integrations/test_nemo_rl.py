@@ -1,6 +1,8 @@
 """`patch_nemo_rl`, against a stand-in. Its Ray actor is in the system tests."""
 
 import logging
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,7 @@ from dataurl_cache import encode_images_in_examples, patch_nemo_rl
 from dataurl_cache._integrations.nemo_rl.metrics import add_metrics
 from support import noise, row, run_python
 from support.nemo_stand_in import GENERATIONS, write_stand_in
+from support.venvs import run
 
 PATCH = "import dataurl_cache; dataurl_cache.patch_nemo_rl()\n"
 CHANGE_PIXELS = ["MAX_PIXELS=96", "PIXELS=displayed", "FORMAT=jpeg", "MAX_SIDE=7", "MAX_BYTES=900"]
@@ -113,3 +116,69 @@ def test_without_the_patch_the_directory_is_only_logged(image, cache_dir, caplog
 def test_the_metrics_are_the_last_of_what_is_yielded(length):
     add_metrics(item := (*[{}] * (length - 1), {"time": 1.5}))
     assert (item[-2], item[-1]["dataurl_cache/hit_rate"]) == ({}, 1)
+
+
+@pytest.mark.parametrize("send", ["inline", "reference"])
+def test_of_a_data_url_both_sides_get_what_vllm_shows(function, send, monkeypatch):
+    monkeypatch.setenv("DATAURL_CACHE_SEND", send)
+    monkeypatch.setenv("DATAURL_CACHE_MAX_SIDE", "5")  # which does not apply to a data URL
+    script = f"""
+from nemo_rl.environments.nemo_gym import {function} as encode
+from nemo_rl.data.multimodal_utils import resolve_to_image
+from support.pngs import with_chunks_at_the_end
+files = [
+    saved(noise(mode="RGBA")),
+    saved(noise().convert("P"), transparency=noise().convert("P").getpixel((0, 0))),
+    saved(noise(), "JPEG", exif=oriented(6)),
+    with_chunks_at_the_end(saved(noise()), (b"eXIf", oriented(8).tobytes()[6:])),
+    saved(noise().convert("RGBA")),
+    saved(noise(), "JPEG"),
+    with_chunks_at_the_end(saved(noise()), (b"tEXt", b"a\\0b")),
+]
+urls = ["data:image/png;base64," + base64.b64encode(each).decode() for each in files]
+untouched = []
+for data, url, sent in zip(files, urls, urls_in(encode([row(*urls)]))):
+    file = payload_of(sent) if sent.startswith("data:") else Path(sent[7:]).read_bytes()
+    assert pixels(file) == displayed(file) == displayed(data)  # to any version of vLLM
+    assert pixels(resolve_to_image(url)) == pixels(resolve_to_image(sent)) == displayed(data)
+    untouched.append(file == data)
+print(json.dumps(untouched))
+"""
+    assert run_python(PATCH + script)[0] == [False] * 4 + [True] * 3
+
+
+def test_a_failure_leaves_every_row_as_it_was(function, image):
+    definer = Path("nemo", *GENERATIONS[function].split(".")).with_suffix(".py")
+    definer.write_text(definer.read_text().replace("return nemo_gym_examples", "open('missing')"))
+    script = f"""
+import copy, pytest
+from nemo_rl.environments.nemo_gym import {function} as encode
+clear = "data:image/png;base64," + base64.b64encode(saved(noise(mode="RGBA"))).decode()
+before = copy.deepcopy(rows := [row(paths[0], clear), row("missing.png")])
+with pytest.raises(FileNotFoundError):
+    encode(rows)
+assert rows == before
+"""
+    run_python(PATCH + script, image)
+
+
+@pytest.mark.parametrize(("setting", "notices"), [("MAX_SIDE=7", 1), ("FORMAT=auto", 0)])
+def test_without_gym_no_setting_changes_a_pixel(function, setting, notices, image, monkeypatch):
+    monkeypatch.setenv(*f"DATAURL_CACHE_{setting}".split("="))
+    Path("nemo/nemo_rl/data/processors.py").write_text("""
+def vlm_hf_data_processor(images):
+    from nemo_rl.data.multimodal_utils import resolve_to_image
+    return [resolve_to_image(image) for image in images]
+""")
+    script = """
+from nemo_rl.data.processors import vlm_hf_data_processor
+print(json.dumps(vlm_hf_data_processor(paths * 2)))
+"""
+    result, stderr = run_python(PATCH + script, image)
+    assert (result, stderr.count("are NOT applied")) == (["NeMo RL's own"] * 2, notices)
+
+
+def test_a_release_whose_gym_sends_no_image_is_known(function):
+    Path("nemo/nemo_rl/environments/nemo_gym.py").write_text("async def run_rollouts(): pass")
+    done = run("--require", sys.executable, "-c", "import nemo_rl.environments.nemo_gym")
+    assert "NeMo RL: patched" in done.stderr

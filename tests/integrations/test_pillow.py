@@ -3,7 +3,6 @@
 import io
 import sys
 import threading
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from dataurl_cache._integrations import pillow
 from dataurl_cache._integrations.sharing.keys import pixel_digest
 from support import noise, oriented, photo, pixels, saved
 from support.likeness import likeness, spoil
-from support.pngs import zeroed
+from support.pngs import with_chunks_at_the_end, zeroed
 from support.venvs import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -28,14 +27,6 @@ PATCHED = {
     "open_webp": (WebPImagePlugin._webp, "WebPAnimDecoder"),
 }
 (TEXT := PngImagePlugin.PngInfo()).add_itxt("Title", "a photo", "en")
-
-
-def with_chunks_at_the_end(png, *chunks):
-    packed = (
-        len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
-        for kind, data in chunks
-    )
-    return png[:-12] + b"".join(packed) + png[-12:]
 
 
 SHARED = {

@@ -188,3 +188,26 @@ def test_another_integration_that_fails_leaves_this_one_on(tmp_path):
     done = run(sys.executable, "-c", "import nemo_rl" + START + textwrap.dedent(TWICE))
     assert "NeMo RL is NOT patched" in done.stderr
     assert done.stdout == "1 1\n"
+
+
+def test_images_that_come_decoded_are_known_by_their_content():
+    serve("""
+        held = lambda seed: media.MediaWithBytes(noise(seed), b"")
+        for seed in (1, 1, 2, 1):
+            [item] = process([1], [held(seed)])["mm_kwargs"]["image"]
+            assert item["pixels"].data.tobytes() == noise(seed).tobytes()
+        assert len(processing.runs) == 2
+    """)
+
+
+def test_results_on_a_gpu_are_never_held():
+    done = serve("""
+        class OnAGpu(np.ndarray):
+            is_cpu = False
+
+        processing.np = type("numpy", (), {"asarray": lambda image: np.asarray(image).view(OnAGpu)})
+        for _ in range(3):
+            process([1], [get(url)])
+        assert len(processing.runs) == 3
+    """)
+    assert "3 of them could not be shared, because the results are on a GPU" in done.stderr

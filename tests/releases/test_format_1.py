@@ -1,13 +1,15 @@
 """A cache that a release wrote opens whole."""
 
+import base64
 import os
 import shutil
 
+from dataurl_cache import Encoder
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.stamps import stamp_of
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import source_name
-from support import TESTS, fresh_run
+from support import TESTS, counts, fresh_run, pixels
 
 
 def test_a_cache_of_format_version_1_opens_whole(store, cache_dir, cli, warnings):
@@ -23,6 +25,20 @@ def test_a_cache_of_format_version_1_opens_whole(store, cache_dir, cli, warnings
     assert (cli.json("info")["store"], cli.json("info")["max_bytes"]) == (store, 1 << 30)
     assert fresh_run(images) == {"content_hits": 2}
     assert not any(warning.startswith("cache ") for warning in warnings())
+
+
+def test_references_and_a_ledger_of_release_0_3_open_whole(store, cache_dir, cli):
+    shutil.copytree(TESTS / "data" / "v1" / f"{store}-with-references", cache_dir)
+    large, small = sorted((TESTS / "data" / "v1").glob("*.png"))
+    assert cli.json("verify") == {"checked": 9, "damaged": 0, "unchecked": 0, "problems": []}
+    assert Directory(str(cache_dir)).open(store, read_only=True).usage().total == 32103
+    with Encoder(send="reference") as encoder:
+        url = "data:image/png;base64," + base64.b64encode(small.read_bytes()).decode()
+        references = encoder.encode_many([large, small, url])
+        encoder.to_messages({"prompt": "?", "image": small})
+        assert counts(encoder) == {"content_hits": 3, "disk_hits": 1}
+    assert [pixels(each[7:]) for each in references] == list(map(pixels, (large, small, small)))
+    assert cli.json("info")["references"] == 3
 
 
 def test_the_keys_of_format_version_1():

@@ -57,3 +57,11 @@ def zeroed(png):
     """With 512 bytes of its data zeroed. Pillow's first `load` fails, and its second does not."""
     start = len(png) // 4
     return png[:start] + bytes(512) + png[start + 512 :]
+
+
+def with_chunks_at_the_end(png, *chunks):
+    packed = (
+        len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
+        for kind, data in chunks
+    )
+    return png[:-12] + b"".join(packed) + png[-12:]

@@ -240,3 +240,16 @@ def test_the_hook_and_the_settings_reach_a_cluster_that_was_started_before(
     assert (sizes, variables) == (([6, 4],) * 2, ("kept",) * 2)
     assert ("/theirs" if launcher == "ray job submit" else "/site") in paths[0]
     assert "NeMo RL, encodes: 2 images" in done.stderr
+
+
+def test_a_container_keeps_its_images_path_and_a_worker_its_bash_script(cluster, monkeypatch):
+    Path("theirs.sh").write_text("export THEIRS=read")
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    script = """
+import os, ray
+variables = {"BASH_ENV": os.path.abspath("theirs.sh")}
+ray.init(_node_ip_address="127.0.0.1", runtime_env={"env_vars": variables})
+print("PYTHONPATH" in ray.get_runtime_context().runtime_env["env_vars"])  # which podman would get
+print(ray.get(ray.remote(num_cpus=0)(lambda: os.environ["THEIRS"]).remote()))
+"""
+    assert run(sys.executable, "-c", script).stdout.split()[-2:] == ["False", "read"]

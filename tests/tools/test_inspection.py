@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dataurl_cache import Encoder, _inspect, _routes
+from dataurl_cache import Encoder, _inspect, _request
 from support import (
     command,
     fresh_run,
@@ -182,9 +182,9 @@ def test_verify_goes_on_after_a_damaged_record(cli, cache_dir):
 
 
 def test_deep_finds_wrong_pixels_under_a_right_checksum(cli, image, monkeypatch):
-    render = _routes.render
+    render = _request.render
     with monkeypatch.context() as faulty, Encoder() as encoder:
-        faulty.setattr(_routes, "render", lambda data, recipe: render(saved(noise(9)), recipe))
+        faulty.setattr(_request, "render", lambda data, recipe: render(saved(noise(9)), recipe))
         assert pixels(encoder.encode(image)) != pixels(image)
     cli("warm", image, "--max-pixels", "50")
     cli("verify")

@@ -5,7 +5,8 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from dataurl_cache._for_tools.caches import holds_records, path_hash
+from dataurl_cache.cache.directory import holds_records
+from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.formats import is_shard
 
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")

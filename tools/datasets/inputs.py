@@ -10,24 +10,17 @@ from typing import IO, TextIO
 
 from PIL import Image
 
-from dataurl_cache._for_tools.rows import (
-    BASE64_START,
-    DEEPEST,
-    ELSEWHERE,
-    NO_SOURCE,
+from dataurl_cache._imaging.looks import BASE64_START, has_image_extension, impostor_in
+from dataurl_cache._shapes import Slot, row_slots
+from dataurl_cache._shapes.strays import DEEPEST, ELSEWHERE, NO_SOURCE, Finder, TooDeep
+from dataurl_cache._sources import (
     BytesSource,
+    DataUrl,
+    Encoded,
     FileSource,
-    Finder,
-    InlineSource,
     Resolver,
-    Slot,
     Source,
-    TooDeep,
-    has_image_extension,
-    impostor_in,
     is_data_url,
-    is_gym_row,
-    row_slots,
 )
 from dataurl_cache.tools.datasets import formats
 from dataurl_cache.tools.datasets.archives import images_in_tar, starts_like_a_tar
@@ -59,8 +52,7 @@ _FILE_NAME = re.compile(r"(.*_)?file_names?")
 class Reader:
     """`fields` are further places, with dots for nesting, in which rows hold images.
 
-    `exact` keeps each number as it was written, for rows that will be written again. With
-    `stands_in`, URLs will take the place of the files themselves, in any row but NeMo Gym's.
+    `exact` keeps each number as it was written, for rows that will be written again.
     """
 
     def __init__(
@@ -69,9 +61,7 @@ class Reader:
         fields: Sequence[str] = (),
         *,
         exact: bool = False,
-        stands_in: bool = False,
     ) -> None:
-        self._stands_in = stands_in
         self.fields = fields
         self._resolver = resolver
         self._decoder = DECODER if exact else QUICK_DECODER
@@ -174,7 +164,7 @@ class Reader:
                 each for cell in cells for each in (cell if isinstance(cell, list) else [cell])
             )
             files = (beside.file(name) for name in names if name and isinstance(name, str))
-            gone: list[Source] = [each for each in files if not os.path.exists(each.name)]
+            gone: list[Source | Encoded] = [each for each in files if not os.path.exists(each.name)]
             held = [each for each in item.sources if not isinstance(each, FileSource)]
             if gone or held or item.error:
                 yield Item(path, item.line, error=item.error, sources=gone + held)
@@ -195,15 +185,13 @@ class Reader:
             yield item
 
     def _add_sources(self, item: Item, slots: list[Slot]) -> None:
-        stands_in = self._stands_in and item.row is not None and not is_gym_row(item.row.value)
         for slot in slots:
             self._has_found = True
             if not isinstance(source := self._resolver(slot[2]), str):
-                source.stands_in = stands_in
                 item.sources.append(source)
                 item.slots.append(slot)
             elif is_data_url(source):
-                item.inline.append(InlineSource(source))
+                item.inline.append(DataUrl(source))
 
     def _slots_in(self, item: Item, row: Row) -> list[Slot]:
         if not isinstance(value := row.value, dict):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dataurl_cache._for_tools.rows import Slot, Source
+from dataurl_cache._shapes import Slot
+from dataurl_cache._sources import DataUrl, Encoded, Source
 from dataurl_cache.tools.datasets.rows import Row
 
 
@@ -22,12 +23,12 @@ class Item:
     error: str | None = None
     is_fatal: bool = False
     """Whether the fault has kept us from reading the whole input."""
-    sources: list[Source] = field(default_factory=list)
-    new: list[Source] = field(default_factory=list)
+    sources: list[Source | Encoded] = field(default_factory=list)
+    new: list[Source | Encoded] = field(default_factory=list)
     """The sources that no earlier item had."""
     slots: list[Slot] = field(default_factory=list)
     """Where each of `sources` stands in the row."""
-    inline: list[Source] = field(default_factory=list)
+    inline: list[DataUrl] = field(default_factory=list)
     """The data URLs that the row holds already."""
     skipped: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)

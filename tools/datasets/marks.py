@@ -4,17 +4,18 @@ from array import array
 from collections.abc import Iterator
 from typing import Any
 
-from dataurl_cache._for_tools.rows import (
+from dataurl_cache._shapes import (
     COLUMNS,
     IMAGE_PARTS,
-    MARK,
+    OTHER_MESSAGES,
     TEXT_COLUMNS,
     image_slots,
     is_gym_row,
 )
+from dataurl_cache._shapes.chat import MARK
 from dataurl_cache.tools.datasets.items import Finding, Item
 
-_TEXTS = ("conversations", "messages", "prompt", *TEXT_COLUMNS)
+_TEXTS = (*(path[0] for path in OTHER_MESSAGES if len(path) == 1), *TEXT_COLUMNS)
 _UNMARKED = f"it has an image but no {MARK} mark, although other rows have them"
 
 

@@ -11,7 +11,8 @@ from dataclasses import asdict
 from importlib import resources
 from typing import NoReturn
 
-from dataurl_cache._for_tools.encoding import Settings, tally, variable_of
+from dataurl_cache import _tally as tally
+from dataurl_cache._settings import Settings, variable_of
 from dataurl_cache.tools.run.reporter import Reporter
 
 

@@ -7,15 +7,21 @@ from typing import Annotated, Literal
 
 import typer
 
-from dataurl_cache._for_tools.caches import Store, inspection, upkeep
-from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache import _inspect as inspection
+from dataurl_cache._imaging.notes import READERS_DIFFER
+from dataurl_cache._request import Request
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache import upkeep
+from dataurl_cache.cache.stores import Store
 from dataurl_cache.tools import display, options
-from dataurl_cache.tools.command import Text, fail, flag, verb
+from dataurl_cache.tools.command import Text, fail, flag, switch, verb
 from dataurl_cache.tools.datasets.writer import is_same_file
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.sheet import MOST_TILES, contact_sheet
 from dataurl_cache.tools.verbs.warming import survey_of
 from dataurl_cache.tools.warm.survey import Survey
+
+_OTHER_PIXELS = "That is the picture in rows. In messages it is another, which --messages saves."
 
 
 @verb(*options.LOOKING, "root")
@@ -57,16 +63,16 @@ def ls(
 
     GLOB selects by name, path or folder, such as '*.jpg' or images/train.
     """
-    with upkeep.opened(options.directory_of(settings)) as store:
+    directory = options.directory_of(settings)
+    with upkeep.opened(directory) as store, inspection.looking_engine(settings) as engine:
         if sheet is not None:
             _check_image_output(store, sheet, "--sheet")
         order = "bytes" if sort == "size" else sort
-        resolver, recipe = options.resolver_for_records(settings), settings.recipe.names().own
         with progress_bar() as advance:
             listed = inspection.ls(
                 store,
-                resolver,
-                recipe,
+                engine,
+                options.resolver_for_records(settings),
                 advance,
                 totals := inspection.Totals(),
                 glob=glob,
@@ -91,6 +97,9 @@ def show(
     settings: Settings,
     path: Annotated[str, typer.Argument(metavar="PATH")],
     save: Annotated[Text, flag("--save", "FILE", "Write the image that the model gets.")] = None,
+    messages: Annotated[
+        bool, switch("--messages", "Ask about its URL in messages, and not in rows.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Say whether an image would hit, and if not, why."""
@@ -98,15 +107,20 @@ def show(
     source = settings.resolver()(path)
     if isinstance(source, str):
         source = settings.resolver().file(path)  # whose error says that it is not fetched
-    with upkeep.opened(options.directory_of(settings)) as store:
+    directory = options.directory_of(settings)
+    with upkeep.opened(directory) as store, inspection.looking_engine(settings) as engine:
         if save is not None:
             _check_image_output(store, save, "--save", source.name)
-        shown, entry = inspection.show(store, settings, source)
+        shown, entry = inspection.show(
+            engine, Request(source, engine.messages if messages else engine.rows)
+        )
         print_json(asdict(shown)) if json else display.print_shown(shown)
         if save is not None:
             if entry is None:
                 fail(f"{save} was not written: {shown.reason}")
             Path(save).write_bytes(entry.payload())
+            if not messages and engine.messages.original and READERS_DIFFER & {*shown.notes}:
+                say(_OTHER_PIXELS, stderr=True)
 
 
 def _check_image_output(store: Store, name: str, option: str, *sources: str) -> None:

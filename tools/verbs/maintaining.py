@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache._for_tools.caches import inspection, path_hash, pruning, upkeep
-from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache import _inspect as inspection
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache import pruning, upkeep
+from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools.command import Text, fail, flag, load_settings, switch, verb
 from dataurl_cache.tools.datasets.streams import STDIN
@@ -76,9 +78,13 @@ def prune(
 
 
 @verb("cache_dir")
-def clear(settings: Settings, json: options.Json = False) -> None:
-    """Empty the cache."""
-    result = upkeep.clear(options.directory_of(settings, writing=True))
+def clear(
+    settings: Settings,
+    force: Annotated[bool, switch("--force", "Also remove the references in use.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Empty the cache, but for the files of references that a job may still name."""
+    result = upkeep.clear(options.directory_of(settings, writing=True), spare_in_use=not force)
     print_json(asdict(result)) if json else display.print_removal(result)
 
 

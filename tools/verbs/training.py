@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache._settings import Settings
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools import estimate as estimating
 from dataurl_cache.tools import run as running

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache._for_tools.caches import upkeep
-from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache import upkeep
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools import warm as warming
 from dataurl_cache.tools.command import Text, fail, flag, switch, verb
@@ -87,7 +87,7 @@ def inline(
     options.check_inputs(dataset)
     options.check_root(settings)
     options.check_dataset_output(output, "--output", [dataset])
-    reader = Reader(settings.resolver(), field or (), exact=True, stands_in=True)
+    reader = Reader(settings.resolver(), field or (), exact=True)
     report = Report(strict, drops_rows=skip_bad)
     count = partial(warming.count_sources, [dataset], reader, warming.WHOLE)
     with (

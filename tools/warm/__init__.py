@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from dataurl_cache._for_tools.caches import Directory, opened, path_hash
-from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.upkeep import opened
 from dataurl_cache.tools.datasets.inputs import Reader, sparing
 from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.datasets.streams import STDIN
@@ -32,7 +34,8 @@ def warm(
 ) -> None:
     """With `good_rows`, also write there every row that has no fault."""
     with open_writer(good_rows, report.may_write) if good_rows else nullcontext() as writer:
-        for item, urls in encode_items(sparing(good_rows or "", items), workforce, report):
+        marked = mark_new(sparing(good_rows or "", items))
+        for item, urls in encode_items(marked, workforce, report):
             if writer and item.row:
                 writer.note(item.row)
                 if urls is not None:
@@ -43,7 +46,7 @@ def shard_items(inputs: Iterable[str], reader: Reader, shard: Shard) -> Iterator
     """The items, with only this shard's share of their sources and their faults."""
     for number, item in enumerate(reader.items(inputs)):
         if shard.of > 1:
-            item.sources = [each for each in item.sources if shard.has(path_hash(each.identity))]
+            item.sources = [each for each in item.sources if shard.has(path_hash(each.origin))]
             if not shard.has(number) and not item.is_fatal:  # a bad file concerns every shard
                 item.error, item.skipped, item.warnings, item.inline = None, [], [], []
         yield item

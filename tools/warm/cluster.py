@@ -14,8 +14,9 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from dataurl_cache._for_tools.caches import CLEAR, CacheError, Directory
-from dataurl_cache._for_tools.encoding import Settings
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.trouble import CLEAR, CacheError
 from dataurl_cache.tools.warm.report import Outcome
 from dataurl_cache.tools.warm.work import Task, Workforce, warm_in_worker
 

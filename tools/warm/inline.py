@@ -1,16 +1,22 @@
 """`inline`: write a dataset again with data URLs in place of its images."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 
-from dataurl_cache._for_tools.encoding import Engine, Settings
-from dataurl_cache._for_tools.rows import COLUMNS, Slot, fill, is_gym_row
+from dataurl_cache._engine import Engine
+from dataurl_cache._request import Audience, Request
+from dataurl_cache._settings import Settings
+from dataurl_cache._shapes import COLUMNS, Slot, fill, is_gym_row
+from dataurl_cache._sources import Encoded, Source
+from dataurl_cache.cache.trouble import COMMAND
 from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.datasets.rows import Row
 from dataurl_cache.tools.datasets.writer import open_writer
-from dataurl_cache.tools.warm.report import Report
-from dataurl_cache.tools.warm.work import Workforce, encode_items, submit_to
+from dataurl_cache.tools.warm.report import Outcome, Report
+from dataurl_cache.tools.warm.work import Workforce, encode_items, mark_new, outcome_of
 
 
 def inline(
@@ -18,11 +24,10 @@ def inline(
 ) -> None:
     columns = {*COLUMNS, *(field.rpartition(".")[2] for field in fields)}
     with (
-        Engine(replace(settings, send="inline"), patient=True, log_notes=False) as engine,
+        Engine(replace(settings, send="inline"), COMMAND) as engine,
         open_writer(output, report.may_write, columns) as writer,
     ):
-        workforce = Workforce(submit_to(engine, with_urls=True), batches_in_flight=2)
-        for item, urls in encode_items(sparing(output, items), workforce, report, with_urls=True):
+        for item, urls in _with_urls(mark_new(sparing(output, items)), engine, report):
             if item.row is None:
                 continue
             if isinstance(item.row.value, str):
@@ -33,6 +38,21 @@ def inline(
             if urls is not None and report.may_go_on():
                 writer.write(item.row, _fill(item.row, item.slots, urls, report))
     report.retyped = writer.retyped
+
+
+def _with_urls(
+    items: Iterable[Item], engine: Engine, report: Report
+) -> Iterator[tuple[Item, list[str] | None]]:
+    """In any row but NeMo Gym's, a URL takes the place of the file, as it does in messages."""
+
+    def fetch(audience: Audience, image: Source | Encoded) -> Outcome:
+        result = engine.fetch(Request(image, audience))
+        return outcome_of(engine, [result])._replace(url=result.entry.url if result.entry else "")
+
+    for is_gym, alike in groupby(items, lambda item: item.row and is_gym_row(item.row.value)):
+        work = partial(fetch, engine.rows if is_gym else engine.messages)
+        workforce = Workforce(partial(engine.map, work), batches_in_flight=2)
+        yield from encode_items(alike, workforce, report, with_urls=True)
 
 
 def _fill(row: Row, slots: list[Slot], urls: list[str], report: Report) -> int:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 
-from dataurl_cache._for_tools.encoding import Engine
-from dataurl_cache._for_tools.rows import Source
+from dataurl_cache._engine import Engine
+from dataurl_cache._sources import Encoded, Source
 from dataurl_cache.tools.warm.report import Outcome
 from dataurl_cache.tools.warm.work import Task, Workforce, submit_to, warm_in_worker, warming_engine
 
@@ -38,11 +38,11 @@ class _Processes:
     def __init__(self, task: Task, engine: Engine, jobs: int) -> None:
         self.jobs = jobs
         self._task = task
-        self._here = submit_to(engine)
+        self._here = submit_to(engine, task)
         self._sources = 0
         self._pool: ProcessPoolExecutor | None = None
 
-    def submit(self, sources: list[Source]) -> Future[list[Outcome]]:
+    def submit(self, sources: list[Source | Encoded]) -> Future[list[Outcome]]:
         self._sources += len(sources)
         if self.jobs == 1 or not sources or self._sources <= SMALL_INPUT:
             return self._here(sources)

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
-from dataurl_cache._for_tools.caches import log, path_hash
-from dataurl_cache._for_tools.rows import LONGEST_PATH, FileSource, Resolver, Source
+from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver
+from dataurl_cache._sources.base import Input
+from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.trouble import Notices
 from dataurl_cache.tools.datasets.items import Finding, Item
 
 _JSON_FIELDS = (
@@ -34,6 +36,8 @@ class Outcome(NamedTuple):
     encoded: bool = False
     stored: bool = True
     url_bytes: int = 0
+    entry_bytes: int = 0
+    """The same, with the second URL that messages may need."""
     long_side: int = 0
     source_format: str = ""
     is_jpeg_as_png: bool = False
@@ -120,7 +124,7 @@ class Report:
     failed: Spool = field(default_factory=Spool)
     notes: Spool = field(default_factory=Spool)
     dropped: Spool = field(default_factory=Spool)
-    remedies_given: set[str] = field(default_factory=set)
+    notices: Notices = field(default_factory=Notices)
     bad_sources: set[int] = field(default_factory=set)
     lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
     skipped: Findings = field(default_factory=Findings)
@@ -170,18 +174,18 @@ class Report:
         for warning in item.warnings:
             self.warnings.add(item, warning)
         for source in item.new:
-            self._add_source(source, outcomes[source.identity])
+            self._add_source(source, outcomes[source.origin])
         for source in item.sources:
-            is_good &= self._is_sound(item, source, outcomes.get(source.identity))
+            is_good &= self._is_sound(item, source, outcomes.get(source.origin))
         for source in item.inline:
             self.inline += 1
-            if error := outcomes[source.identity].error:
+            if error := outcomes[source.origin].error:
                 self.fail(item, error, source.given)
                 is_good = False
             else:
-                self._note_storing(source, outcomes[source.identity])
-                self._describe(f"{item.file}:{item.line}", outcomes[source.identity])
-                for fault in outcomes[source.identity].faults:
+                self._note_storing(source, outcomes[source.origin])
+                self._describe(f"{item.file}:{item.line}", outcomes[source.origin])
+                for fault in outcomes[source.origin].faults:
                     self.warnings.add(item, Finding("a data URL", fault))
         if self.drops_rows and not is_good and not item.is_fatal:
             self.dropped.append({"file": item.file, "line": item.line})
@@ -189,17 +193,17 @@ class Report:
         self.advance(len(item.new) + len(item.inline))
         return is_good
 
-    def _is_sound(self, item: Item, source: Source, outcome: Outcome | None) -> bool:
+    def _is_sound(self, item: Item, source: Input, outcome: Outcome | None) -> bool:
         """A source that an earlier batch has tried has no `outcome` in this one."""
-        if self.bad_sources and path_hash(source.identity) in self.bad_sources:
+        if self.bad_sources and path_hash(source.origin) in self.bad_sources:
             return False
         if outcome and outcome.error:
-            self.bad_sources.add(path_hash(source.identity))
+            self.bad_sources.add(path_hash(source.origin))
             self.fail(item, outcome.error + _root_hint(item, source), source.given[:LONGEST_PATH])
             return False
         return True
 
-    def _add_source(self, source: Source, outcome: Outcome) -> None:
+    def _add_source(self, source: Input, outcome: Outcome) -> None:
         self.sources += 1
         if outcome.error:
             return
@@ -207,7 +211,7 @@ class Report:
         encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
         if encoded and outcome.stored:
             self.lately_encoded[outcome.entry_name] = None
-            self.stored_bytes += outcome.url_bytes
+            self.stored_bytes += outcome.entry_bytes
         self.formats[outcome.source_format] += 1
         self.auto_would_keep += outcome.is_jpeg_as_png
         self.encoded += encoded
@@ -215,14 +219,12 @@ class Report:
         self._note_storing(source, outcome)
         self._describe(source.given, outcome)
 
-    def _note_storing(self, source: Source, outcome: Outcome) -> None:
+    def _note_storing(self, source: Input, outcome: Outcome) -> None:
         if not outcome.stored:
             self.not_stored += 1
-            self.unstored_bytes += outcome.url_bytes + len(source.name) + RECORD_OVERHEAD
+            self.unstored_bytes += outcome.entry_bytes + len(source.name) + RECORD_OVERHEAD
         for remedy, message in outcome.troubles:
-            if remedy not in self.remedies_given:
-                self.remedies_given.add(remedy)
-                log.warning("%s", message)
+            self.notices.give(message, kind=remedy)
         self.write_trouble = outcome.write_trouble or self.write_trouble
 
     def _describe(self, source: str, outcome: Outcome) -> None:
@@ -234,7 +236,7 @@ class Report:
             self.longest_side = {"source": source, "pixels": outcome.long_side}
 
 
-def _root_hint(item: Item, source: Source) -> str:
+def _root_hint(item: Item, source: Input) -> str:
     folder = os.path.dirname(item.file) or "."
     if item.line is None or not isinstance(source, FileSource) or os.path.exists(source.name):
         return ""

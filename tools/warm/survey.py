@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from dataurl_cache._for_tools.caches import path_hash
+from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
-from dataurl_cache.tools.warm.work import Workforce, outcomes_of
+from dataurl_cache.tools.warm.work import Workforce, mark_new, outcomes_of
 
 _DIGEST_BYTES = 16
 
@@ -27,20 +27,20 @@ class Survey:
 
     def take(self, items: Iterable[Item], workforce: Workforce) -> None:
         """Look up each source. The workforce's task must be one that `only_probes`."""
-        for item, outcomes in outcomes_of(items, workforce):
+        for item, outcomes in outcomes_of(mark_new(items), workforce):
             if item.error:
                 self.report.fail(item, item.error)
             for source in item.new:
                 self.sources += 1
                 if self.names is not None:
                     self.names.add(path_hash(source.name))
-                if error := (outcome := outcomes[source.identity]).error:
+                if error := (outcome := outcomes[source.origin]).error:
                     self.report.fail(item, error, source.given)
                 else:
                     self.would_hit += not outcome.encoded
                     self.would_encode += outcome.encoded
             for source in (*item.new, *item.inline):
-                self._add_digest(outcomes[source.identity])
+                self._add_digest(outcomes[source.origin])
             self.report.advance(len(item.new) + len(item.inline))
 
     def fields(self) -> dict[str, object]:

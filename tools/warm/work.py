@@ -8,18 +8,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from dataurl_cache._for_tools.caches import Entry, explain, path_hash
-from dataurl_cache._for_tools.encoding import (
-    Engine,
-    Recipe,
-    Result,
-    Settings,
-    is_one_colour,
-    limits_broken_by,
-    notes_of,
-    shows_a_picture,
-)
-from dataurl_cache._for_tools.rows import InlineSource, Source
+from dataurl_cache._engine import Engine
+from dataurl_cache._fetcher import Result
+from dataurl_cache._imaging.checking import is_one_colour, shows_a_picture
+from dataurl_cache._imaging.notes import notes_of
+from dataurl_cache._imaging.reading import limits_broken_by
+from dataurl_cache._settings import Settings
+from dataurl_cache._sources import DataUrl, Encoded, Source
+from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.records import Entry
+from dataurl_cache.cache.trouble import COMMAND, explain
 from dataurl_cache.tools.datasets.items import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
 
@@ -33,7 +31,7 @@ _BLANK_REMEDIES = (
     "save it as an opaque 8-bit image, on a ground on which it shows",
 )
 
-Submit = Callable[[list[Source]], Future[list[Outcome]]]
+Submit = Callable[[list[Source | Encoded]], Future[list[Outcome]]]
 
 
 class Workforce(NamedTuple):
@@ -55,53 +53,69 @@ def warming_engine(task: Task, cpus: int | None = None) -> Engine:
 
     Its warnings go with its outcomes, so that the report gives each once for all workers.
     """
-    settings = replace(
-        task.settings, memory_size=0, read_only=task.settings.read_only or task.only_probes
-    )
-    engine = Engine(
-        settings, patient=True, log_notes=False, cpus=cpus, only_probes=task.only_probes
-    )
-    engine.cache.troubles.quiet = True
-    return engine
+    read_only = task.settings.read_only or task.only_probes
+    return Engine(replace(task.settings, memory_size=0, read_only=read_only), COMMAND, cpus=cpus)
 
 
 _worker_engine = functools.cache(warming_engine)
 
 
-def submit_to(engine: Engine, *, with_urls: bool = False) -> Submit:
-    troubles = engine.cache.troubles
-    makes_pngs = engine.recipe.format == "png" and engine.recipe.keeps_pixels
+def submit_to(engine: Engine, task: Task) -> Submit:
+    return functools.partial(
+        engine.map, functools.partial(_probe if task.only_probes else _warm, engine)
+    )
 
-    def outcome_of(result: Result) -> Outcome:
-        if result.digest and not result.error:
-            return Outcome(digest=result.digest, encoded=result.entry is None)
-        if (entry := result.entry) is None:
-            return Outcome(error=explain(result.error))
-        if not with_urls and _loses_its_picture(result.source, entry):
-            remedy = _BLANK_REMEDIES[engine.recipe.pixels == "displayed"]
-            return Outcome(error=f"{result.source.label}: {_BLANK}; {remedy}")
-        is_stored = bool(result.reference) if engine.refers else entry.stored
-        return Outcome(
-            url=entry.url if with_urls else "",
-            entry_name=entry.key.name,
-            encoded=result.route == "encoded",
-            stored=is_stored,
-            url_bytes=len(entry.url),
-            long_side=max(entry.facts["width"], entry.facts["height"]),
-            source_format=entry.facts.get("source_format") or "other",
-            is_jpeg_as_png=makes_pngs and entry.facts.get("source_format") in ("JPEG", "MPO"),
-            notes=notes_of(entry.facts),
-            write_trouble=None if is_stored else engine.cache.budget.trouble,
-            faults=_faults_of(result, engine.recipe),
-            troubles=tuple(troubles.warned.items()) if troubles.quiet else (),
-        )
 
-    return lambda sources: engine.submit(sources, outcome_of)
+def _probe(engine: Engine, image: Source | Encoded) -> Outcome:
+    results = engine.probe(image)
+    if error := results[-1].error:
+        return Outcome(error=explain(error))
+    return Outcome(digest=results[0].digest or image.origin, encoded=results[-1].entry is None)
+
+
+def _warm(engine: Engine, image: Source | Encoded) -> Outcome:
+    results = engine.warm(image)
+    if (
+        (entry := results[0].entry)
+        and isinstance(image, Source)
+        and _loses_its_picture(image, entry)
+    ):
+        remedy = _BLANK_REMEDIES[engine.rows.recipe.pixels == "displayed"]
+        return Outcome(error=f"{image.label}: {_BLANK}; {remedy}")
+    return outcome_of(engine, results)
+
+
+def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
+    """The results are those of one image. The first is what the report describes."""
+    if error := results[-1].error:
+        return Outcome(error=explain(error))
+    (image, audience), entry = results[0].request, results[0].good_entry()
+    recipe, facts = audience.recipe, entry.facts
+    is_stored = all(
+        each.reference if engine.fetcher.references else each.good_entry().stored
+        for each in results
+    )
+    limits = limits_broken_by(entry.url, recipe) if isinstance(image, DataUrl) else []
+    makes_pngs = recipe.format == "png" and recipe.keeps_pixels
+    return Outcome(
+        entry_name=entry.key.name,
+        encoded=any(each.route == "encoded" for each in results),
+        stored=is_stored,
+        url_bytes=len(entry.url),
+        entry_bytes=sum(len(each.good_entry().url) for each in results),
+        long_side=max(facts.width, facts.height),
+        source_format=facts.source_format or "other",
+        is_jpeg_as_png=makes_pngs and facts.source_format in ("JPEG", "MPO"),
+        notes=notes_of(facts),
+        write_trouble=None if is_stored else engine.cache.budget.trouble,
+        faults=[*facts.faults, *(f"is over {limit}" for limit in limits)],
+        troubles=tuple(engine.cache.troubles.notices.given.items()),
+    )
 
 
 def _loses_its_picture(source: Source, entry: Entry) -> bool:
     """Whether the URL is blank though the file is not, as with black strokes on a clear ground."""
-    if {"transparency", "clipped"}.isdisjoint(entry.facts["notes"]):
+    if {"transparency", "clipped"}.isdisjoint(entry.facts.notes):
         return False
     with suppress(OSError):  # it has gone since it was read
         if is_one_colour(entry.url, entry.facts):
@@ -110,19 +124,13 @@ def _loses_its_picture(source: Source, entry: Entry) -> bool:
     return False
 
 
-def _faults_of(result: Result, recipe: Recipe) -> list[str]:
-    if not isinstance(result.source, InlineSource) or result.entry is None:
-        return []
-    faults = [f"is over {limit}" for limit in limits_broken_by(result.entry.url, recipe)]
-    return [*result.entry.facts["faults"], *faults]
-
-
-def warm_in_worker(task: Task, sources: list[Source]) -> list[Outcome]:
+def warm_in_worker(task: Task, sources: list[Source | Encoded]) -> list[Outcome]:
     """What a worker runs for each batch, be it one of our processes or one of Ray's."""
     engine = _worker_engine(task, cpus=1)
     with engine.cache.batched() as refused:
-        outcomes = submit_to(engine)(sources).result()
-    trouble, warnings = engine.cache.budget.trouble, tuple(engine.cache.troubles.warned.items())
+        outcomes = submit_to(engine, task)(sources).result()
+    trouble = engine.cache.budget.trouble
+    warnings = tuple(engine.cache.troubles.notices.given.items())
     return [
         each._replace(stored=False, write_trouble=trouble, troubles=warnings)
         if each.entry_name in refused
@@ -140,15 +148,20 @@ def encode_items(
     """
     for item, outcomes in outcomes_of(items, workforce, again=with_urls):
         is_good = report.add(item, outcomes)
-        urls = [outcomes[source.identity].url for source in item.sources if with_urls]
+        urls = [outcomes[source.origin].url for source in item.sources if with_urls]
         yield item, urls if is_good else None
 
 
 def outcomes_of(
     items: Iterable[Item], workforce: Workforce, *, again: bool = False
 ) -> Iterator[tuple[Item, dict[str, Outcome]]]:
-    """Each item in order, with the outcomes of its new sources, or with `again` of all of them."""
-    in_flight: deque[tuple[list[Item], dict[str, Source], Future[list[Outcome]]]] = deque()
+    """Each item in order, with the outcomes of its new sources, or with `again` of all of them.
+
+    The items must have been through `mark_new`.
+    """
+    in_flight: deque[tuple[list[Item], dict[str, Source | Encoded], Future[list[Outcome]]]] = (
+        deque()
+    )
 
     def finish_oldest() -> Iterator[tuple[Item, dict[str, Outcome]]]:
         batch, sources, future = in_flight[0]
@@ -174,7 +187,7 @@ def outcomes_of(
             future.cancel()
 
 
-def _one_at_a_time(sources: Iterable[Source], workforce: Workforce) -> list[Outcome]:
+def _one_at_a_time(sources: Iterable[Source | Encoded], workforce: Workforce) -> list[Outcome]:
     outcomes, deaths_in_a_row = list[Outcome](), 0
     for source in sources:
         for _ in range(_TRIES_ALONE):
@@ -198,19 +211,21 @@ def mark_new(items: Iterable[Item]) -> Iterator[Item]:
     seen: set[int] = set()
     for item in items:
         for source in item.sources:
-            if (key := path_hash(source.identity)) not in seen:
+            if (key := path_hash(source.origin)) not in seen:
                 seen.add(key)
                 item.new.append(source)
         yield item
 
 
-def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], dict[str, Source]]]:
+def _batches(
+    items: Iterable[Item], again: bool
+) -> Iterator[tuple[list[Item], dict[str, Source | Encoded]]]:
     """Batches of items and their sources. A repeated source is left out unless `again`."""
-    batch, sources, size = [], dict[str, Source](), 0
-    for item in mark_new(items):
+    batch, sources, size = [], dict[str, Source | Encoded](), 0
+    for item in items:
         batch.append(item)
         wanted = (item.sources if again else item.new) + item.inline
-        sources.update((source.identity, source) for source in wanted)
+        sources.update((source.origin, source) for source in wanted)
         size += 1000 + (item.row.size if item.row else 0)
         if len(sources) >= BATCH_SOURCES or size >= _BATCH_TEXT:
             yield batch, sources

@@ -10,11 +10,15 @@ from typing import Any
 import xxhash
 
 from dataurl_cache import _tally
-from dataurl_cache._integrations import CannotPatch, falling_back, nothing
+from dataurl_cache._integrations import CannotPatch, falling_back, nothing, tell
 from dataurl_cache._integrations.nemo_gym.router import Router
 
 _PREPARE = "_preprocess_chat_completion_create_params"
 _REPLICA = "dataurl_cache_replica"
+_ONE_REPLICA = (
+    "--route prompt does nothing, because Gym sees only one server. If that is NeMo RL's router "
+    "(async_rl.generation_router.enabled), turn it off to route by prompt."
+)
 
 
 def route_by_prompt(server: Any, client_class: Any) -> None:
@@ -23,6 +27,9 @@ def route_by_prompt(server: Any, client_class: Any) -> None:
     for name in (_PREPARE, "_clients", "_session_id_to_client"):
         if not hasattr(server, name):
             raise CannotPatch(f"this version has no {name}")
+    if len(server._clients) < 2:
+        tell(_ONE_REPLICA)
+        return
     router = _router_of(server)
     prepare, send = getattr(type(server), _PREPARE), client_class.create_chat_completion
 

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from types import ModuleType
@@ -15,18 +15,21 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._default import default_encoder
-from dataurl_cache._encoder import Payload, engine_of
+from dataurl_cache._encoder import Payload, default_encoder, engine_of, local_image
 from dataurl_cache._integrations import (
     CannotPatch,
     falling_back,
     namespaces,
+    nothing,
     replace_everywhere,
     tell,
 )
+from dataurl_cache._integrations.nemo_rl.data_urls import as_vllm_shows, settle_data_urls
 from dataurl_cache._integrations.nemo_rl.metrics import with_metrics
 from dataurl_cache._integrations.nemo_rl.normalize import normalize
-from dataurl_cache._sources import is_data_url, is_reference
+from dataurl_cache._settings import Settings
+from dataurl_cache._shapes import gym_parts
+from dataurl_cache._sources import Encoded, is_data_url, is_reference
 from dataurl_cache.cache.trouble import log
 
 _PROGRAM = "NeMo RL"
@@ -36,6 +39,8 @@ _VIDEO = "nemo_rl.environments.nemo_gym_video"
 # These decode only what the server has been sent, or reads for itself.
 _GYM_MODULES = ("nemo_rl.environments.nemo_gym_multimodal", _VIDEO, _CALLER)
 _MODULES = (_RESOLVER, *_GYM_MODULES)
+# These may hand a path to the trainer's processor, and our picture only to vLLM.
+_WITHOUT_GYM = ("nemo_rl.data.processors.", f"{_RESOLVER}.load_media_from_message")
 _ENCODERS = ("encode_images_in_examples", "normalize_media_in_examples")
 _PATCHED = "DATAURL_CACHE_PATCHED"  # NeMo RL hands its environment on to its actors
 
@@ -57,35 +62,68 @@ def _encode(rows: Iterable[Any]) -> None:
 
 
 def _in_place_of(name: str, ours: Callable[[Any], object], payload: Payload) -> Payload:
-    """Only a row that we fail on is left to NeMo RL, which knows nothing of the user's settings."""
     rows: Any = list(payload) if isinstance(payload, Iterator) else payload
     if not os.environ.get(_PATCHED):
         ours(rows)
         return rows  # type: ignore[no-any-return]
-    try:
-        _on_use()
-        ours(rows)
-    except Exception:
-        for row in rows:
-            falling_back(_PROGRAM, ours, functools.partial(_call_original, name))([row])
+    with _all_or_nothing(rows):
+        falling_back(_PROGRAM, settle_data_urls, nothing)(rows)
+        try:
+            _on_use()
+            ours(rows)
+        except Exception:
+            # Only a row that we fail on is left to NeMo RL, which knows nothing of the settings.
+            for row in rows:
+                falling_back(_PROGRAM, ours, functools.partial(_call_original, name))([row])
     return rows  # type: ignore[no-any-return]
+
+
+@contextmanager
+def _all_or_nothing(rows: Any) -> Iterator[None]:
+    """If the block fails, the rows' parts and their lists of frames are put back as they were."""
+    parts = falling_back(_PROGRAM, gym_parts, lambda *given: [])(rows, [])
+    dicts = [(part, part.copy()) for part in parts if isinstance(part, dict)]
+    lists = [(it, it.copy()) for part, _ in dicts for it in part.values() if type(it) is list]
+    try:
+        yield
+    except BaseException:
+        for part, content in dicts:
+            part.clear()
+            part.update(content)
+        for frames, sources in lists:
+            frames[:] = sources
+        raise
 
 
 def resolve_to_image(image_path_or_image: Any) -> Image.Image:
     """For a source that is still to be encoded. Gives the pixels that the server will get."""
-    image: Image.Image = falling_back(_PROGRAM, _resolve, _resolve_as_nemo_rl_does)(
-        image_path_or_image
-    )
-    return image
+    caller = sys._getframe(1)
+    if f"{caller.f_globals.get('__name__')}.{caller.f_code.co_qualname}".startswith(_WITHOUT_GYM):
+        falling_back(_PROGRAM, _tell_of_unused_settings, nothing)()
+        return _resolve_as_nemo_rl_does(image_path_or_image)
+    ours = falling_back(_PROGRAM, _resolve, _resolve_as_nemo_rl_does)
+    return ours(image_path_or_image)  # type: ignore[no-any-return]
 
 
 def _resolve(source: Any) -> Image.Image:
-    settings = engine_of(default_encoder()).settings
+    settings = (engine := engine_of(default_encoder())).settings
     is_as_it_is = isinstance(source, Image.Image) and settings.recipe.keeps_pixels
     if is_as_it_is or settings.resolver().passes_on(source):
         return _resolve_as_nemo_rl_does(source)
     _on_use()
+    if isinstance(image := local_image(source, settings), Encoded):
+        return engine.decode(image, as_vllm_shows)
     return default_encoder().decode(source)
+
+
+@functools.cache
+def _tell_of_unused_settings() -> None:
+    if not Settings.load().recipe.keeps_pixels:
+        tell(
+            "the settings that change pixels are NOT applied to this recipe of NeMo RL. Without "
+            "Gym, its trainer reads the files itself, and must see what vLLM sees. To change the "
+            "images, train on the output of `dataurl-cache inline`."
+        )
 
 
 def resolve_as_sent(image_path_or_image: Any) -> Image.Image:
@@ -120,7 +158,8 @@ def patch(module: ModuleType) -> None:
     # The driver and the actor must agree, so this is settled before either has a function of ours.
     callers = (Path(folder, "environments", "nemo_gym.py") for folder in module.__path__)
     source = b"".join(path.read_bytes() for path in callers if path.is_file())
-    if not any(name.encode() in source for name in _ENCODERS):
+    sends_no_image = b"def run_rollouts" in source and b"image" not in source  # as up to 0.7.0
+    if not sends_no_image and not any(name.encode() in source for name in _ENCODERS):
         raise CannotPatch(
             f"this NeMo RL is unknown: its nemo_gym.py calls neither {' nor '.join(_ENCODERS)}. "
             "Upgrade NeMo RL or dataurl-cache, or train on the output of `dataurl-cache inline`."
@@ -188,7 +227,7 @@ def _on_use() -> None:
 def _announce(process: int) -> None:
     """Print the directory and the settings, once in each process."""
     engine = engine_of(default_encoder())
-    engine.counts.program = _PROGRAM
+    engine.counts.report_as(_PROGRAM)
     settings = asdict(engine.settings)
     directory = settings.pop("cache_dir")
     listed = " ".join(f"{name}={value}" for name, value in settings.items() if value)

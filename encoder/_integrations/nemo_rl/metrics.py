@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
-from dataurl_cache._default import default_encoder
+from dataurl_cache._encoder import default_encoder
 from dataurl_cache._integrations import falling_back, nothing
 from dataurl_cache._stats import Stats
 

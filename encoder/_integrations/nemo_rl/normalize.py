@@ -6,8 +6,7 @@ from typing import Any
 
 import pybase64
 
-from dataurl_cache._default import default_encoder
-from dataurl_cache._encoder import engine_of
+from dataurl_cache._encoder import default_encoder, engine_of
 from dataurl_cache._shapes import (
     IMAGE_KEYS,
     IMAGE_PARTS,
@@ -18,7 +17,7 @@ from dataurl_cache._shapes import (
     source_in,
 )
 from dataurl_cache._shapes.batches import check_container
-from dataurl_cache._sources import Resolver, is_url
+from dataurl_cache._sources import Resolver, Source, is_url
 
 _SUBTYPES = {
     ".mp4": "mp4",
@@ -87,9 +86,10 @@ def _canonicalize(part: dict[str, Any], url: object, medium: str, keys: tuple[st
 
 def _video_url(given: str, resolver: Resolver) -> str:
     """A local video is inlined as it is, and not cached."""
-    source = given if is_url(given) else resolver(given)
-    if isinstance(source, str):
-        return source
+    if is_url(given):
+        return given
+    if not isinstance(source := resolver(given), Source):
+        return given
     extension = os.path.splitext(source.name)[1].lower()
     try:
         if extension not in _SUBTYPES:

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from PIL import ExifTags, Image
 
-from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache._imaging.recipe import switches_now
 from dataurl_cache._integrations.sharing import Unshareable
 from dataurl_cache._sources import FileSource
 from dataurl_cache.cache.keys import digest_of
@@ -21,7 +21,6 @@ from dataurl_cache.cache.keys import digest_of
 _PLAIN = (type(None), bool, int, float)
 _SAMPLES = 64  # along each side of an image, for its hint
 _STRIP_PIXELS = 1 << 16  # a strip of this size stays in a core's cache
-_ANY_RECIPE = Recipe("png", "stored", 0)
 
 
 class _ArrowArray(ctypes.Structure):
@@ -51,7 +50,7 @@ def key_of_file(path: str) -> str:
         digest = FileSource(path).read().digest
     except OSError:  # the original has its own error for that
         raise Unshareable("a file cannot be read") from None
-    return key_of(digest, _ANY_RECIPE.names().own, Image.MAX_IMAGE_PIXELS)
+    return key_of(digest, switches_now(), Image.MAX_IMAGE_PIXELS)
 
 
 def hint_of(image: Any) -> Hashable:

@@ -93,7 +93,8 @@ def step(case, servers, paths, shuffled=False):
             seconds[server.name] += server.cpu_seconds()
         return seconds
 
-    clear(Directory(os.path.abspath("cache")))  # so that every image is a miss, as in a first epoch
+    # Every image is to be a miss, as in a first epoch.
+    clear(Directory(os.path.abspath("cache")), spare_in_use=False)
     prompts = [[case.in_rows(path)] for path in paths]
     processes = [Path("/proc/self"), *(Path(f"/proc/{each.process.pid}") for each in servers)]
     for process in processes:

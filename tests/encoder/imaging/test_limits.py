@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from dataurl_cache import Encoder, _routes
+from dataurl_cache import Encoder, _request
 from dataurl_cache._imaging import render
 from dataurl_cache._imaging.scaling import fitted
 from support import counts, displayed, noise, oriented, payload_of, photo, pixels, saved
@@ -142,7 +142,7 @@ def test_the_settings_combine_and_hold_for_every_verb(settings, cli, monkeypatch
     cli("verify", "--deep")
 
     wrong = saved(photo((201, 120)).rotate(180), "JPEG", exif=oriented(6), quality=95)
-    monkeypatch.setattr(_routes, "render", lambda data, recipe: render.render(wrong, recipe))
+    monkeypatch.setattr(_request, "render", lambda data, recipe: render.render(wrong, recipe))
     cli("warm", "a.jpg", "--cache-dir", "wrong", *flags)
     cli("verify", "--deep", "--cache-dir", "wrong", code=1)
 

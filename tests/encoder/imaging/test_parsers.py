@@ -92,7 +92,7 @@ def test_one_transparent_pixel_is_seen_through_every_filter(filters, no_decoding
         if place:
             samples[(*place, 3)] = 254
         _, facts = _render.render(pngs.build(samples, filters), AUTO)
-        assert facts["notes"] == (["transparency"] if place else [])
+        assert facts.notes == (["transparency"] if place else [])
 
 
 @pytest.mark.parametrize("data", PNGS + JPEGS, ids=range(8))

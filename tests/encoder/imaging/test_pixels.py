@@ -133,7 +133,7 @@ def test_a_tiff_is_turned_as_pillow_turns_it(encoder, mode, orientation, compres
 def test_notes_say_where_a_viewer_would_differ(data, notes):
     url, facts = render(data, DEFAULT)
     assert_exact(url, data)
-    assert facts["notes"] == notes
+    assert facts.notes == notes
 
 
 def test_each_kind_of_note_is_logged_once_by_each_encoder(warnings):

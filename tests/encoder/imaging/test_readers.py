@@ -91,9 +91,9 @@ def test_a_message_stands_in_for_the_file_without_its_metadata(data, format, cli
     assert sent("a", format=format) == ours
     assert warnings() == []
     assert cli.json("verify", "--deep") == {
-        "checked": 3, "damaged": 0, "unchecked": 0, "problems": []
+        "checked": 2, "damaged": 0, "unchecked": 0, "problems": []
     }  # fmt: skip
-    assert fresh_run(["a"], format=format).keys() < {"disk_hits", "content_hits"}
+    assert fresh_run(["a"], format=format) == {"encoded": 1}  # rows get other pixels
 
 
 @pytest.mark.filterwarnings("ignore:Palette images")

@@ -62,7 +62,7 @@ def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
             "warnings": [],
             "warnings_total": 0,
             "retyped": [],
-            "stored_bytes": 9908 if encoded else 0,
+            "stored_bytes": 11627 if encoded else 0,
             "formats": {"PNG": 1, "JPEG": 1},
             "auto_would_keep": 1,
         }
@@ -189,10 +189,12 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left():
 def test_it_says_what_it_stored_and_info_splits_that_by_settings(cli, store):
     noise(size=(40, 40)).save("a.jpg")
     assert "1 JPEG became PNG. --format auto" in cli("warm", "a.jpg")
-    output = cli("warm", "a.jpg", "--format", "auto")
+    noise(1, size=(40, 40)).save("b.jpg")
+    output = cli("warm", "b.jpg", "--format", "auto")
     assert re.search(r"Stored 2\.\d KiB in [\d.]+ s. Formats: 1 JPEG\nLargest", output)
     shares = cli.json("info")["settings"]
     assert [(each["settings"], each["entries"]) for each in shares] == [
-        (f"format={format} pixels=stored", 1) for format in ("png", "auto")
+        ("format=png pixels=stored", 1),
+        ("format=auto pixels=stored", 2),  # of which one is what messages get of a.jpg
     ]
     assert "format=auto pixels=stored" in cli("info")

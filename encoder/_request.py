@@ -1,0 +1,86 @@
+"""What is wanted: an image, and the audience that its URL is for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from dataurl_cache._imaging.notes import READERS_DIFFER
+from dataurl_cache._imaging.recipe import DEFAULT_SWITCHES, Recipe, switches_now
+from dataurl_cache._imaging.render import is_rgb_png, render
+from dataurl_cache._settings import Settings
+from dataurl_cache._sources import Encoded, Snapshot, Source
+from dataurl_cache.cache.keys import ContentKey
+from dataurl_cache.cache.records import Entry, Facts
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who gets a URL, and so which recipes may make it.
+
+    For rows that is one recipe, because a trainer reads the file too and must see the same pixels.
+    In messages the URL takes the place of the file, and unset settings then keep more of it.
+    """
+
+    recipe: Recipe
+    original: Recipe | None = None
+    """For an image with alpha, an orientation or more bits, which the server would have applied."""
+    of_rows: Recipe | None = None
+    """Its entries serve too, unless they have made a PNG of a JPEG. That spares a second copy."""
+
+    @classmethod
+    def for_rows(cls, settings: Settings) -> Self:
+        return cls(settings.recipe)
+
+    @classmethod
+    def for_messages(cls, settings: Settings) -> Self:
+        rows = settings.recipe
+        return cls(
+            replace(rows, format=settings.format or "auto"),
+            None if settings.pixels else replace(rows, pixels="original"),
+            None if settings.format else rows,
+        )
+
+    def wanted(self) -> dict[str, Callable[[Facts], bool]]:
+        """The names of the recipes whose entries may serve, each with its test of an entry."""
+        wanted: dict[str, Callable[[Facts], bool]]
+        wanted = dict.fromkeys(self.recipe.names().accepted, self._keeps_what_matters)
+        if self.original:
+            wanted |= dict.fromkeys(self.original.names().accepted, any_entry)
+        if self.of_rows:
+            wanted |= dict.fromkeys(self.of_rows.names().accepted, self._may_be_a_png)
+        return wanted
+
+    def accepts(self, entry: Entry) -> bool:
+        will_do = self.wanted().get(entry.key.recipe)
+        return will_do is not None and will_do(entry.facts)
+
+    def encode(self, snapshot: Snapshot) -> Entry:
+        recipe, switches = self.recipe, switches_now()
+        # A render may change the pixels that it is given, which a second one would need.
+        content = snapshot.content
+        is_spared = self.original and not isinstance(content, bytes)
+        url, facts = render(content.copy() if is_spared else content, recipe)  # type: ignore[union-attr]
+        if self.original and not self._keeps_what_matters(facts):
+            url, facts = render(content, recipe := self.original)
+        elif self.of_rows and self._may_be_a_png(facts) and is_rgb_png(url):
+            recipe = self.of_rows  # which makes the very same URL
+        # Another thread may have changed Pillow's switches during the render.
+        names = recipe.names(None if switches == DEFAULT_SWITCHES else switches)
+        return Entry(ContentKey(snapshot.digest, names.own), url, facts)
+
+    def _keeps_what_matters(self, facts: Facts) -> bool:
+        return self.original is None or READERS_DIFFER.isdisjoint(facts.notes)
+
+    def _may_be_a_png(self, facts: Facts) -> bool:
+        return self._keeps_what_matters(facts) and facts.source_format not in ("JPEG", "MPO")
+
+
+class Request(NamedTuple):
+    """An image that is encoded already keeps its bytes, whatever the audience."""
+
+    image: Source | Encoded
+    audience: Audience
+
+
+def any_entry(facts: Facts) -> bool:
+    return True
