@@ -17,7 +17,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -28,7 +27,6 @@ from dataurl_cache.cache.stores import Listing, Store, Stored, Usage
 from dataurl_cache.cache.trouble import CacheError, Troubles
 
 T = TypeVar("T")
-_Call = tuple[Callable[[], object], Future[Any]]
 
 # Silence is counted in naps rather than read off a clock. Time in which this whole process stood
 # still (Ctrl-Z, or a long call that held the GIL) then does not count against the store.
@@ -101,19 +99,16 @@ class Guard:
         """The result of `work`, its error, or `Unanswered`. `size` is the bytes that it writes."""
         if _this_helper.stores is not None:
             return self._on_store(work)
-        outcome = Future[T]()
+        call = _Call(partial(self._on_store, work))
         with self._gate:
             if self._is_hung:
                 raise Unanswered(self._timeout)
-            self._helpers.start((partial(self._on_store, work), outcome))
-        if not self._wait(partial(_is_done_within, outcome), size):
+            self._helpers.start(call)
+        if not self._wait(call.is_done_within, size):
             with self._gate:
                 self._give_up(self._helpers)
             raise Unanswered(self._timeout)
-        try:
-            return outcome.result()
-        finally:
-            del outcome  # its error would form a cycle with this frame
+        return call.result()  # type: ignore[no-any-return]
 
     def _in_steps(self, start: Callable[[Store], Iterator[T]]) -> Iterator[T]:
         """A long iteration, of which each short stretch has the deadline."""
@@ -211,10 +206,32 @@ def _seconds_to_answer(directory: str) -> float:
     return time.monotonic() - started
 
 
-def _is_done_within(outcome: Future[Any], seconds: float) -> bool:
-    with suppress(TimeoutError):
-        outcome.exception(seconds)
-    return outcome.done()
+class _Call:
+    """Work for a helper, and its outcome. A `Future` would double the cost of the handover."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._work = work
+        self._result: Any = None
+        self._errors: list[BaseException] = []
+        self._pending = threading.Lock()
+        self._pending.acquire()
+
+    def run(self) -> None:
+        try:
+            self._result = self._work()
+        except BaseException as error:
+            self._errors.append(error)
+
+    def announce(self) -> None:
+        self._pending.release()
+
+    def is_done_within(self, seconds: float) -> bool:
+        return self._pending.acquire(timeout=seconds)
+
+    def result(self) -> Any:
+        if self._errors:
+            raise self._errors.pop()  # if it stayed here, it would form a cycle with its frames
+        return self._result
 
 
 class _ThisHelper(threading.local):
@@ -269,22 +286,16 @@ class _Helpers:
     def _serve(self) -> None:
         with as_helper():
             while call := self._next_call():
-                self._run(*call)
+                self._run(call)
                 del call  # it may hold megabytes
 
-    def _run(self, work: Callable[[], object], outcome: Future[Any]) -> None:
-        try:
-            try:
-                result = work()
-            finally:
-                # This comes before the caller hears, or its next call would start a thread.
-                with self._lock:
-                    self._idle += 1
-        except BaseException as error:
-            outcome.set_exception(error)
-            del outcome  # as in `ask`
-        else:
-            outcome.set_result(result)
+    def _run(self, call: _Call) -> None:
+        call.run()
+        with (
+            self._lock
+        ):  # this comes before the caller hears, or its next call would start a thread
+            self._idle += 1
+        call.announce()
 
     def _next_call(self) -> _Call | None:
         while True:

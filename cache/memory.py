@@ -89,6 +89,8 @@ class Shelf:
 
     def put(self, key: Hashable, item: object, size: int, expires: float = math.inf) -> bool:
         """Returns whether it was kept. `size` must include the key, if that is long."""
+        if not self._most_bytes:
+            return False
         held = _Held(item, _OVERHEAD + size, expires, next(self.memory.turns))
         with self.memory.lock:
             self._remove(key)

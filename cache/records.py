@@ -1,15 +1,14 @@
 """The bytes of a record: a checksum, one line of JSON, and a body."""
 
 import json
-import mmap
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pybase64
 import xxhash
 
+from dataurl_cache.cache import native
 from dataurl_cache.cache.keys import (
     IMAGE_PATTERN,
     IMAGES,
@@ -22,7 +21,6 @@ from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
 _MOST_STAMPS = 32
-_LONG_TEXT = 256 << 10
 HEAD_BYTES = 1024
 """Enough of an entry to hold its line of JSON."""
 NO_STAMP = "none"
@@ -98,7 +96,7 @@ class Entry(NamedTuple):
 
 
 def data_url(subtype: str, image: bytes) -> str:
-    return f"data:image/{subtype};base64,{pybase64.b64encode_as_string(image)}"
+    return native.text_of(f"data:image/{subtype};base64,".encode(), pybase64.b64encode(image))
 
 
 def pack_source(record: SourceRecord) -> bytes:
@@ -119,13 +117,13 @@ def pack_entry(entry: Entry) -> bytes:
             del facts[optional]
     if entry.file:
         return _pack(name, header | {"file": {"name": entry.file.name, "facts": facts}}, b"")
-    return _pack(name, header | {"facts": facts}, entry.url.encode("ascii"))
+    return _pack(name, header | {"facts": facts}, native.joined(entry.url))
 
 
 def unpack_entry(name: str, record: bytes) -> Entry:
     """An entry with a file has no URL until `with_image` gives it one."""
     header, body = _unpack(name, record)
-    return _entry_in(header, _text_of(body))
+    return _entry_in(header, native.text_of(b"", body))
 
 
 def with_image(entry: Entry, file: ImageFile, image: bytes) -> Entry:
@@ -165,20 +163,9 @@ def _facts_in(fields: dict[str, Any]) -> Facts:
     return Facts(**{name: fields[name] for name in fields.keys() & Facts._fields})
 
 
-def _text_of(body: memoryview) -> str:
-    """A long string costs mostly page faults, during which `str` would hold the GIL.
-
-    So numpy, which releases it, first touches as much memory and frees it for the string to reuse.
-    That takes a fifth off a batch of disk hits on photos.
-    """
-    if len(body) > _LONG_TEXT:
-        np.empty(len(body) + mmap.PAGESIZE, np.uint8)[::256] = 0
-    return str(body, "ascii")
-
-
 def _pack(name: str, header: dict[str, Any], body: bytes) -> bytes:
     line = json.dumps(header).encode() + b"\n"
-    return b"".join((_checksum(name, line, body), line, body))
+    return native.joined(_checksum(name, line, body), line, body)
 
 
 def _unpack(name: str, record: bytes) -> tuple[Any, memoryview]:

@@ -18,7 +18,7 @@ from PIL import Image
 from dataurl_cache._engine import Engine
 from dataurl_cache._fetcher import Result
 from dataurl_cache._plan import Plan, Walk
-from dataurl_cache._request import Audience, Request
+from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import gym_slots, message_slots, row_slots
 from dataurl_cache._shapes.batches import changed_columns, check_container, rows_in_columns
@@ -105,17 +105,22 @@ class Encoder:
         )
         self.__setstate__(settings)
 
-    def encode(self, source: ImageLike) -> str:
+    def encode(self, source: ImageLike, *, keep: bool = True) -> str:
         """The data URL of an image, or with `send="reference"` the `file://` URL of our copy.
 
-        A data URL keeps its bytes. An http(s) URL stays, unless `fetch` lists its scheme.
+        A data URL keeps its bytes. An http(s) URL stays, unless `fetch` lists its scheme. Without
+        `keep`, as for a tool's screenshot, only memory is used and nothing is written.
         """
-        return self.encode_many([source])[0]
+        return self.encode_many([source], keep=keep)[0]
 
-    def encode_base64(self, source: ImageLike) -> tuple[str, str]:
+    async def aencode(self, source: ImageLike, *, keep: bool = True) -> str:
+        """`encode` off the event loop."""
+        return await asyncio.to_thread(self.encode, source, keep=keep)
+
+    def encode_base64(self, source: ImageLike, *, keep: bool = True) -> tuple[str, str]:
         """An image's media type and its bare base64, for a server that takes no data URL."""
         with self._timed(), self._entered() as engine:
-            return engine.bare_base64(local_image(source, engine.settings))
+            return engine.bare_base64(local_image(source, engine.settings), keep)
 
     def decode(self, source: ImageLike) -> Image.Image:
         """The RGB pixels that a server gets from `encode(source)`, as a new image each time."""
@@ -124,16 +129,20 @@ class Encoder:
 
     @overload
     def encode_many(
-        self, sources: Iterable[ImageLike], *, return_exceptions: Literal[False] = False
+        self,
+        sources: Iterable[ImageLike],
+        *,
+        return_exceptions: Literal[False] = False,
+        keep: bool = True,
     ) -> list[str]: ...
 
     @overload
     def encode_many(
-        self, sources: Iterable[ImageLike], *, return_exceptions: bool
+        self, sources: Iterable[ImageLike], *, return_exceptions: bool, keep: bool = True
     ) -> list[str | Exception]: ...
 
     def encode_many(
-        self, sources: Iterable[ImageLike], *, return_exceptions: bool = False
+        self, sources: Iterable[ImageLike], *, return_exceptions: bool = False, keep: bool = True
     ) -> list[Any]:
         """`encode` for each source, in parallel and in order.
 
@@ -144,7 +153,7 @@ class Encoder:
         cells: list[Any] = []
         is_lazy = not isinstance(sources, list | tuple)
         with self._timed():
-            plan = Plan(self._engine)
+            plan = Plan(self._engine, keep=keep)
             for index, source in enumerate(sources):
                 if (given := as_given(source)) is not None:
                     cells.append(given := as_it_is_now(given) if is_lazy else given)
@@ -162,23 +171,40 @@ class Encoder:
 
     def encode_examples(self, examples: Payload) -> Payload:
         """Replace every local image in NeMo Gym rows by its data URL, in place."""
-        return self._encode(examples, gym_slots, self._engine.rows)
+        with self._timed():
+            plan, requests = self._plan_examples(examples)
+            plan.fill(self._fetch(requests, fail_fast=True), keep_shape=False)
+        return _as_given_back(examples, plan)
 
     async def aencode_examples(self, examples: Payload) -> Payload:
         """`encode_examples` off the event loop. If cancelled, it leaves the payload unchanged."""
-        return await self._aencode(examples, gym_slots, self._engine.rows)
+        with self._timed():
+            plan, requests = await asyncio.to_thread(self._plan_examples, examples)
+            plan.fill(await self._afetch(requests), keep_shape=False)
+        return _as_given_back(examples, plan)
 
-    def encode_messages(self, messages: Payload) -> Payload:
-        """Encode Chat Completions messages or Responses input in place. Parts keep their shapes."""
+    def encode_messages(self, messages: Any, *, in_place: bool = True, keep: bool = True) -> Any:
+        """Encode Chat Completions messages or Responses input. Parts keep their shapes.
+
+        Unless `in_place`, the messages stay as they are, and copies are returned.
+        """
         if not _has_messages(messages):
             return messages
-        return self._encode(messages, message_slots, self._engine.messages)
+        with self._timed():
+            plan, requests = self._plan_messages(messages, in_place, keep)
+            plan.fill(self._fetch(requests, fail_fast=True))
+        return _as_given_back(messages, plan) if in_place else plan.rows
 
-    async def aencode_messages(self, messages: Payload) -> Payload:
+    async def aencode_messages(
+        self, messages: Any, *, in_place: bool = True, keep: bool = True
+    ) -> Any:
         """`encode_messages` off the event loop."""
         if not _has_messages(messages):
             return messages
-        return await self._aencode(messages, message_slots, self._engine.messages)
+        with self._timed():
+            plan, requests = await asyncio.to_thread(self._plan_messages, messages, in_place, keep)
+            plan.fill(await self._afetch(requests))
+        return _as_given_back(messages, plan) if in_place else plan.rows
 
     def encode_rows(
         self,
@@ -187,6 +213,7 @@ class Encoder:
         fields: str | Iterable[str] = (),
         in_place: bool = True,
         return_exceptions: bool = False,
+        keep: bool = True,
     ) -> Any:
         """Encode the images in any trainer's rows, or in a dict of columns.
 
@@ -199,23 +226,28 @@ class Encoder:
                 raise TypeError("return_exceptions needs a list of rows, and not a dict of columns")
             before = rows_in_columns(rows)
             columns: Any = rows if in_place else dict(rows)
-            after = self.encode_rows(before, fields=fields, in_place=False)
+            after = self.encode_rows(before, fields=fields, in_place=False, keep=keep)
             columns.update(changed_columns(before, after))
             return columns
         check_container(rows, in_place=in_place)
         with self._timed():
-            (plan := Plan(self._engine)).add_each_row(rows, _walk_of(fields), in_place=in_place)
+            plan = Plan(self._engine, keep=keep)
+            plan.add_each_row(rows, _walk_of(fields), in_place=in_place)
             plan.warn_of_skipped()
             results = self._fetch(plan.requests(self._engine.rows), not return_exceptions)
             plan.fill_rows(results, return_exceptions=return_exceptions)
         return _as_given_back(rows, plan) if in_place and not return_exceptions else plan.rows
 
-    def to_messages(self, row: Mapping[str, Any]) -> list[Any]:
+    def to_messages(self, row: Mapping[str, Any], *, keep: bool = True) -> list[Any]:
         """The Chat Completions messages of any trainer's row, which stays as it is."""
-        messages = self.encode_messages(messages_of(row))
+        messages: list[Any] = self.encode_messages(messages_of(row), keep=keep)
         (plan := Plan(self._engine)).add_rows([row], row_slots)
         plan.warn_of_skipped()
         return messages
+
+    async def ato_messages(self, row: Mapping[str, Any], *, keep: bool = True) -> list[Any]:
+        """`to_messages` off the event loop."""
+        return await asyncio.to_thread(self.to_messages, row, keep=keep)
 
     def prefetch(
         self, examples: Iterable[Any], *, fields: str | Iterable[str] = ()
@@ -261,25 +293,21 @@ class Encoder:
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
 
-    def _encode(self, payload: Payload, walk: Walk, audience: Audience) -> Payload:
-        with self._timed():
-            plan, requests = self._plan(payload, walk, audience)
-            plan.fill(self._fetch(requests, fail_fast=True), keep_shape=walk is not gym_slots)
-        return _as_given_back(payload, plan)
-
-    async def _aencode(self, payload: Payload, walk: Walk, audience: Audience) -> Payload:
-        with self._timed():
-            plan, requests = await asyncio.to_thread(self._plan, payload, walk, audience)
-            plan.fill(await self._afetch(requests), keep_shape=walk is not gym_slots)
-        return _as_given_back(payload, plan)
-
-    def _plan(
-        self, payload: Iterable[Any], walk: Walk, audience: Audience
-    ) -> tuple[Plan, list[Request]]:
-        check_container(payload)
-        (plan := Plan(self._engine)).add_rows(payload, walk)
+    def _plan_examples(self, examples: Iterable[Any]) -> tuple[Plan, list[Request]]:
+        check_container(examples)
+        (plan := Plan(self._engine)).add_rows(examples, gym_slots)
         plan.warn_of_skipped()
-        return plan, plan.requests(audience)
+        return plan, plan.requests(self._engine.rows)
+
+    def _plan_messages(
+        self, messages: Iterable[Any], in_place: bool, keep: bool
+    ) -> tuple[Plan, list[Request]]:
+        check_container(messages, in_place=in_place)
+        plan = Plan(self._engine, keep=keep)
+        plan.add_each_row(messages, message_slots, in_place=in_place)
+        plan.warn_of_skipped()
+        plan.warn_of_films()
+        return plan, plan.requests(self._engine.messages)
 
     def _fetch(self, requests: list[Request], fail_fast: bool) -> list[Result]:
         with self._entered() as engine:

@@ -63,7 +63,7 @@ class Engine:
         with Meter(self.counts.encodes) as meter:
             result = _attempt(request, lambda: self.fetcher.fetch(request, meter))
         if result.entry:
-            is_inline = self.fetcher.references is not None and not result.reference
+            is_inline = bool(self.fetcher.references and request.keep and not result.reference)
             self.counts.add({result.route: 1, "sent_inline": is_inline})
         return result
 
@@ -97,22 +97,16 @@ class Engine:
         self, requests: Sequence[Request], future: Future[list[Result]], *, fail_fast: bool
     ) -> None:
         """Fetch the requests into `future`. With `fail_fast`, none is tried after a failure."""
-        results, failed = self._from_memory(requests), list[int]()
-
-        def work(index: int) -> None:
-            if not (failed and index > min(failed)):
-                results[index] = self.fetch(requests[index])
-                if fail_fast and results[index].failure:
-                    failed.append(index)
-
-        rest = [index for index, result in enumerate(results) if not result.entry]
-        self._pool.submit(work, rest, lambda: results, future=future)
+        self._finish(self._from_memory(requests), future, fail_fast)
 
     def fetch_many(self, requests: Sequence[Request], *, fail_fast: bool) -> list[Result]:
-        """Ctrl-C ends the wait, and drops the work that has not started."""
+        """The same, and wait. Ctrl-C ends the wait, and drops the work that has not started."""
+        results = self._from_memory(requests)
+        if all(result.entry for result in results):
+            return results
         future = Future[list[Result]]()
         try:
-            self.start(requests, future, fail_fast=fail_fast)
+            self._finish(results, future, fail_fast)
             return future.result()
         finally:
             future.cancel()
@@ -144,11 +138,11 @@ class Engine:
         except Exception as error:
             raise image.named(error) from None
 
-    def bare_base64(self, image: Source | Encoded) -> tuple[str, str]:
+    def bare_base64(self, image: Source | Encoded, keep: bool) -> tuple[str, str]:
         """The two parts of the image's data URL. Repeats get the same string, and not a copy."""
         if isinstance(image, DataUrl):
             return parts_of(image.url)
-        entry = self.fetch(Request(image, self.rows)).good_entry()
+        entry = self.fetch(Request(image, self.rows, keep)).good_entry()
         parts: tuple[str, str] | None = self.cache.memory.get(key := ("bare", entry.key))
         if parts is None:
             self.cache.memory.put(key, parts := parts_of(entry.url), len(entry.url))
@@ -169,7 +163,9 @@ class Engine:
         settings, policy, size = self.settings, self._policy, self.settings.memory_size
         memory = process_memory() if size is None or self._program else Memory(size)
         counts = self.counts = Counts(self._program or "Encoder")
-        self.cache = Cache(settings.cache, policy, Shelf(memory, size or URL_BYTES), vetted)
+        self.cache = Cache(
+            settings.cache, policy, Shelf(memory, URL_BYTES if size is None else size), vetted
+        )
         self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
         self.fetcher = Fetcher(settings, policy, self.cache)
         self._decodes = Memo(counts.decodes, memory)
@@ -180,6 +176,18 @@ class Engine:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self.abandon() if failure else self.close()
+
+    def _finish(self, results: list[Result], future: Future[list[Result]], fail_fast: bool) -> None:
+        failed: list[int] = []
+
+        def work(index: int) -> None:
+            if not (failed and index > min(failed)):
+                results[index] = self.fetch(results[index].request)
+                if fail_fast and results[index].failure:
+                    failed.append(index)
+
+        rest = [index for index, result in enumerate(results) if not result.entry]
+        self._pool.submit(work, rest, lambda: results, future=future)
 
     def _for_messages(self, for_rows: Result) -> Request | None:
         image, entry = for_rows.request.image, for_rows.entry

@@ -125,16 +125,16 @@ class Fetcher:
         return Result(request, found, "content_hits", misses, snapshot)
 
     def fetch(self, request: Request, meter: Meter) -> Result:
-        result = self.look_up(request)
+        result = self.look_up(request) if request.keep else self._look_in_memory(request)
         entry = result.entry or self._make_once(result, meter)
         snapshot, result.snapshot = result.snapshot, None  # which may hold megabytes
         if result.route != "encoded":
             check_pixel_limit(entry.facts.source_pixels)
-        if self.references:
+        if self.references and request.keep:
             entry = self.references.ensure(entry)
             result.reference = self.references.url_of(entry)
             self._note_origin(entry, request)
-        if snapshot and (entry.stored or not self.references):
+        if snapshot and request.keep and (entry.stored or not self.references):
             record = snapshot.record_for(request.image.name)
             entry = self._cache.put(entry, record, is_first=Miss.NO_RECORD in result.misses)
         result.entry = entry
@@ -151,6 +151,11 @@ class Fetcher:
             if not (entry and self.references) or digest_of(entry.payload()) != image.origin:
                 raise
             return self.references.ensure(entry).payload()
+
+    def _look_in_memory(self, request: Request) -> Result:
+        """Making an entry looks in memory by content too."""
+        snapshot = request.image.read() if isinstance(request.image, Source) else None
+        return Result(request, misses=(Miss.NO_RECORD,), snapshot=snapshot)
 
     def _look_up_encoded(
         self, request: Request, image: Encoded, reach: Reach, with_url: bool
@@ -171,7 +176,7 @@ class Fetcher:
 
         The same name is not enough, as the file may have changed since the other thread read it.
         """
-        (image, audience), snapshot = miss.request, miss.snapshot
+        (image, audience, _), snapshot = miss.request, miss.snapshot
         digest = snapshot.digest if snapshot else image.origin
         miss.route = "content_hits"
 
@@ -187,7 +192,7 @@ class Fetcher:
                 entry = meter.run(lambda: audience.encode(snapshot))
             return self._cache.hold(entry)
 
-        return self._once.do((digest, audience.recipe.names().own, id(audience)), make).item
+        return self._once.do((digest, *audience.wanted()), make).item
 
     def _checked(self, miss: Result, image: Encoded, meter: Meter) -> Entry:
         if isinstance(image, Reference):
@@ -228,7 +233,7 @@ class Fetcher:
                 self._origins[digest_in(entry.file.name)] = origin
 
     def _give_notes(self, result: Result, entry: Entry) -> None:
-        image, audience = result.request
+        image, audience, _ = result.request
         pixels = audience.recipe.pixels
         for note in () if audience.original else entry.facts.notes:
             self.notices.give(

@@ -16,7 +16,7 @@ from dataurl_cache._shapes.batches import copy_for
 from dataurl_cache._shapes.holders import Base64Holder
 from dataurl_cache._shapes.repeats import runs_of_repeats
 from dataurl_cache._shapes.strays import ELSEWHERE, Finder, Stray, TooDeep
-from dataurl_cache._sources import LONGEST_PATH, DataUrl, as_it_is_now, is_data_url
+from dataurl_cache._sources import LONGEST_PATH, DataUrl, Videos, as_it_is_now, is_data_url
 
 Walk = Callable[[list[Any], FramesIn], list[Slot]]
 
@@ -27,11 +27,13 @@ class Plan:
     It is made before the engine is entered, because a payload may be a generator that uses it too.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, *, keep: bool = True) -> None:
         self.rows: list[Any] = []
         self.slots: list[Slot] = []
         self._engine = engine
         self._resolver = engine.settings.resolver()
+        self._videos = Videos(self._resolver)
+        self._keep = keep
         self._places: list[list[Slot]] = []
         self._slots_by_row: list[list[Slot]] = []
 
@@ -39,13 +41,13 @@ class Plan:
         """A list is walked in one go, which is much quicker."""
         if isinstance(rows, list | tuple):
             self.rows += rows
-            self.slots += walk(list(rows), self._resolver.frames_in)
+            self.slots += walk(list(rows), self._videos)
         else:
             self.add_each_row(rows, walk)
 
     def add_each_row(self, rows: Iterable[Any], walk: Walk, *, in_place: bool = True) -> None:
         """What a generator yields is taken as it is at that moment."""
-        frames_in, is_lazy = self._resolver.frames_in, not isinstance(rows, list | tuple)
+        frames_in, is_lazy = self._videos, not isinstance(rows, list | tuple)
         for row in rows:
             if not in_place:
                 row = dict(row) if isinstance(row, Mapping) and not isinstance(row, dict) else row
@@ -73,6 +75,11 @@ class Plan:
                 self._engine.counts.add({"skipped": len(run)})
                 self._warn(f"skipped {place}: {each.reason}{_advice_on(each)}")
 
+    def warn_of_films(self) -> None:
+        if self._videos.films:
+            self._engine.counts.add({"skipped": len(set(self._videos.films))})
+            self._warn("skipped a video: a local film stays a path, which a server may not read")
+
     def requests(self, audience: Audience) -> list[Request]:
         groups = defaultdict[object, list[Slot]](list)
         for slot in self.slots:
@@ -87,10 +94,12 @@ class Plan:
             if isinstance(image := self._resolver(group[0][2]), str):
                 for limit in limits_broken_by(image, audience.recipe):
                     self._warn(f"a data URL is over {limit}, and is sent as it is")
-                can_be_a_reference = self._engine.fetcher.references and is_data_url(image)
+                can_be_a_reference = (
+                    self._keep and self._engine.fetcher.references and is_data_url(image)
+                )
                 group, image = _taking_urls(group) if can_be_a_reference else [], DataUrl(image)
             if group:
-                requests.append(Request(image, audience))
+                requests.append(Request(image, audience, self._keep))
                 self._places.append(group)
         return requests
 

@@ -1,16 +1,16 @@
 """What is wanted: an image, and the audience that its URL is for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from dataurl_cache._imaging.notes import READERS_DIFFER
-from dataurl_cache._imaging.recipe import DEFAULT_SWITCHES, Recipe, switches_now
+from dataurl_cache._imaging.recipe import DEFAULT_SWITCHES, Recipe, Switches, switches_now
 from dataurl_cache._imaging.render import is_rgb_png, render
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import Encoded, Snapshot, Source
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, Facts
+from dataurl_cache.cache.tiers import Wanted
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Audience:
     """For an image with alpha, an orientation or more bits, which the server would have applied."""
     of_rows: Recipe | None = None
     """Its entries serve too, unless they have made a PNG of a JPEG. That spares a second copy."""
+    _wanted: dict[Switches, Wanted] = field(default_factory=dict, compare=False)
 
     @classmethod
     def for_rows(cls, settings: Settings) -> Self:
@@ -40,15 +41,20 @@ class Audience:
             None if settings.format else rows,
         )
 
-    def wanted(self) -> dict[str, Callable[[Facts], bool]]:
+    def wanted(self) -> Wanted:
         """The names of the recipes whose entries may serve, each with its test of an entry."""
-        wanted: dict[str, Callable[[Facts], bool]]
-        wanted = dict.fromkeys(self.recipe.names().accepted, self._keeps_what_matters)
-        if self.original:
-            wanted |= dict.fromkeys(self.original.names().accepted, any_entry)
-        if self.of_rows:
-            wanted |= dict.fromkeys(self.of_rows.names().accepted, self._may_be_a_png)
-        return wanted
+        if (switches := switches_now()) not in self._wanted:
+            recipes = [
+                (self.recipe, self._keeps_what_matters),
+                (self.original, any_entry),
+                (self.of_rows, self._may_be_a_png),
+            ]
+            self._wanted[switches] = {
+                name: will_do
+                for recipe, will_do in recipes
+                for name in (recipe.names(switches).accepted if recipe else ())
+            }
+        return self._wanted[switches]
 
     def accepts(self, entry: Entry) -> bool:
         will_do = self.wanted().get(entry.key.recipe)
@@ -80,6 +86,8 @@ class Request(NamedTuple):
 
     image: Source | Encoded
     audience: Audience
+    keep: bool = True
+    """If not, only memory is used, and the store is neither read nor written."""
 
 
 def any_entry(facts: Facts) -> bool:

@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 def cache_dir(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has a working directory, an environment and a default encoder of its own."""
     for name in list(os.environ):
-        if name.startswith("DATAURL_CACHE_") and name != "DATAURL_CACHE_TEST_IMAGES":
+        if name.startswith("DATAURL_CACHE_") and not name.startswith("DATAURL_CACHE_TEST_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(_encoder, "_default", None)

@@ -10,6 +10,7 @@ def our_imports(folder):
     nodes = (
         node
         for file in (ROOT / folder).rglob("*.py")
+        if file.name != "__main__.py"
         for node in ast.walk(ast.parse(file.read_text()))
     )
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from dataurl_cache.cache.native import writer_in_use
 from dataurl_cache.tools.command import app
 from dataurl_cache.tools.output import say
 from dataurl_cache.tools.verbs import inspecting, maintaining, training, warming  # noqa: F401
@@ -25,7 +26,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib import metadata  # slow to import
 
-        say(f"dataurl-cache {metadata.version('dataurl-cache')}")
+        say(f"dataurl-cache {metadata.version('dataurl-cache')}, with {writer_in_use()}")
         raise typer.Exit
 
 

@@ -4,9 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 from dataurl_cache._inspect import Info, Listed, Share, Shown, Totals
 from dataurl_cache._sources import working_directory
+from dataurl_cache.cache.native import writer_in_use
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.estimate import Estimate
@@ -41,6 +43,13 @@ def print_report(report: Report) -> None:
     if report.formats:
         mix = ", ".join(f"{count:,} {name}" for name, count in report.formats.most_common())
         say(f"Stored {format_size(report.stored_bytes)} in {report.seconds:,.1f} s. Formats: {mix}")
+    if report.encoded:
+        say(f"Encoded with {writer_in_use()}")
+    if report.copies:
+        copies = _count(report.copies, "source")
+        say(f"{copies} only repeat another's bytes, and so count as cached ({report.first_copy})")
+    if report.unchecked:
+        say(f"{_count(report.unchecked, 'remote image')} not checked; --fetch http,https would")
     if report.auto_would_keep:
         jpegs = _count(report.auto_would_keep, "JPEG")
         say(f"{jpegs} became PNG. --format auto keeps their pixels in about a sixth of the space.")
@@ -58,6 +67,7 @@ def print_report(report: Report) -> None:
     if (url := report.largest_url) and (side := report.longest_side):
         say(f"Largest URL: {url['bytes']:,} bytes ({url['source']})")
         say(f"Longest side: {side['pixels']:,} pixels ({side['source']})")
+    _print_sizes(report.fields())
     if report.max_size_needed:
         say(
             f"The dataset did not fit: {report.not_stored:,} not stored. "
@@ -67,6 +77,22 @@ def print_report(report: Report) -> None:
         say(f"{report.not_stored:,} not stored: {report.write_trouble or 'the cache is read-only'}")
     if report.interrupted:
         say("Interrupted. Run the same command again to resume.")
+
+
+def _print_sizes(fields: dict[str, Any]) -> None:
+    if (row := fields["largest_row"]) and row["line"]:
+        most = fields["most_images"]
+        say(f"Largest row: {row['bytes']:,} bytes of URLs ({_place(row)})")
+        say(f"Most images in a row: {most['images']:,} ({_place(most)})")
+    if tokens := fields["image_tokens"]:
+        say(
+            "Image tokens a row: median {median:,}, 99th percentile {p99:,}, ".format(**tokens)
+            + f"largest {tokens['largest']:,} ({_place(tokens)})"
+        )
+
+
+def _place(finding: dict[str, Any]) -> str:
+    return str(finding["file"]) + (f":{finding['line']}" if finding["line"] else "")
 
 
 def print_failures(report: Report) -> None:

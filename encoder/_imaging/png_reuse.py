@@ -11,7 +11,15 @@ from isal import isal_zlib
 from PIL import PngImagePlugin
 from zlib_ng import zlib_ng
 
-from dataurl_cache._imaging.png_writer import SIGNATURE, Rows, Style, assemble, deflate
+from dataurl_cache._imaging.png_writer import (
+    SIGNATURE,
+    Rows,
+    Style,
+    assemble,
+    is_opaque,
+    without_alpha,
+)
+from dataurl_cache.cache import native
 
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6  # PNG's colour types
 _CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
@@ -21,12 +29,6 @@ _SHORT_TEXT = 4096
 _IDAT_CRC = isal_zlib.crc32(b"IDAT")
 _LARGEST_WINDOW = b"\x78\x9c"
 _UNCOMPRESSED = b"\x78\x01"  # zlib's header for levels 0 and 1
-
-# What each of the five filters makes of an alpha of 255: in the first pixel of a row and in the
-# others, for the top row and for the rest.
-_OPAQUE_TOP = np.array([[255, 255], [255, 0], [255, 255], [255, 128], [255, 0]], np.uint8)
-_OPAQUE_BELOW = np.array([[255, 255], [255, 0], [0, 0], [128, 0], [0, 0]], np.uint8)
-
 
 Reused = tuple[bytes, bool]
 """Our PNG, and whether the source had transparent pixels."""
@@ -53,10 +55,11 @@ def reuse_png(
     rows = None if stream is None else _inflate(stream, image.height, stride)
     if stream is None or rows is None:
         return None
-    transparent = colour in (_GREY_ALPHA, _RGBA) and not _is_opaque(rows, _CHANNELS[colour])
     worth_compressing = stream.startswith(_UNCOMPRESSED) and len(stream) > rows.size
-    if colour == _RGBA and (must_be_rgb or transparent or worth_compressing):
-        return assemble(image.size, deflate([_without_alpha(rows)], style)), transparent
+    if colour == _RGBA and (must_be_rgb or worth_compressing or not is_opaque(rows, 4)):
+        png, was_opaque = without_alpha(image.size, rows, style)
+        return png, not was_opaque
+    transparent = colour == _GREY_ALPHA and not is_opaque(rows, 2)
     palette = _full_palette(image, depth) if colour == _PALETTE else b""
     if transparent or worth_compressing or palette is None:
         return None
@@ -105,7 +108,7 @@ def _image_data(data: bytes, text_allowance: int) -> bytes | None:
         elif isal_zlib.crc32(view[start - 4 : end]) != stored_crc:
             return None
         elif kind == b"IEND":
-            stream = b"".join(pieces)
+            stream = native.joined(*pieces)
             return stream if isal_zlib.crc32(stream, _IDAT_CRC) == crc else None
         elif pieces:
             text_follows = True
@@ -134,29 +137,3 @@ def _inflate(stream: bytes, height: int, stride: int) -> Rows | None:
         return None
     rows = np.frombuffer(raw, np.uint8).reshape(height, stride)
     return rows if rows[:, 0].max() <= 4 else None
-
-
-def _without_alpha(rows: Rows) -> Rows:
-    """Filters work on each channel alone, so the other three stay valid as they are."""
-    rgb = np.empty((len(rows), 1 + rows.shape[1] // 4 * 3), np.uint8)
-    rgb[:, 0] = rows[:, 0]
-    for channel in (1, 2, 3):
-        rgb[:, channel::3] = rows[:, channel::4]
-    return rgb
-
-
-def _is_opaque(rows: Rows, channels: int) -> bool:
-    """Whether every alpha is 255, told from the rows while they are still filtered."""
-    expected = _OPAQUE_BELOW[rows[:, 0]]
-    expected[0] = _OPAQUE_TOP[rows[0, 0]]
-    if (rows[:, channels] != expected[:, 0]).any():
-        return False
-    # Read as one little-endian number, a pixel has its alpha in the highest byte. So a row's least
-    # and greatest pixel, which numpy finds very quickly, have its least and greatest alpha.
-    pixels = rows[:, 1 + channels :].view(f"<u{channels}")
-    if not pixels.size:
-        return True
-    shift, others = 8 * (channels - 1), expected[:, 1]
-    if (pixels.max(axis=1) >> shift != others).any():
-        return False
-    return bool((pixels[others > 0].min(axis=1) >> shift == others[others > 0]).all())

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,8 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 from PIL import Image
 from zlib_ng import zlib_ng
+
+from dataurl_cache.cache import native
 
 Rows = NDArray[np.uint8]
 """Scanlines: on each row a filter byte, then the filtered samples."""
@@ -26,11 +29,40 @@ _COMPRESSORS: dict[Style, Callable[[], Any]] = {
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _UP = 2
+_LEAST_PIXELS = 128 * 128
+_LAST_BLOCK = b"\x03\0"  # which is empty
 _STRIP_BYTES = 1 << 19  # stays in a core's cache, and spares two copies of a large image
+
+# What each of the five filters makes of an alpha of 255: in the first pixel of a row and in the
+# others, for the top row and for the rest.
+_OPAQUE_TOP = np.array([[255, 255], [255, 0], [255, 255], [255, 128], [255, 0]], np.uint8)
+_OPAQUE_BELOW = np.array([[255, 255], [255, 0], [0, 0], [128, 0], [0, 0]], np.uint8)
 
 
 def write_png(image: Image.Image, style: Style) -> bytes:
-    return assemble(image.size, deflate(_up_filtered(image), style))
+    """`image` is RGB. The compiled writer needs no style, as it judges each band for itself."""
+    if style == "decode" or not _is_for_compiled(image.size):
+        return assemble(image.size, _deflate(_up_filtered(image), style))
+    blocks, adler = [], 1
+    for pixels, height in _strips_of(image):
+        some, adler, _ = native.compiled.deflate(
+            pixels, image.width, height, 4 * image.width, False, adler
+        )
+        blocks.append(some)
+    return assemble(image.size, _zlib_stream(blocks, adler))
+
+
+def without_alpha(size: tuple[int, int], rows: Rows, style: Style) -> tuple[bytes, bool]:
+    """An RGB PNG from the scanlines of an RGBA one, and whether that was opaque."""
+    if _is_for_compiled(size):
+        blocks, adler, was_opaque = native.compiled.deflate(rows, *size, rows.shape[1], True, 1)
+        return assemble(size, _zlib_stream([blocks], adler)), was_opaque
+    # Filters work on each channel alone, so the other three stay valid as they are.
+    rgb = np.empty((len(rows), 1 + 3 * size[0]), np.uint8)
+    rgb[:, 0] = rows[:, 0]
+    for channel in (1, 2, 3):
+        rgb[:, channel::3] = rows[:, channel::4]
+    return assemble(size, _deflate([rgb], style)), is_opaque(rows, 4)
 
 
 def looks_flat(image: Image.Image) -> bool:
@@ -39,7 +71,7 @@ def looks_flat(image: Image.Image) -> bool:
     return 4 * int(np.count_nonzero(sample[:, 1:] != sample[:, :-1])) < sample.size
 
 
-def deflate(strips: Iterable[Rows], style: Style) -> list[bytes]:
+def _deflate(strips: Iterable[Rows], style: Style) -> list[bytes]:
     compressor = _COMPRESSORS[style]()
     return [*(compressor.compress(strip.data) for strip in strips), compressor.flush()]
 
@@ -54,7 +86,7 @@ def assemble(
     """A PNG around the pieces of a zlib stream of scanlines. By default it is 8-bit RGB."""
     header = chunk(b"IHDR", [struct.pack(">IIBBBBB", *size, depth, colour, 0, 0, 0)])
     header += chunk(b"PLTE", [palette]) if palette else []
-    return b"".join((SIGNATURE, *header, *chunk(b"IDAT", stream), *chunk(b"IEND", [])))
+    return native.joined(SIGNATURE, *header, *chunk(b"IDAT", stream), *chunk(b"IEND", []))
 
 
 def chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
@@ -62,6 +94,33 @@ def chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
     for piece in pieces:
         crc = isal_zlib.crc32(piece, crc)
     return [sum(map(len, pieces)).to_bytes(4), kind, *pieces, crc.to_bytes(4)]
+
+
+def _is_for_compiled(size: tuple[int, int]) -> bool:
+    """Its table of codes takes 170 bytes, which would be much of an icon's PNG."""
+    return native.IS_COMPILED and size[0] * size[1] >= _LEAST_PIXELS
+
+
+def _zlib_stream(blocks: list[bytes], adler: int) -> list[bytes]:
+    return [b"\x78\x9c", *blocks, _LAST_BLOCK + adler.to_bytes(4)]
+
+
+def _strips_of(image: Image.Image) -> Iterator[tuple[object, int]]:
+    """Its pixels, at four bytes each, and the number of their rows.
+
+    Pillow's Arrow view copies nothing. It shows only an image that lies in one block of memory,
+    and is wrong if the rows are padded.
+    """
+    core: Any = Image.core  # type: ignore[attr-defined]
+    step = max(1, core.get_block_size() // 4 // image.width - 1)
+    for top in range(0, image.height, step):
+        box = 0, top, image.width, min(top + step, image.height)
+        strip = image if image.height <= step else image.crop(box)
+        pixels: object = None
+        if core.get_alignment() <= 4:
+            with suppress(ValueError):
+                _, pixels = strip.__arrow_c_array__()
+        yield pixels or strip.tobytes("raw", "RGBX"), strip.height
 
 
 def _up_filtered(image: Image.Image) -> Iterator[Rows]:
@@ -81,3 +140,20 @@ def _up_filtered(image: Image.Image) -> Iterator[Rows]:
         np.subtract(pixels[1:], pixels[:-1], out=rows[1:, 1:])
         above = pixels[-1]
         yield rows
+
+
+def is_opaque(rows: Rows, channels: int) -> bool:
+    """Whether every alpha is 255, told from the rows while they are still filtered."""
+    expected = _OPAQUE_BELOW[rows[:, 0]]
+    expected[0] = _OPAQUE_TOP[rows[0, 0]]
+    if (rows[:, channels] != expected[:, 0]).any():
+        return False
+    # Read as one little-endian number, a pixel has its alpha in the highest byte. So a row's least
+    # and greatest pixel, which numpy finds very quickly, have its least and greatest alpha.
+    pixels = rows[:, 1 + channels :].view(f"<u{channels}")
+    if not pixels.size:
+        return True
+    shift, others = 8 * (channels - 1), expected[:, 1]
+    if (pixels.max(axis=1) >> shift != others).any():
+        return False
+    return bool((pixels[others > 0].min(axis=1) >> shift == others[others > 0]).all())

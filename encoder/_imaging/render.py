@@ -16,7 +16,7 @@ from dataurl_cache._imaging.png_reuse import reuse_png
 from dataurl_cache._imaging.png_writer import Style, looks_flat, write_png
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.scaling import Size, fitted, largest_within, resized, with_long_side
-from dataurl_cache.cache.records import Facts
+from dataurl_cache.cache.records import Facts, data_url
 
 
 class _Output(NamedTuple):
@@ -26,12 +26,8 @@ class _Output(NamedTuple):
     notes: list[str]
 
     @property
-    def prefix(self) -> str:
-        return f"data:image/{self.subtype};base64,"
-
-    @property
     def url_length(self) -> int:
-        return len(self.prefix) + -(-len(self.data) // 3) * 4
+        return len(f"data:image/{self.subtype};base64,") + -(-len(self.data) // 3) * 4
 
 
 def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
@@ -54,7 +50,7 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
             output = _reuse(data, image, recipe, style)
         if output is None or 0 < recipe.max_bytes < output.url_length:
             output = _rewrite(data, image, recipe, style, images, too_large=output)
-    url = output.prefix + pybase64.b64encode_as_string(output.data)
+    url = data_url(output.subtype, output.data)
     facts = len(url), *output.size, image.format, pixels, output.notes, decoder_of(image.format)
     return url, Facts(*facts)
 

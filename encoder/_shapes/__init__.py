@@ -76,7 +76,10 @@ should go inside it too. This is a plain tuple because a batch has thousands.
 """
 
 FramesIn = Callable[[str], list[str]]
-"""Gives the paths of the frames in a folder, and nothing for any other text."""
+"""Gives the paths of the frames in a folder, and nothing for any other text.
+
+It is asked about every text that names a video, and so also learns of the films.
+"""
 
 _SEQUENCES = (list, tuple, np.ndarray)  # pandas gives arrays for Parquet's lists
 
@@ -248,10 +251,16 @@ def _add_frames(holder: Any, key: Any, frames_in: FramesIn, slots: list[Slot]) -
         slots += [(frames, index, path, False) for index, path in enumerate(paths)]
     elif isinstance(video, dict) and "video" in video:  # verl's `{"video": [...], "fps": 2}`
         _add_frames(video, "video", frames_in, slots)
+    elif isinstance(video, dict) and isinstance(url := video.get("url"), str):
+        frames_in(url)
     elif isinstance(video, _SEQUENCES):
         cells: list[Slot] = []
         add_cells(holder, key, cells)
-        slots += [cell for cell in cells if _is_frame(cell[2])]
+        for cell in cells:
+            if _is_frame(cell[2]):
+                slots.append(cell)
+            elif isinstance(cell[2], str):
+                frames_in(cell[2])
 
 
 def _is_frame(given: Given) -> bool:
@@ -356,11 +365,26 @@ def _add_messages_at(paths: Iterable[Keys], row: Any, messages: list[Any]) -> bo
                 break
         else:
             found = True
-            if isinstance(value, _SEQUENCES):
+            if key == "contents":
+                messages += gemini_messages(value)
+            elif isinstance(value, _SEQUENCES):
                 messages.extend(value)
-            elif key == "contents" and not isinstance(value, str):  # Gemini takes a single one too
-                messages.append(value)
     return found
+
+
+def gemini_messages(contents: Any) -> list[Any]:
+    """Gemini takes messages or bare parts, and a single one of either."""
+    items = list(contents) if isinstance(contents, _SEQUENCES) else [contents]
+    are_messages = any(fields_of(each).get(key) is not None for each in items for key in PARTS)
+    return items if are_messages else [{"parts": items}]
+
+
+def request_in(row: Any) -> str | None:
+    """In a line of a batch file, the key of the request. All else there is only its envelope."""
+    paths = (path for path in OTHER_MESSAGES if len(path) > 1 and type(row) is dict)
+    return next(
+        (key for key, inner in paths if type(row.get(key)) is dict and inner in row[key]), None
+    )
 
 
 def _unusual_content(message: Any, key: str) -> Iterable[object]:

@@ -13,6 +13,7 @@ from dataurl_cache._shapes import (
     VIDEO_COLUMNS,
     Slot,
     add_cells,
+    gemini_messages,
     image_slots,
     is_gym_row,
     message_slots,
@@ -60,6 +61,8 @@ def _turns_of(row: Mapping[str, Any]) -> list[Any]:
             ]
             if isinstance(turns, str):
                 return [*first, {"content": turns}]
+            if key == "contents":
+                return [*first, *gemini_messages(turns)]
             return [*first, *([turns] if isinstance(turns, Mapping) else turns)]
     raise ValueError(f"the row has no messages and no prompt; its keys are {list(row)}")
 

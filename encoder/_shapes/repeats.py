@@ -20,12 +20,18 @@ def runs_of_repeats(rows: list[Any]) -> Iterator[list[Any]]:
     """The rows in order, in groups that are equal in all that the search for strays looks at."""
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
-        views = [_without_tools(row | _SAME_NUMBERS) for row in some if type(row) is dict]
+        views = [row | _SAME_NUMBERS for row in some if type(row) is dict]
+        if views and _has_tools(views[0]):
+            views = list(map(_without_tools, views))
         if len(views) == len(some) > 1 and _is_plain_data(views):
             for _, run in itertools.groupby(range(len(some)), views.__getitem__):
                 yield [some[index] for index in run]
         else:
             yield from ([row] for row in some)
+
+
+def _has_tools(view: dict[str, Any]) -> bool:
+    return "tools" in view or (type(params := view.get(_PARAMS)) is dict and "tools" in params)
 
 
 def _without_tools(view: dict[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from dataurl_cache._shapes import (
     Slot,
     image_slots,
     is_gym_row,
+    request_in,
     source_in,
 )
 from dataurl_cache._shapes.holders import fields_of, place_of
@@ -224,6 +225,8 @@ class Finder:
 
 
 def _may_be_input(stray: Stray, row: Any) -> bool:
+    if (request := request_in(row)) and stray.steps[0] != request:
+        return False
     for step in stray.steps:
         if isinstance(step, str) and _NO_INPUT.fullmatch(step):
             return False

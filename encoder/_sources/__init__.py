@@ -12,7 +12,7 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from dataurl_cache._imaging.looks import has_image_extension, is_bare_base64
+from dataurl_cache._imaging.looks import FILMS, has_image_extension, is_bare_base64
 from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded, Reference, is_reference
 from dataurl_cache._sources.file import FileSource
@@ -36,6 +36,7 @@ __all__ = [
     "Resolver",
     "Snapshot",
     "Source",
+    "Videos",
     "absolute",
     "as_given",
     "as_it_is_now",
@@ -125,11 +126,11 @@ class Resolver:
     def __init__(self, root: str | None, check: str = "stat", fetch: str = "") -> None:
         self._trust_stamps = check == "stat"
         self._schemes = tuple(filter(None, fetch.split(",")))
-        self._remote_root = None
+        self.remote_root = None
         if root and (scheme := scheme_of(root)):
             if scheme not in self._schemes:
                 raise ValueError(f"the root is {root}, so `fetch` (--fetch) must list {scheme}")
-            self._remote_root, root = root, None
+            self.remote_root, root = root, None
         # A working directory has no symlinks. Nor may a root, or one file would get two names.
         self.root = working_directory() if root is None else os.path.realpath(root)
 
@@ -149,7 +150,7 @@ class Resolver:
 
     def frames_in(self, given: str) -> list[str]:
         """The images in a folder, with their numbers in order. Empty if this is no folder."""
-        if given and len(given) <= LONGEST_PATH and not is_url(given) and not self._remote_root:
+        if given and len(given) <= LONGEST_PATH and not is_url(given) and not self.remote_root:
             with suppress(OSError, ValueError):
                 names = os.listdir(folder := locate(given, self.root))
                 frames = [name for name in names if has_image_extension(name) and name[0] != "."]
@@ -178,10 +179,10 @@ class Resolver:
     def _url_to_fetch(self, given: str) -> str | None:
         if scheme := scheme_of(given):
             return given if scheme in self._schemes else None
-        if self._remote_root is None or given[:5].lower().startswith(("/", "~/", "file:", "data:")):
+        if self.remote_root is None or given[:5].lower().startswith(("/", "~/", "file:", "data:")):
             return None
-        path = quote(given, errors="surrogatepass") if is_url(self._remote_root) else given
-        scheme, _, base = self._remote_root.partition("://")
+        path = quote(given, errors="surrogatepass") if is_url(self.remote_root) else given
+        scheme, _, base = self.remote_root.partition("://")
         host, _, folder = base.partition("/")
         return f"{scheme}://{host}{posixpath.normpath(posixpath.join('/', folder, path))}"
 
@@ -191,6 +192,20 @@ class Resolver:
             return None
         text = os.fsdecode(data)
         return text if os.path.lexists(locate(text, self.root)) else None
+
+
+class Videos:
+    """Gives a walk the frames of a folder, and notes each local film that it asks about."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self.films: list[str] = []
+        self._resolver = resolver
+
+    def __call__(self, given: str) -> list[str]:
+        is_local = not (is_url(given) or scheme_of(given) or self._resolver.remote_root)
+        if is_local and given.lower().endswith(FILMS):
+            self.films.append(given)
+        return self._resolver.frames_in(given)
 
 
 def _held(given: Embedded | Opened | Image.Image | Source) -> Source:

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import matplotlib.figure
+import matplotlib.font_manager
 import numpy as np
 import skimage
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, ImageCms, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
 GENERATIONS = 16
 _PHOTOS = (
@@ -89,6 +90,55 @@ def charts(folder, count):
     return paths
 
 
+def _pages(size, paper, ink):
+    """Paragraphs of made-up words, in matplotlib's font."""
+    random = np.random.default_rng(0)
+    letters = list("eeeeetttaaaooiinnsshhrrdlcumwfgypb")
+    words = ["".join(random.choice(letters, random.integers(2, 10))) for _ in range(600)]
+    for points in itertools.cycle((14, 18, 22)):
+        page = Image.new("RGB", size, paper)
+        font = ImageFont.truetype(matplotlib.font_manager.findfont("DejaVu Sans"), points)
+        for top in range(80, size[1] - 80, points * 3 // 2):
+            line = " ".join(random.choice(words, size[0] // points * 2 // 7))
+            ImageDraw.Draw(page).text((80, top), line * (random.random() > 0.1), ink, font)
+        yield page
+
+
+def text_pages(folder, count):
+    return save_all(folder, count, _pages((1240, 1754), "white", "black"), "jpg", quality=90)
+
+
+def screenshots(folder, count):
+    """Lossless WebPs, since a PNG's own data would be used again."""
+
+    def screens():
+        for page, photo in zip(_pages((1440, 900), "#f4f6fa", "#203050"), photos((420, 300))):  # noqa: B905
+            draw = ImageDraw.Draw(page)
+            draw.rectangle((0, 0, 1440, 56), "#2458a6"), draw.rectangle((0, 56, 60, 900), "#dde")
+            for top in range(80, 880, 50):
+                draw.rounded_rectangle((12, top, 48, top + 36), 8, "white", "grey")
+            page.paste(photo, (960, 120))
+            yield page
+
+    return save_all(folder, count, screens(), "webp", lossless=True, method=0)
+
+
+def grey_scans(folder, count):
+    def scans():
+        random = np.random.default_rng(0)
+        for page in _pages((1240, 1754), "#eee", "#222"):
+            blurred = np.asarray(page.convert("L").rotate(0.4, Image.Resampling.BICUBIC))
+            yield Image.fromarray(
+                (blurred + random.normal(0, 3, blurred.shape)).clip(0, 255).astype("B")
+            )
+
+    return save_all(folder, count, scans(), "jpg", quality=80)
+
+
+def tiny_jpegs(folder, count):
+    return save_all(folder, 4 * count, photos((224, 224)), "jpg", quality=90)
+
+
 def in_folder(folder, count):
     """The first of its images that the baseline can read."""
     files = sorted(map(str, Path(folder).resolve().rglob("[!.]*")))
@@ -108,4 +158,8 @@ SETS = {
     "JPEG photos": jpeg_photos,
     "RGBA charts": charts,
     "Small JPEGs": small_jpegs,
+    "JPEGs of 224 pixels": tiny_jpegs,
+    "Pages of text": text_pages,
+    "Screenshots": screenshots,
+    "Grey scans": grey_scans,
 }

@@ -60,6 +60,9 @@ ROWS = GYM_ROWS | {
 def test_every_kind_of_row_in_the_library_and_the_command(encoder, image, cli, shape):
     rows = [ROWS[shape]("image.png")]
     Path("in.jsonl").write_text(jsonl(rows))
+    Path("dir").mkdir()
+    for film in ("film.mp4", "dir/film.mp4"):
+        Path(film).write_bytes(b"a film")
     assert cli.json("warm", "in.jsonl", "--strict")["encoded"] == 1
     encoder.prefetch(rows).result()
     assert counts(encoder) == {"disk_hits": 1}

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
@@ -28,8 +29,11 @@ def pip(verb, *arguments):
 @pytest.fixture
 def checkout(tmp_path):
     """A copy, since a build leaves files behind."""
+    built = shutil.ignore_patterns("*.so")
     for folder in ("encoder", "cache", "tools", "tests", "docs"):
-        shutil.copytree(PROJECT / folder, tmp_path / "checkout" / folder, symlinks=True)
+        shutil.copytree(
+            PROJECT / folder, tmp_path / "checkout" / folder, symlinks=True, ignore=built
+        )
     for file in ("pyproject.toml", "README.md", "CHANGELOG.md", "MANIFEST.in", ".gitignore"):
         shutil.copy(PROJECT / file, tmp_path / "checkout")
     return tmp_path / "checkout"
@@ -83,8 +87,19 @@ def test_it_runs_beside_someone_elses_tools_package(route, checkout, tmp_path, m
     assert where.startswith(str(tmp_path / "site"))
     example = PROJECT / "docs" / "example"
     job = ("warm", example / "rows.jsonl", "--root", example)
-    assert "3 encoded" in run(tmp_path / "site" / "bin" / "dataurl-cache", *job)
+    output = run(tmp_path / "site" / "bin" / "dataurl-cache", *job)
+    assert ("3 encoded" in output, "the compiled PNG writer" in output) == (True, True)
     assert "3 already cached" in run(sys.executable, "-m", "dataurl_cache", *job)
+
+
+def test_it_installs_without_a_compiler_and_says_so(checkout, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "/bin/false")
+    pip("install", "--target", "site", checkout)
+    # Without `site`, so that the checkout's own install cannot lend its module.
+    python = sys.executable, "-S", "-m", "dataurl_cache"
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/site:{sysconfig.get_path('purelib')}")
+    assert "PNG writer in Python" in run(*python, "--version")
+    assert "3 encoded" in run(*python, "warm", PROJECT / "docs/example/images")
 
 
 def test_run_works_from_an_installed_wheel(checkout, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from dataurl_cache.cache import native
 from dataurl_cache.tools.run.report import lines_of
 from support import TESTS, command
 from support.nemo_stand_in import write_stand_in
@@ -81,6 +82,11 @@ def test_what_cannot_be_patched_says_so_once_and_runs_unpatched_throughout(pytho
     assert "no process had reported any work" in summary
     assert "NOT patched" in line
     assert remedy in line
+
+
+def test_a_venv_that_borrows_our_package_gets_the_same_writer(python):
+    script = "from dataurl_cache.cache import native; print(native.IS_COMPILED)"
+    assert run(python, "-c", script).stdout == f"{native.IS_COMPILED}\n"
 
 
 def test_a_package_of_the_trainers_that_we_cannot_use_is_named(python):

@@ -6,20 +6,12 @@ from typing import IO, Any, NamedTuple
 
 from dataurl_cache._imaging.looks import has_image_extension, starts_like_an_image
 from dataurl_cache._sources.base import MAX_SOURCE_BYTES
+from dataurl_cache.tools.datasets.compression import split_name
 from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS, why_not_taken
 
-_HOLDERS = (
-    ".zip",
-    ".tar",
-    ".tgz",
-    ".tar.gz",
-    ".tar.xz",
-    ".tar.bz2",
-    ".tar.zst",
-    ".7z",
-    ".rar",
-    *TABLE_ENDINGS,
-)
+COMPRESSED_IMAGE = "a compressed image, which no trainer reads; unpack it"
+_TARS = (".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".tar.zst")
+_HOLDERS = (".zip", ".7z", ".rar", *_TARS, *TABLE_ENDINGS)
 
 
 class Member(NamedTuple):
@@ -63,6 +55,8 @@ def _image(tar: tarfile.TarFile, info: tarfile.TarInfo, number: int) -> Member |
     is_a_holder = starts_like_a_tar(head) or head.startswith((b"PAR1", b"ARROW1"))
     if is_a_holder or info.name.lower().endswith(_HOLDERS):
         return Member(number, info.name, skipped="an archive or a table in a tar file, not opened")
+    if not is_named_so and has_image_extension(split_name(info.name)[0]):
+        return Member(number, info.name, skipped=COMPRESSED_IMAGE)
     if not (is_named_so or starts_like_an_image(head)):
         return None
     if is_named_so and (reason := why_not_taken(info.name)):

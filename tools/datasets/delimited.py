@@ -58,11 +58,19 @@ def image_columns(row: dict[str, Any]) -> list[str]:
 
 
 def labels_in(row: dict[str, Any]) -> list[str]:
-    """Beside an image that the table holds itself, a column such as `image_path` only names it."""
+    """The columns that only name an image which another column has.
+
+    Such is `file_name` beside any column that is named for images, and `image_path` beside an image
+    that the table holds itself.
+    """
     cell = row.get("image")
     cell = cell[0] if isinstance(cell, list) and cell else cell
     is_held = isinstance(cell, Number) or (isinstance(cell, str) and is_bare_base64(cell))
-    return [name for name in image_columns(row) if is_held and re.search("path|file", name.lower())]
+    columns = image_columns(row)
+    if is_held:
+        return [name for name in columns if re.search("path|file", name.lower())]
+    general = [name for name in columns if not name.lower().startswith("im")]
+    return general if any(row[name] for name in columns if name not in general) else []
 
 
 def read_delimited(

@@ -10,7 +10,12 @@ from typing import IO, TextIO
 
 from PIL import Image
 
-from dataurl_cache._imaging.looks import BASE64_START, has_image_extension, impostor_in
+from dataurl_cache._imaging.looks import (
+    BASE64_START,
+    has_image_extension,
+    impostor_in,
+    starts_like_an_image,
+)
 from dataurl_cache._shapes import Slot, row_slots
 from dataurl_cache._shapes.strays import DEEPEST, ELSEWHERE, NO_SOURCE, Finder, TooDeep
 from dataurl_cache._sources import (
@@ -20,10 +25,12 @@ from dataurl_cache._sources import (
     FileSource,
     Resolver,
     Source,
+    Videos,
     is_data_url,
+    redacted,
 )
 from dataurl_cache.tools.datasets import formats
-from dataurl_cache.tools.datasets.archives import images_in_tar, starts_like_a_tar
+from dataurl_cache.tools.datasets.archives import COMPRESSED_IMAGE, images_in_tar, starts_like_a_tar
 from dataurl_cache.tools.datasets.delimited import image_columns, labels_in
 from dataurl_cache.tools.datasets.folders import files_under
 from dataurl_cache.tools.datasets.items import Finding, Item
@@ -69,6 +76,7 @@ class Reader:
             lambda text: formats.is_image_file(resolver.file(text).name)
         )
         self._has_found = False
+        self._marks: dict[str, Marks] = {}
 
     def items(self, names: Iterable[str]) -> Iterator[Item]:
         """The items of some inputs. One without an image is an error only if all are."""
@@ -115,6 +123,8 @@ class Reader:
             yield Item(
                 path, skipped=[Finding(where, "a file with images in it; name it as an input")]
             )
+        elif starts_like_an_image(head):
+            yield Item(path, skipped=[Finding(where, COMPRESSED_IMAGE)])
         elif head.startswith(b"PK\3\4") and path.lower().endswith(".zip"):
             yield Item(path, skipped=[Finding(where, "a zip file, which is not read")])
 
@@ -170,7 +180,7 @@ class Reader:
                 yield Item(path, item.line, error=item.error, sources=gone + held)
 
     def _in_rows(self, rows: Iterable[Row | BadRow], name: str) -> Iterator[Item]:
-        marks = Marks(name)
+        (marks := self._marks.setdefault(name, Marks(name))).start_again()
         for row in rows:
             if isinstance(row, BadRow):
                 yield Item(name, row.line, error=row.error, is_fatal=row.is_last)
@@ -192,6 +202,8 @@ class Reader:
                 item.slots.append(slot)
             elif is_data_url(source):
                 item.inline.append(DataUrl(source))
+            else:
+                item.remote += 1
 
     def _slots_in(self, item: Item, row: Row) -> list[Slot]:
         if not isinstance(value := row.value, dict):
@@ -203,10 +215,15 @@ class Reader:
             fields = [*fields, *(name for name in columns if name not in labels)]
             if columns and not any(map(value.get, columns)):
                 item.skipped.append(Finding(columns[0], NO_SOURCE))
-        slots = row_slots([value], self._resolver.frames_in, fields)
+        slots = row_slots([value], videos := Videos(self._resolver), fields)
+        for film in videos.films:
+            if fault := _fault_of(self._resolver.file(film).name):
+                item.warnings.append(Finding(redacted(film), f"a film that is {fault}"))
         for stray in Finder(slots, self._resolver, self._is_image_file).in_row(value):
             if stray.steps[0] not in labels:
-                advice = f"; try --field {shlex.quote(stray.field)}" * (stray.reason == ELSEWHERE)
+                advice = (
+                    f"; try --field {shlex.quote(stray.field)}" if stray.reason == ELSEWHERE else ""
+                )
                 item.skipped.append(Finding(stray.where, stray.reason + advice))
         return slots
 
@@ -242,6 +259,13 @@ def _is_keyed(row: Row, fields: Sequence[str]) -> bool:
     are_rows = all(isinstance(each, dict) for each in whole.values())
     has_ids = len(whole) > 1 or all(map(str.isdecimal, whole))
     return are_rows and has_ids and bool(row_slots(list(whole.values()), fields=fields))
+
+
+def _fault_of(film: str) -> str | None:
+    try:
+        return None if os.path.getsize(film) else "empty"
+    except (OSError, ValueError):
+        return "missing"
 
 
 def _fatal(name: str, error: str) -> Item:

@@ -30,6 +30,8 @@ class Item:
     """Where each of `sources` stands in the row."""
     inline: list[DataUrl] = field(default_factory=list)
     """The data URLs that the row holds already."""
+    remote: int = 0
+    """The number of its http(s) URLs that are not fetched, and so not checked."""
     skipped: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     """What a trainer or a server is likely to refuse."""

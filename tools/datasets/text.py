@@ -36,7 +36,10 @@ def read_rows(
     texts = [line.text.strip(_BLANK) for line in sample if isinstance(line, Line)]
     is_json = any(map(_looks_like_json, [start, *texts]))
     is_named_a_table = stem.endswith((".csv", ".tsv"))
-    if not is_json and (header := header_in(texts, is_named_so=is_named_a_table)):
+    # After a header, what looks like JSON is in a cell.
+    before_json = list(itertools.takewhile(lambda each: not _looks_like_json(each), texts))
+    header = header_in(before_json, is_named_so=is_named_a_table)
+    if header and not _looks_like_json(start):
         return read_delimited(itertools.islice(lines, header.position, None), header, is_file)
     if stem.endswith((".jsonl", ".ndjson", ".json")):
         is_json = is_json or not any(map(has_image_extension, texts))
@@ -107,6 +110,7 @@ class _Document:
         self._at = 0
         self._line_end = "\r" if start.endswith("\r") else "\n"
         self._line, self._column = line, 1  # of the character at `_at`
+        self._last_row = 0
 
     def rows(self) -> Iterator[Row | BadRow]:
         try:
@@ -146,7 +150,10 @@ class _Document:
         value, end = self._decode()
         if end - self._at > rows.MAX_ROW:
             raise OverflowError
-        row = Row(self._line, value, form, end - self._at, self._window[self._at : end])
+        # Rows that share a line, as `json.dump` writes them, are told apart by their numbers.
+        if form != "keyed" or isinstance(value, dict):
+            self._last_row = max(self._line, self._last_row + 1)
+        row = Row(self._last_row, value, form, end - self._at, self._window[self._at : end])
         self._move_to(end)
         return row if isinstance(value, str) else _checked(row)
 

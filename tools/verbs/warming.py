@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from dataurl_cache._integrations.image_tokens import TokenCounter
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import upkeep
 from dataurl_cache.tools import display, options
@@ -18,6 +19,7 @@ from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.warm import inline as inlining
 from dataurl_cache.tools.warm.jobs import local_workforce
 from dataurl_cache.tools.warm.report import Report
+from dataurl_cache.tools.warm.sizes import RowSizes
 from dataurl_cache.tools.warm.survey import Survey
 from dataurl_cache.tools.warm.work import Task, Workforce
 
@@ -29,6 +31,15 @@ def warm(
     field: options.Fields = None,
     good_rows: Annotated[Text, flag("--good-rows", "OUT", "Write the rows without faults.")] = None,
     strict: options.Strict = False,
+    processor: Annotated[
+        Text, flag("--processor", "NAME_OR_FOLDER", "Count image tokens with this processor.")
+    ] = None,
+    max_image_tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="A row with more is a bad row.")
+    ] = None,
+    trust_remote_code: Annotated[
+        bool, switch("--trust-remote-code", "Run code that comes with the processor.")
+    ] = False,
     shard: Annotated[Text, flag("--shard", "I/N", "Do part I of N (I starts at 0).")] = None,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each CPU.")
@@ -45,6 +56,10 @@ def warm(
     options.check_inputs(*inputs)
     options.check_root(settings)
     share = options.parse_shard(shard)
+    if processor is None and (max_image_tokens or trust_remote_code):
+        raise typer.BadParameter("it is needed to count tokens", param_hint="--processor")
+    if processor is not None and (dry_run or share.of > 1):
+        raise typer.BadParameter("it needs whole rows, and their sizes", param_hint="--processor")
     if dry_run:
         if ray or good_rows is not None:
             raise typer.BadParameter(
@@ -59,8 +74,10 @@ def warm(
             raise typer.BadParameter("a shard checks too few images", param_hint="--good-rows")
     job = (inputs, Reader(settings.resolver(), field or (), exact=bool(good_rows)), share)
     hire = _ray_workforce() if ray else partial(local_workforce, jobs=jobs)
-    report = Report(strict, drops_rows=good_rows is not None)
-    count = partial(warming.count_sources, *job)
+    counter = None if processor is None else _token_counter(processor, trust_remote_code)
+    sizes = RowSizes(counter, max_image_tokens) if share.of == 1 else None
+    report = Report(strict, drops_rows=good_rows is not None, sizes=sizes)
+    count = _counting(partial(warming.count_sources, *job), report)
     with (
         _reporting(report, settings, json, good_rows, share.of),
         hire(Task(settings)) as workforce,
@@ -89,7 +106,7 @@ def inline(
     options.check_dataset_output(output, "--output", [dataset])
     reader = Reader(settings.resolver(), field or (), exact=True)
     report = Report(strict, drops_rows=skip_bad)
-    count = partial(warming.count_sources, [dataset], reader, warming.WHOLE)
+    count = _counting(partial(warming.count_sources, [dataset], reader, warming.WHOLE), report)
     with (
         _reporting(report, settings, json, output),
         progress_bar(count, "encoding", "images") as report.advance,
@@ -119,6 +136,23 @@ def survey_of(
     return survey
 
 
+def _counting(count: Callable[[], int | None], report: Report) -> Callable[[], int | None]:
+    """If rows with warnings are to be left out, read the input now: a late row can show up one."""
+    if not (report.strict and report.drops_rows):
+        return count
+    total = count()
+    return lambda: total
+
+
+def _token_counter(name: str, trust_remote_code: bool) -> TokenCounter:
+    try:
+        return TokenCounter(name, trust_remote_code=trust_remote_code)
+    except ImportError as error:
+        fail(f"--processor needs the extra dataurl-cache[processor] ({str(error).strip()})", 2)
+    except Exception as error:
+        fail(f"the processor {name} cannot be used: {error}", 2)
+
+
 def _ray_workforce() -> Callable[[Task], AbstractContextManager[Workforce]]:
     try:
         from dataurl_cache.tools.warm.cluster import ray_workforce
@@ -141,7 +175,7 @@ def _reporting(
     report.max_size_needed = warming.size_to_hold(report, settings, shards)
     print_json(report.fields()) if json else display.print_report(report)
     if output and (report.interrupted or not report.may_write()):
-        cause = ", since no image of it would be left" * report.has_lost_everything()
+        cause = ", since no image of it would be left" if report.has_lost_everything() else ""
         say(f"{output} was not written{cause}.", stderr=True)
     if report.interrupted:
         raise typer.Exit(130)

@@ -49,12 +49,17 @@ def shard_items(inputs: Iterable[str], reader: Reader, shard: Shard) -> Iterator
             item.sources = [each for each in item.sources if shard.has(path_hash(each.origin))]
             if not shard.has(number) and not item.is_fatal:  # a bad file concerns every shard
                 item.error, item.skipped, item.warnings, item.inline = None, [], [], []
+                item.remote = 0
         yield item
+
+
+def can_be_read_twice(inputs: Sequence[str]) -> bool:
+    return all(name != STDIN and (os.path.isfile(name) or os.path.isdir(name)) for name in inputs)
 
 
 def count_sources(inputs: Sequence[str], reader: Reader, shard: Shard) -> int | None:
     """The total for the progress bar. None if an input is a pipe, which can be read only once."""
-    if all(name != STDIN and (os.path.isfile(name) or os.path.isdir(name)) for name in inputs):
+    if can_be_read_twice(inputs):
         items = mark_new(shard_items(inputs, reader, shard))
         return sum(len(item.new + item.inline) for item in items)
     return None

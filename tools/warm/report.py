@@ -5,22 +5,24 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
+from dataurl_cache._integrations.image_tokens import Refused
 from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver
 from dataurl_cache._sources.base import Input
-from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.keys import digest_in, path_hash
 from dataurl_cache.cache.trouble import Notices
 from dataurl_cache.tools.datasets.items import Finding, Item
+from dataurl_cache.tools.warm.sizes import RowSizes
 
 _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
     *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped", "retyped"),
-    *("stored_bytes", "seconds", "formats", "auto_would_keep", "remarks"),
+    *("stored_bytes", "seconds", "formats", "auto_would_keep", "remarks", "copies", "unchecked"),
 )
 RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
 _EXAMPLES_OF_A_KIND = 100
@@ -38,7 +40,7 @@ class Outcome(NamedTuple):
     url_bytes: int = 0
     entry_bytes: int = 0
     """The same, with the second URL that messages may need."""
-    long_side: int = 0
+    size: tuple[int, int] = (0, 0)
     source_format: str = ""
     is_jpeg_as_png: bool = False
     notes: Sequence[str] = ()
@@ -97,6 +99,8 @@ class Findings:
 
 @dataclass
 class Report:
+    """What a run of `warm` or `inline` has found so far."""
+
     strict: bool = False
     """Whether a skipped image or a warning counts as a failure."""
     drops_rows: bool = False
@@ -105,6 +109,14 @@ class Report:
     sources: int = 0
     good_rows: int = 0
     inline: int = 0
+    unchecked: int = 0
+    """The http(s) URLs that were not fetched."""
+    copies: int = 0
+    """The sources that have the same bytes as an earlier one."""
+    first_copy: str = ""
+    contents: set[int] = field(default_factory=set)
+    sizes: RowSizes | None = field(default_factory=RowSizes)
+    """None if rows are not seen whole, as in a shard."""
     cached: int = 0
     encoded: int = 0
     not_stored: int = 0
@@ -139,10 +151,10 @@ class Report:
         fields = {name: getattr(self, name) for name in _JSON_FIELDS}
         for name, findings in (("skipped", self.skipped), ("warnings", self.warnings)):
             fields |= {name: findings.listed, f"{name}_total": findings.total}
-        return fields
+        return fields | (self.sizes or RowSizes()).fields()
 
     def is_clean(self) -> bool:
-        return not self.failed and self.may_write()
+        return not self.failed and not self._has_strict_findings() and self.may_write()
 
     def may_write(self) -> bool:
         return self.may_go_on() and not self.has_lost_everything()
@@ -154,17 +166,24 @@ class Report:
 
     def may_go_on(self) -> bool:
         """Whether the output is still wanted. Part of an input is never passed off as the whole."""
-        is_spoilt = self.is_incomplete if self.drops_rows else self.failed
-        return not is_spoilt and not (self.strict and (self.skipped.total or self.warnings.total))
+        if self.drops_rows:
+            return not self.is_incomplete
+        return not self.failed and not self._has_strict_findings()
+
+    def _has_strict_findings(self) -> bool:
+        return self.strict and bool(self.skipped.total or self.warnings.total)
 
     def fail(self, item: Item, error: str, source: str | None = None) -> None:
         """Without a `source`, the fault is in the line or the file itself."""
         self.is_incomplete |= item.is_fatal
         self.failed.append({"source": source, "file": item.file, "line": item.line, "error": error})
 
-    def add(self, item: Item, outcomes: Mapping[str, Outcome]) -> bool:
+    def add(self, item: Item, outcomes: dict[str, Outcome]) -> bool:
         """Returns whether the item is good. A bad source is listed only where it first comes."""
-        is_good = not item.error
+        is_good, findings = not item.error, self.skipped.total + self.warnings.total
+        self.unchecked += item.remote
+        for image in (*item.new, *item.inline):
+            outcomes[image.origin] = self._measured(image, outcomes[image.origin])
         if item.error:
             self.fail(item, item.error)
         if item.remark:
@@ -187,11 +206,25 @@ class Report:
                 self._describe(f"{item.file}:{item.line}", outcomes[source.origin])
                 for fault in outcomes[source.origin].faults:
                     self.warnings.add(item, Finding("a data URL", fault))
+        if is_good and self.sizes and (too_long := self.sizes.add_row(item)):
+            self.fail(item, too_long)
+            is_good = False
+        if self.strict and self.skipped.total + self.warnings.total > findings:
+            # A finding without a row, such as one about an earlier row, cannot be left out.
+            is_good, self.is_incomplete = False, self.is_incomplete or item.row is None
         if self.drops_rows and not is_good and not item.is_fatal:
             self.dropped.append({"file": item.file, "line": item.line})
         self.good_rows += is_good and item.row is not None
         self.advance(len(item.new) + len(item.inline))
         return is_good
+
+    def _measured(self, image: Input, outcome: Outcome) -> Outcome:
+        try:
+            if self.sizes and not outcome.error:
+                self.sizes.add_image(image, outcome.url_bytes, outcome.size)
+        except Refused as error:
+            return Outcome(error=f"{image.label}: the processor refuses it: {error}")
+        return outcome
 
     def _is_sound(self, item: Item, source: Input, outcome: Outcome | None) -> bool:
         """A source that an earlier batch has tried has no `outcome` in this one."""
@@ -207,6 +240,9 @@ class Report:
         self.sources += 1
         if outcome.error:
             return
+        if (content := hash(digest_in(outcome.entry_name))) in self.contents:
+            self.copies, self.first_copy = self.copies + 1, self.first_copy or source.given
+        self.contents.add(content)
         # If two workers encode equal files at once, the second counts as cached, as in one process.
         encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
         if encoded and outcome.stored:
@@ -232,8 +268,8 @@ class Report:
             self.notes.append({"source": source, "note": note})
         if not self.largest_url or outcome.url_bytes > self.largest_url["bytes"]:
             self.largest_url = {"source": source, "bytes": outcome.url_bytes}
-        if not self.longest_side or outcome.long_side > self.longest_side["pixels"]:
-            self.longest_side = {"source": source, "pixels": outcome.long_side}
+        if not self.longest_side or max(outcome.size) > self.longest_side["pixels"]:
+            self.longest_side = {"source": source, "pixels": max(outcome.size)}
 
 
 def _root_hint(item: Item, source: Input) -> str:

@@ -89,7 +89,7 @@ def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
     """The results are those of one image. The first is what the report describes."""
     if error := results[-1].error:
         return Outcome(error=explain(error))
-    (image, audience), entry = results[0].request, results[0].good_entry()
+    (image, audience, _), entry = results[0].request, results[0].good_entry()
     recipe, facts = audience.recipe, entry.facts
     is_stored = all(
         each.reference if engine.fetcher.references else each.good_entry().stored
@@ -103,7 +103,7 @@ def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
         stored=is_stored,
         url_bytes=len(entry.url),
         entry_bytes=sum(len(each.good_entry().url) for each in results),
-        long_side=max(facts.width, facts.height),
+        size=(facts.width, facts.height),
         source_format=facts.source_format or "other",
         is_jpeg_as_png=makes_pngs and facts.source_format in ("JPEG", "MPO"),
         notes=notes_of(facts),

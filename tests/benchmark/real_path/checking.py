@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 
 def awkward_prompts(png, jpeg, chart):
@@ -13,9 +13,12 @@ def awkward_prompts(png, jpeg, chart):
     with Image.open(jpeg) as photo, Image.open(chart) as drawing:
         (exif := Image.Exif())[0x0112] = 6
         photo.crop((0, 0, 900, 600)).save("turned.jpg", exif=exif)
+        (lines := Image.new("RGBA", drawing.size)).putalpha(ImageOps.invert(drawing.convert("L")))
+        lines.transpose(Image.Transpose.ROTATE_180).save("clear.png")
         drawing.putalpha(photo.convert("L").resize(drawing.size))
         drawing.save("alpha.png")
-    return [[png], [jpeg], [chart], ["turned.jpg"], ["alpha.png"], [jpeg, chart, png], [png, png]]
+    singles = png, jpeg, chart, "turned.jpg", "alpha.png", "clear.png"
+    return [*([each] for each in singles), [jpeg, chart, png], [png, png]]
 
 
 def engine_inputs(send):

@@ -82,6 +82,15 @@ def check(sets, paths):
             contents = case.prepare([list(map(case.in_rows, each)) for each in prompts])
             found[name] = sent(sets[case.servers][0], contents, 4)
             compare(name, found[name], found[case.baseline], len(prompts))
+    # What the trainer makes of data URLs, sent as plain PNGs, must give the engine the same again.
+    pictures, urls = [], [list(map(trainer.as_data_url, each)) for each in prompts]
+    trainer.ours(urls, pictures)
+    for number, picture in enumerate(pictures):
+        picture.save(f"seen {number}.png")
+    files = (f"seen {number}.png" for number in range(len(pictures)))
+    contents = trainer.baseline([[next(files) for _ in each] for each in prompts])
+    expected = found["Data URLs in rows, stock"]
+    compare("The trainer", sent(sets["stock"][0], contents, 4), expected, len(prompts))
 
 
 def step(case, servers, paths, shuffled=False):
@@ -175,6 +184,7 @@ def main():
     options = parser.parse_args()
     for name in [name for name in os.environ if name.startswith("DATAURL_CACHE_")]:
         del os.environ[name]
+    os.environ["DATAURL_CACHE_DIR"] = "cache"
     logging.getLogger("dataurl_cache").setLevel(logging.ERROR)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

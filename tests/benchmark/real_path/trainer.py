@@ -10,6 +10,8 @@ import orjson
 from PIL import Image
 
 from dataurl_cache import Encoder
+from dataurl_cache._encoder import engine_of, local_image
+from dataurl_cache._integrations.nemo_rl.data_urls import as_vllm_shows, settle_data_urls
 
 GENERATIONS = 16
 
@@ -38,12 +40,18 @@ def as_data_url(path):
         return f"data:{image.get_format_mimetype()};base64,{base64.b64encode(file.read()).decode()}"
 
 
-def ours(prompts, **settings):
+def ours(prompts, seen=None, **settings):
+    """As under `run`. The pictures that the trainer itself gets are added to `seen`."""
+    parts = [_image(source) for sources in prompts for source in sources]
     with Encoder("cache", format="auto", **settings) as encoder:
-        urls = iter(encoder.encode_many(path for paths in prompts for path in paths))
-        for paths in prompts:
-            for path in paths:
-                encoder.decode(path)
+        for part in parts:
+            image = local_image(part["image_url"], (engine := engine_of(encoder)).settings)
+            picture = engine.decode(image, as_vllm_shows)
+            if seen is not None:
+                seen.append(picture)
+        settle_data_urls(rows := [{"responses_create_params": {"input": [{"content": parts}]}}])
+        encoder.encode_examples(rows)
+        urls = (part["image_url"] for part in parts)
         if encoder.stats.sent_inline or encoder.stats.store_errors:
             raise SystemExit(f"the cache failed: {encoder.stats}")
     return [[_image(next(urls)) for _ in paths] for paths in prompts]

@@ -58,8 +58,9 @@ def check(version, prompts):
         for sent in (references, prompts):
             compare(version, ask(ours, sent, version), expected, len(prompts))
     for _ in range(100):
-        if report := re.search(r"vLLM: .* decodes saved, .* runs saved", ours.log.read_text()):
-            return report[0]
+        found = re.findall(r"vLLM, (\w+): (\d+) images, (\d+) done", ours.log.read_text())
+        if len(found) == 2 and all(int(done) < int(seen) for _, seen, done in found):
+            return ", ".join(f"{work}: {done} of {seen}" for work, seen, done in found)
         time.sleep(0.1)
     sys.exit(f"{version}: work was not shared:\n{ours.log.read_text()[-2000:]}")
 

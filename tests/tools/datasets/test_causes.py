@@ -52,7 +52,7 @@ def test_one_object_of_rows_by_their_ids(cli, image, indent):
     }
     Path("d.json").write_text(json.dumps(rows, indent=indent))
     report = cli.json("inline", "d.json", "-o", "out.json", "--skip-bad", "--strict")
-    assert report["dropped"] == [{"file": "d.json", "line": 6 if indent else 1}]
+    assert report["dropped"] == [{"file": "d.json", "line": 6 if indent else 2}]
     [(key, kept)] = json.loads(Path("out.json").read_text()).items()
     assert (key, pixels(kept["image"]), kept["answer"]) == ("1", pixels(image), 1.5)
     assert "only by themselves, and as .json" in cli("inline", "d.json", "-o", "out.jsonl", code=1)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from dataurl_cache.cache import native
 from support import (
     command,
     fresh_run,
@@ -57,6 +58,11 @@ def test_the_report_is_the_same_on_a_second_run(cli, store, tmp_path):
             "largest_url": {"source": "good.png", "bytes": 6154},
             "longest_side": {"source": "good.png", "pixels": 50},
             "remarks": [],
+            "copies": 0,
+            "unchecked": 0,
+            "largest_row": {"bytes": 6154, "file": "d.jsonl", "line": 1},
+            "most_images": {"images": 1, "file": "d.jsonl", "line": 1},
+            "image_tokens": None,
             "skipped": [],
             "skipped_total": 0,
             "warnings": [],
@@ -142,7 +148,8 @@ def test_a_usage_mistake_exits_2(cli, cache_dir, arguments, message):
 
 
 def test_the_version(cli):
-    assert cli("--version") == f"dataurl-cache {metadata.version('dataurl-cache')}\n"
+    version = metadata.version("dataurl-cache")
+    assert cli("--version") == f"dataurl-cache {version}, with {native.writer_in_use()}\n"
 
 
 def test_without_ray_it_says_what_to_install(image):
@@ -191,7 +198,9 @@ def test_it_says_what_it_stored_and_info_splits_that_by_settings(cli, store):
     assert "1 JPEG became PNG. --format auto" in cli("warm", "a.jpg")
     noise(1, size=(40, 40)).save("b.jpg")
     output = cli("warm", "b.jpg", "--format", "auto")
-    assert re.search(r"Stored 2\.\d KiB in [\d.]+ s. Formats: 1 JPEG\nLargest", output)
+    assert re.search(
+        r"Stored 2\.\d KiB in [\d.]+ s. Formats: 1 JPEG\nEncoded with .*\nLargest", output
+    )
     shares = cli.json("info")["settings"]
     assert [(each["settings"], each["entries"]) for each in shares] == [
         ("format=png pixels=stored", 1),
