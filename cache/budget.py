@@ -26,7 +26,7 @@ _GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each cos
 _UNMEASURED_SHARE = 0.05  # of the limit: what may be added to a store that was never measured
 _CLAIMS_IN_ROOM = 256  # a process claims 1/256 of the free room at a time, so others can too
 _MOST_WAITING_BYTES = 256 << 20
-_GRACE = 0.1  # seconds; on a local disk, that is enough for nearly every chore
+_GRACE = 0.1  # seconds; on a local disk, that is enough for nearly every task
 
 
 class _Full(CacheError):
@@ -48,7 +48,7 @@ class Budget:
         self._look_at_space = space
         self._troubles = troubles
         self._waits = policy.waits
-        self._chores = _Chores()
+        self._background = _BackgroundExecutor()
         self._lock = threading.Condition()
         self._space = Space(0, 0)
         self._room = 0
@@ -62,14 +62,18 @@ class Budget:
         size = sum(map(len, records.values()))
         return self._reporting(lambda: self._write(records, size))
 
+    def has_room_to_spare(self, records: Mapping[str, bytes]) -> bool:
+        """Whether many processes could write as much at once, and still keep within the limit."""
+        return sum(map(len, records.values())) * _CLAIMS_IN_ROOM <= self._room
+
     def finish(self) -> None:
-        self._chores.finish()
+        self._background.finish()
         self._credit = 0
 
     def _write(self, records: Mapping[str, bytes], size: int) -> bool:
         if self._reserve(size):
             return self._put(records, size)
-        deferred = self._chores.submit(
+        deferred = self._background.submit(
             lambda: self._reporting(lambda: self._make_room_and_put(records, size)),
             0 if self._waits else size,
         )
@@ -78,7 +82,7 @@ class Budget:
                 "it cannot make room as fast as images come, so some are not stored",
                 "they are stored at a later use; a higher max_size avoids this",
             )
-        return deferred.result() if self._waits else self._chores.result_if_prompt(deferred)
+        return deferred.result() if self._waits else self._background.result_if_prompt(deferred)
 
     def _reporting(self, write: Callable[[], bool]) -> bool:
         try:
@@ -120,8 +124,8 @@ class Budget:
             credit = max(size, self._room // _CLAIMS_IN_ROOM)
             self._store.claim(self._under_way + credit)
             self._credit, self._renew_at = credit, clock.now() + 1
-            if usage.needs_measuring and self._chores.is_idle():
-                self._chores.submit(lambda: self._reporting(self._measure_in_advance))
+            if usage.needs_measuring and self._background.is_idle():
+                self._background.submit(lambda: self._reporting(self._measure_in_advance))
 
     def _make_room_and_put(self, records: Mapping[str, bytes], size: int) -> bool:
         has_measured = False
@@ -161,7 +165,7 @@ class Budget:
         )
 
     def _measure_in_advance(self) -> bool:
-        self._measure(until=lambda: self._chores.is_finishing)
+        self._measure(until=lambda: self._background.is_finishing)
         return True
 
     def _measure(self, until: Callable[[], bool] = bool) -> None:
@@ -204,12 +208,12 @@ def _rest_after(started: float) -> float:
     return clock.now() + 50 * (time.perf_counter() - started)
 
 
-class _Chores:
+class _BackgroundExecutor:
     """One background thread, which lives only while it has work."""
 
     def __init__(self) -> None:
         self.is_finishing = False
-        """While true, a chore that no write depends on should end early."""
+        """While true, a task that no write depends on should end early."""
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Callable[[], bool], int, Future[bool]]] = deque()
         self._waiting_bytes = 0
@@ -219,8 +223,8 @@ class _Chores:
     def is_idle(self) -> bool:
         return not self._waiting
 
-    def submit(self, chore: Callable[[], bool], size: int = 0) -> Future[bool] | None:
-        """Queue a chore that holds `size` bytes and never raises. None if too many are waiting."""
+    def submit(self, task: Callable[[], bool], size: int = 0) -> Future[bool] | None:
+        """Queue a task that holds `size` bytes and never raises. None if too many are waiting."""
         done = Future[bool]()
         with self._lock:
             if self._waiting_bytes and self._waiting_bytes + size > _MOST_WAITING_BYTES:
@@ -229,14 +233,14 @@ class _Chores:
                 thread = threading.Thread(target=self._work, name="dataurl-cache room", daemon=True)
                 thread.start()
                 self._thread, self._busy_since = thread, time.monotonic()
-            self._waiting.append((chore, size, done))
+            self._waiting.append((task, size, done))
             self._waiting_bytes += size
         return done
 
     def result_if_prompt(self, done: Future[bool]) -> bool:
-        """The chore's result, or False if it is late.
+        """The task's result, or False if it is late.
 
-        The time allowed starts when the thread became busy, so that many chores share one wait.
+        The time allowed starts when the thread became busy, so that many tasks share one wait.
         """
         with suppress(TimeoutError):
             return done.result(max(0, self._busy_since + _GRACE - time.monotonic()))
@@ -252,8 +256,8 @@ class _Chores:
         more = True
         while more:
             with self._lock:
-                chore, size, done = self._waiting[0]
-            result = chore()
+                task, size, done = self._waiting[0]
+            result = task()
             with self._lock:
                 self._waiting.popleft()
                 self._waiting_bytes -= size

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dataurl_cache.cache.keys import IMAGE_PATTERN
-from dataurl_cache.cache.obstacles import diskcache_obstacle, load_diskcache, shared_filesystem
+from dataurl_cache.cache.mounts import diskcache_obstacle, load_diskcache, shared_filesystem
 from dataurl_cache.cache.stores import WholeStore
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.ledger import Ledger
 from dataurl_cache.cache.stores.shards import REFERENCES
 from dataurl_cache.cache.stores.writing import FileWriter
-from dataurl_cache.cache.tagging import has_our_tag, is_tag, tag, untag
 from dataurl_cache.cache.trouble import CacheError, Troubles, log
 
 DEFAULT_MAX_SIZE = 50 << 30
 STORES = ("files", "diskcache")
 """If two hosts race to make a cache and choose differently, the earlier kind here wins."""
 _VERSION = "v1"
+_TAG = "CACHEDIR.TAG"
+_TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by dataurl-cache.\n"
 _IMAGE_FILE = re.compile(rf"/{_VERSION}/{REFERENCES}/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
 _RECORDS = re.compile(
     rf"(.*)/{_VERSION}/(files|diskcache|{REFERENCES})/([isv][0-9a-f]{{2}}|cache\.db.*)"
@@ -28,6 +29,8 @@ _RECORDS = re.compile(
 
 
 class Space(NamedTuple):
+    """The most bytes that a cache may hold, and may still add."""
+
     limit: int
     free: int
     """What the disk can spare."""
@@ -46,14 +49,14 @@ class Directory:
         return f"{self.references}/{image_name[:3]}/{image_name}"
 
     def stamp_of(self, image_name: str) -> object:
-        """What changes if that image file does. It is None if there is no such file."""
+        """The stamp of a reference's file, or None if there is no such file."""
         with suppress(OSError):
             status = os.stat(self.path_of(image_name))
             return status.st_size, status.st_ctime_ns, status.st_ino
         return None
 
     def folder_for(self, name: str) -> str:
-        """A place inside the cache for something that is no record."""
+        """A folder inside the cache for files that are not records, such as reports."""
         return f"{self._base}/{name}"
 
     def kind(self) -> str | None:
@@ -92,7 +95,7 @@ class Directory:
                     ledger.record(0, ledger.balance()._replace(added=0))
 
     def open(self, kind: str, *, read_only: bool) -> WholeStore:
-        """Opening writes nothing."""
+        """Open the store, without writing anything."""
         if kind == "files":
             return FileStore(self.root(kind))
         obstacle = diskcache_obstacle(self.path)
@@ -171,7 +174,7 @@ class Directory:
         return any(name != _VERSION and not is_tag(name) for name in os.listdir(self.path))
 
     def _untag_other_files(self) -> None:
-        """Move the tag down if the user's own files have joined the cache."""
+        """Move the tag into our own folder, so that backups do not skip the user's files."""
         if self._holds_other_files() and has_our_tag(self.path):
             tag(self._base)
             untag(self.path)
@@ -200,3 +203,24 @@ def _make_private(folder: Path) -> None:
         _make_private(folder.parent)
     with suppress(FileExistsError):
         folder.mkdir(0o700)
+
+
+def tag(folder: str) -> None:
+    """The tag tells backup tools to skip the folder, and tells us that we made it."""
+    FileWriter().write(f"{folder}/{_TAG}", _TAG_TEXT)
+
+
+def untag(folder: str) -> None:
+    os.unlink(f"{folder}/{_TAG}")
+
+
+def has_our_tag(folder: str) -> bool:
+    try:
+        return Path(folder, _TAG).read_bytes() == _TAG_TEXT
+    except OSError:
+        return False
+
+
+def is_tag(name: str) -> bool:
+    """This is also true of a tag that is still being written, under a temporary name."""
+    return name.startswith(_TAG)

@@ -2,14 +2,14 @@
 
 A system call on a hung mount cannot be interrupted, so no caller makes one itself:
 
-1. The caller hands its work to a helper thread, and waits for the answer.
-2. If the store stays silent for too long, the caller gets `Unanswered`, and the helper is left.
+1. The caller hands its work to a guard thread, and waits for the answer.
+2. If the store stays silent for too long, the caller gets `Unanswered`, and leaves the thread.
 3. From then on, every call fails at once.
-4. Once all helpers are back and the directory answers promptly, the store is used again.
+4. Once all guard threads are back and the directory answers promptly, the store is used again.
 
-Only helpers touch the store, and each closes it as it ends. So ending them is also how the guard
-keeps database connections out of a forked child. The command has no deadline and never forks, so
-its threads are their own helpers.
+Only guard threads touch the store, and each closes it as it ends. So ending them also keeps
+database connections out of a forked child. The command has no deadline and never forks, so
+its threads touch the store themselves.
 """
 
 import os
@@ -17,12 +17,17 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
-from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from dataurl_cache.cache.guard_threads import (
+    Call,
+    GuardExecutor,
+    start_thread,
+    this_thread,
+)
 from dataurl_cache.cache.stores import Listing, Store, Stored, Usage
 from dataurl_cache.cache.trouble import CacheError, Troubles
 
@@ -33,10 +38,11 @@ T = TypeVar("T")
 _NAPS = 20
 _MOST_TIMEOUTS = 10  # how many timeouts one call may take while the store answers other calls
 _SLOWEST_WRITE = 1 << 20  # bytes a second
-_LINGER = 2.0  # seconds that an idle helper waits for work before it ends
 
 
 class Unanswered(CacheError):
+    """The store has been silent for longer than the timeout."""
+
     def __init__(self, timeout: float) -> None:
         super().__init__(
             f"it has not answered for {timeout:g} seconds, so images are encoded without it",
@@ -61,7 +67,7 @@ class Guard:
         self._store: Store | None = None
         self._opening = threading.Lock()
         self._gate = threading.RLock()  # while it is held, no call can start
-        self._helpers = _Helpers()
+        self._executor = GuardExecutor()
         self._answers = 0
         self._is_hung = False
         _guards.add(self)
@@ -92,21 +98,21 @@ class Guard:
 
     def close(self) -> None:
         with self._gate:
-            self._end_helpers()
+            self._end_threads()
             self._store = None
 
     def ask(self, work: Callable[[Store], T], size: int = 0) -> T:
         """The result of `work`, its error, or `Unanswered`. `size` is the bytes that it writes."""
-        if _this_helper.stores is not None:
+        if this_thread.stores is not None:
             return self._on_store(work)
-        call = _Call(partial(self._on_store, work))
+        call = Call(partial(self._on_store, work))
         with self._gate:
             if self._is_hung:
                 raise Unanswered(self._timeout)
-            self._helpers.start(call)
+            self._executor.start(call)
         if not self._wait(call.is_done_within, size):
             with self._gate:
-                self._give_up(self._helpers)
+                self._give_up(self._executor)
             raise Unanswered(self._timeout)
         return call.result()  # type: ignore[no-any-return]
 
@@ -134,8 +140,8 @@ class Guard:
             with self._opening:
                 if (store := self._store) is None or store is in_place_of:
                     store = self._store = self._open_store()
-        assert _this_helper.stores is not None
-        _this_helper.stores.add(store)
+        assert this_thread.stores is not None
+        this_thread.stores.add(store)
         return store
 
     def _wait(self, is_done_within: Callable[[float], bool], size: int = 0) -> bool:
@@ -155,17 +161,17 @@ class Guard:
                 if self._is_hung or silent_naps == _NAPS or naps == _NAPS * _MOST_TIMEOUTS:
                     return False
                 if silent_naps == _NAPS // 2 and naps * nap < size / _SLOWEST_WRITE:
-                    _start_thread(self._probe)
+                    start_thread(self._probe)
         return True
 
-    def _end_helpers(self) -> None:
-        helpers, self._helpers = self._helpers, _Helpers()
-        helpers.dismiss()
-        if not self._wait(helpers.have_ended_within):
-            self._give_up(helpers)
+    def _end_threads(self) -> None:
+        executor, self._executor = self._executor, GuardExecutor()
+        executor.dismiss()
+        if not self._wait(executor.have_ended_within):
+            self._give_up(executor)
             self._troubles.report(Unanswered(self._timeout))
 
-    def _give_up(self, stuck: "_Helpers") -> None:
+    def _give_up(self, stuck: GuardExecutor) -> None:
         def recover() -> None:
             stuck.have_ended_within(None)
             while self._probe() > self._timeout / 4:
@@ -173,10 +179,10 @@ class Guard:
             self._is_hung = False
 
         if not self._is_hung:
-            self._is_hung, self._helpers = True, _Helpers()
+            self._is_hung, self._executor = True, GuardExecutor()
             stuck.dismiss()
             with suppress(RuntimeError):  # Python 3.12.0 to 3.12.2 start no thread once they exit
-                _start_thread(recover)
+                start_thread(recover)
 
     def _probe(self) -> float:
         seconds = _seconds_to_answer(self._directory)
@@ -189,13 +195,13 @@ def watch(directory: str, until: threading.Event, on_hang: Callable[[], None]) -
 
     def keep_watch() -> None:
         while not until.wait(0.5):
-            probe = _start_thread(lambda: _seconds_to_answer(directory))
+            probe = start_thread(lambda: _seconds_to_answer(directory))
             probe.join(2)
             if probe.is_alive() and not until.is_set():
                 on_hang()
                 probe.join()
 
-    _start_thread(keep_watch)
+    start_thread(keep_watch)
 
 
 def _seconds_to_answer(directory: str) -> float:
@@ -204,113 +210,6 @@ def _seconds_to_answer(directory: str) -> float:
     with suppress(OSError):
         os.stat(f"{directory}/{os.urandom(8).hex()}")
     return time.monotonic() - started
-
-
-class _Call:
-    """Work for a helper, and its outcome. A `Future` would double the cost of the handover."""
-
-    def __init__(self, work: Callable[[], object]) -> None:
-        self._work = work
-        self._result: Any = None
-        self._errors: list[BaseException] = []
-        self._pending = threading.Lock()
-        self._pending.acquire()
-
-    def run(self) -> None:
-        try:
-            self._result = self._work()
-        except BaseException as error:
-            self._errors.append(error)
-
-    def announce(self) -> None:
-        self._pending.release()
-
-    def is_done_within(self, seconds: float) -> bool:
-        return self._pending.acquire(timeout=seconds)
-
-    def result(self) -> Any:
-        if self._errors:
-            raise self._errors.pop()  # if it stayed here, it would form a cycle with its frames
-        return self._result
-
-
-class _ThisHelper(threading.local):
-    stores: set[Store] | None = None
-    """Those that this thread has used. It is None in a thread that is no helper."""
-
-
-_this_helper = _ThisHelper()
-
-
-@contextmanager
-def as_helper() -> Iterator[None]:
-    """Within this block the thread touches stores itself, with no deadline."""
-    stores = _this_helper.stores = set[Store]()
-    try:
-        yield
-    finally:
-        _this_helper.stores = None
-        for store in stores:
-            store.close()
-
-
-class _Helpers:
-    """As many threads as there are calls. Unlike an executor's, they never hold up an exit."""
-
-    def __init__(self) -> None:
-        self._calls = SimpleQueue[_Call | None]()
-        self._lock = threading.Lock()
-        self._idle = 0
-        self._threads: list[threading.Thread] = []
-
-    def start(self, call: _Call) -> None:
-        with self._lock:
-            if self._idle:
-                self._idle -= 1
-            else:
-                self._threads = [each for each in self._threads if each.is_alive()]
-                self._threads.append(_start_thread(self._serve))
-            self._calls.put(call)
-
-    def dismiss(self) -> None:
-        for _ in self._threads:
-            self._calls.put(None)
-
-    def have_ended_within(self, seconds: float | None) -> bool:
-        for thread in self._threads:
-            thread.join(seconds)
-            if thread.is_alive():
-                return False
-        return True
-
-    def _serve(self) -> None:
-        with as_helper():
-            while call := self._next_call():
-                self._run(call)
-                del call  # it may hold megabytes
-
-    def _run(self, call: _Call) -> None:
-        call.run()
-        with (
-            self._lock
-        ):  # this comes before the caller hears, or its next call would start a thread
-            self._idle += 1
-        call.announce()
-
-    def _next_call(self) -> _Call | None:
-        while True:
-            with suppress(Empty):
-                return self._calls.get(timeout=_LINGER)
-            with self._lock:
-                if self._idle:  # otherwise a call is on its way to this thread
-                    self._idle -= 1
-                    return None
-
-
-def _start_thread(target: Callable[[], object]) -> threading.Thread:
-    thread = threading.Thread(target=target, name="dataurl-cache guard", daemon=True)
-    thread.start()
-    return thread
 
 
 _guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
@@ -323,7 +222,7 @@ def _before_fork() -> None:
     _paused[:] = _guards
     for guard in _paused:
         guard._gate.acquire()
-        guard._end_helpers()
+        guard._end_threads()
 
 
 def _after_fork(in_child: bool) -> None:

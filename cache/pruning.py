@@ -18,6 +18,8 @@ _ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is und
 
 @dataclass(frozen=True)
 class Rules:
+    """What `prune` has been asked to remove."""
+
     is_deleted: Callable[[str], bool]
     """Whether the source by this name is gone."""
     unused_for: float | None = None
@@ -87,7 +89,7 @@ class _Plan:
                 self._naming.setdefault(record.digest, []).append(Listing(name, len(data), used))
 
     def _sort_out_entries(self) -> list[tuple[Listing, str | None]]:
-        """Returns those that stay, each with the name of its image file if it has one."""
+        """Returns the entries that stay, each with the name of its image file if it has one."""
         # Listing an entry costs a `stat`, so plain `prune` skips the entries that a source names.
         needs_all = (
             self._files or self._rules.unused_for is not None or self._rules.max_size is not None

@@ -121,7 +121,7 @@ def pack_entry(entry: Entry) -> bytes:
 
 
 def unpack_entry(name: str, record: bytes) -> Entry:
-    """An entry with a file has no URL until `with_image` gives it one."""
+    """Check and parse an entry. If its image is in a file, `with_image` must add the URL."""
     header, body = _unpack(name, record)
     return _entry_in(header, native.text_of(b"", body))
 
@@ -159,7 +159,7 @@ def _entry_in(header: dict[str, Any], url: str) -> Entry:
 
 
 def _facts_in(fields: dict[str, Any]) -> Facts:
-    """A later release may have written more."""
+    """Parse the facts, and ignore any field that a later release has added."""
     return Facts(**{name: fields[name] for name in fields.keys() & Facts._fields})
 
 

@@ -12,7 +12,7 @@ from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.guard import Guard
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, ContentKey, source_name
 from dataurl_cache.cache.memory import Shelf
-from dataurl_cache.cache.obstacles import load_diskcache
+from dataurl_cache.cache.mounts import load_diskcache
 from dataurl_cache.cache.records import NO_STAMP, Entry, Facts, ImageFile, SourceRecord
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import DamagedRecord, Policy, Troubles
@@ -185,7 +185,8 @@ class Cache:
             yield refused
         finally:
             self._batch = None
-        if batch and not self.budget.write({name: new[name] for new in batch for name in new}):
+        joined = {name: new[name] for new in batch for name in new}
+        if batch and not (self.budget.has_room_to_spare(joined) and self.budget.write(joined)):
             refused.update(name for new in batch if not self.budget.write(new) for name in new)
 
     def close(self) -> None:

@@ -76,6 +76,8 @@ class CacheError(OSError):
 
 
 class DamagedRecord(CacheError):
+    """A record is unreadable or fails its checksum, and so counts as a miss."""
+
     def __init__(self, name: str, fault: str) -> None:
         super().__init__(
             f"record {name} is damaged: {fault}",

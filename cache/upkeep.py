@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import STORES, Directory
 from dataurl_cache.cache.keys import IMAGES, KINDS, SOURCES
-from dataurl_cache.cache.obstacles import diskcache_obstacle
+from dataurl_cache.cache.mounts import diskcache_obstacle
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Bulk, Listing, Store, WholeStore
 from dataurl_cache.cache.stores.ledger import Ledger
@@ -22,12 +22,16 @@ Advance = Callable[[int], None]
 
 
 class Damage(NamedTuple):
+    """A fault that `verify` has found in one record."""
+
     record: str
     error: str
 
 
 @dataclass(frozen=True)
 class Verified:
+    """The result of `verify`."""
+
     checked: int
     damage: list[Damage]
     unchecked: int = 0
@@ -36,6 +40,8 @@ class Verified:
 
 @dataclass(frozen=True)
 class Removal:
+    """The result of `prune` or `clear`."""
+
     removed: int
     freed_bytes: int
     kept_bytes: int = 0
@@ -62,7 +68,7 @@ def read_entry(store: Store, name: str) -> Entry | None:
 
 
 def peek_entry(store: Store, name: str) -> Entry | None:
-    """Reads only its start, so it has no URL. None if it, or its file, is damaged or gone."""
+    """An entry without its URL, or None if it or its image file is damaged or gone."""
     with suppress(DamagedRecord):
         head = store.get(name, records.HEAD_BYTES)
         entry = head and records.peek_entry(name, head.record)
@@ -127,7 +133,7 @@ def verify(
 
 
 def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
-    """Needs no free space, no sound database and no diskcache. The limit and the kind stay.
+    """Remove the records, even from a full disk or a corrupt database. The limit stays.
 
     An image file that a request may still name can be the only copy of that image.
     """

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from PIL import Image
 
 from dataurl_cache import _tally
+from dataurl_cache._executor import PriorityExecutor
 from dataurl_cache._fetcher import Fetcher, Reach, Result
 from dataurl_cache._imaging.checking import vetted
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins, memory_of
@@ -19,12 +20,11 @@ from dataurl_cache._imaging.reading import parts_of, pixels_in
 from dataurl_cache._machine import usable_cpus
 from dataurl_cache._memo import Memo, Meter
 from dataurl_cache._memory import URL_BYTES, process_memory
-from dataurl_cache._pool import Pool
 from dataurl_cache._request import Audience, Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import DataUrl, Encoded, FileSource, Source
 from dataurl_cache._stats import Counts
-from dataurl_cache.cache.guard import as_helper
+from dataurl_cache.cache.guard_threads import without_deadline
 from dataurl_cache.cache.memory import Memory, Shelf
 from dataurl_cache.cache.tiers import Cache
 from dataurl_cache.cache.trouble import TRAINING, Policy
@@ -91,7 +91,7 @@ class Engine:
         def work(index: int) -> None:
             results[index] = function(items[index])
 
-        return self._pool.submit(work, range(len(items)), lambda: results)
+        return self._executor.submit(work, range(len(items)), lambda: results)
 
     def start(
         self, requests: Sequence[Request], future: Future[list[Result]], *, fail_fast: bool
@@ -123,7 +123,7 @@ class Engine:
         def first_error() -> Exception | None:
             return errors[min(errors)] if errors else None
 
-        return self._pool.submit(work, range(len(images)), first_error, background=True)
+        return self._executor.submit(work, range(len(images)), first_error, background=True)
 
     def decode(
         self, image: Source | Encoded, read: Callable[[bytes], Image.Image] = pixels_in
@@ -149,13 +149,13 @@ class Engine:
         return parts
 
     def close(self) -> None:
-        self._pool.drain()
+        self._executor.drain()
         self.cache.close()
 
     def abandon(self) -> None:
         """Drop queued work, give what is under way a moment to finish, and close if it does."""
         _engines.discard(self)
-        if self._pool.drain(everything=True, timeout=3):
+        if self._executor.drain(everything=True, timeout=3):
             self.cache.close()
 
     def start_afresh(self) -> None:
@@ -169,7 +169,9 @@ class Engine:
         self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
         self.fetcher = Fetcher(settings, policy, self.cache)
         self._decodes = Memo(counts.decodes, memory)
-        self._pool = Pool(settings.workers, self.cpus, as_helper if policy.waits else nullcontext)
+        self._executor = PriorityExecutor(
+            settings.workers, self.cpus, without_deadline if policy.waits else nullcontext
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -187,7 +189,7 @@ class Engine:
                     failed.append(index)
 
         rest = [index for index, result in enumerate(results) if not result.entry]
-        self._pool.submit(work, rest, lambda: results, future=future)
+        self._executor.submit(work, rest, lambda: results, future=future)
 
     def _for_messages(self, for_rows: Result) -> Request | None:
         image, entry = for_rows.request.image, for_rows.entry

@@ -11,11 +11,12 @@ from dataurl_cache._engine import Engine
 from dataurl_cache._fetcher import Result
 from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._request import Audience, Request
-from dataurl_cache._shapes import FramesIn, Slot, fill
+from dataurl_cache._shapes import fill
 from dataurl_cache._shapes.batches import copy_for
 from dataurl_cache._shapes.holders import Base64Holder
-from dataurl_cache._shapes.repeats import runs_of_repeats
-from dataurl_cache._shapes.strays import ELSEWHERE, Finder, Stray, TooDeep
+from dataurl_cache._shapes.layouts import FramesIn, Slot
+from dataurl_cache._shapes.peeking import runs_of_repeats
+from dataurl_cache._shapes.skipped import ELSEWHERE, Finder, Skipped, TooDeep
 from dataurl_cache._sources import LONGEST_PATH, DataUrl, Videos, as_it_is_now, is_data_url
 
 Walk = Callable[[list[Any], FramesIn], list[Slot]]
@@ -66,10 +67,10 @@ class Plan:
             try:
                 skipped = finder.in_row(run[0])
             except TooDeep as error:
-                skipped = [Stray((), str(error))]
+                skipped = [Skipped((), str(error))]
             except Exception as error:
                 cause = type(error).__name__
-                skipped = [Stray((), f"it could not be searched for images ({cause})")]
+                skipped = [Skipped((), f"it could not be searched for images ({cause})")]
             for each in skipped:
                 place = re.sub(r"\[\d+]", "[]", each.where) or "a row"
                 self._engine.counts.add({"skipped": len(run)})
@@ -146,7 +147,7 @@ def _taking_urls(slots: list[Slot]) -> list[Slot]:
     return [slot for slot in slots if not isinstance(slot[0], Base64Holder)]
 
 
-def _advice_on(skipped: Stray) -> str:
+def _advice_on(skipped: Skipped) -> str:
     if skipped.reason != ELSEWHERE:
         return ""
     return f". Encoder.encode_rows takes it with fields=[{skipped.field!r}]"

@@ -11,6 +11,7 @@ from dataclasses import fields
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import guard
@@ -27,6 +28,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def grouped_by(headings: dict[str, tuple[str, ...]]) -> type[TyperCommand]:
+    """A command whose help lists its flags under these headings. The rest go under the first."""
+    heading_of = {name: heading for heading, names in headings.items() for name in names}
+
+    class Grouped(TyperCommand):
+        def format_options(self, ctx: Any, formatter: Any) -> None:
+            groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in headings}
+            for each in self.get_params(ctx):
+                if each.param_type_name == "option" and (line := each.get_help_record(ctx)):
+                    groups[heading_of.get(each.name or "", next(iter(headings)))].append(line)
+            for heading, lines in groups.items():
+                with formatter.section(heading):
+                    formatter.write_dl(lines)
+
+    return Grouped
 
 
 def flag(name: str, metavar: str, help: str) -> Any:

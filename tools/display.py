@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from dataurl_cache._inspect import Info, Listed, Share, Shown, Totals
+from dataurl_cache._inspect.contents import Info, Share, Totals
+from dataurl_cache._inspect.states import Listed, Shown
 from dataurl_cache._sources import working_directory
 from dataurl_cache.cache.native import writer_in_use
 from dataurl_cache.cache.sizes import format_size
@@ -194,7 +195,7 @@ def print_entries(entries: Iterable[Listed], totals: Totals) -> None:
         pixels = f"{entry.width}x{entry.height}" if entry.width else "-"
         notes = ",".join(entry.notes) or "-"
         say(columns(entry.state, size, pixels, notes, entry.source.removeprefix(here)))
-    some = f"{listed:,} of " * (listed < totals.sources)
+    some = f"{listed:,} of " if listed < totals.sources else ""
     say(f"{some}{_count(totals.sources, 'source')}, {format_size(url_bytes)} of URLs")
     if totals.pathless:
         say(

@@ -26,7 +26,7 @@ from dataurl_cache._machine import usable_cpus
 from dataurl_cache._sources import BytesSource, Source
 from dataurl_cache.cache.directory import DEFAULT_MAX_SIZE
 from dataurl_cache.cache.trouble import explain
-from dataurl_cache.tools.datasets.items import Item
+from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.warm.report import RECORD_OVERHEAD
 from dataurl_cache.tools.warm.work import mark_new
 
@@ -46,6 +46,8 @@ _RECIPES = {
 
 @dataclass(frozen=True)
 class Choice:
+    """What one choice of settings would cost on the dataset."""
+
     flags: str | None
     """None for the baseline, which is Pillow's PNG with no cache."""
     request_bytes: int
@@ -56,6 +58,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Estimate:
+    """What `estimate` prints."""
+
     sources: int
     sampled: int
     failed: list[str]
@@ -117,11 +121,11 @@ def _quickest_inline(choices: list[Choice]) -> Choice:
 def _limit_for(cache_bytes: float) -> str:
     """The flag for a limit with a quarter to spare, if the default limit is too low."""
     needed = 1.25 * cache_bytes
-    return f" --max-size {math.ceil(needed / (1 << 30))}GiB" * (needed > DEFAULT_MAX_SIZE)
+    return f" --max-size {math.ceil(needed / (1 << 30))}GiB" if needed > DEFAULT_MAX_SIZE else ""
 
 
 def _count(items: Iterable[Item], most: int, chance: random.Random) -> _Counted:
-    """Read the whole dataset, and keep the sources that draw the lowest lots."""
+    """Read the whole dataset, and keep a random sample of its sources."""
     lots: dict[float, Source] = {}
     sources = images = requests = held = 0
     failed, highest = list[str](), 1.0

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from PIL import Image, ImageDraw
 
-from dataurl_cache._inspect import Listed
+from dataurl_cache._inspect.states import Listed
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import DamagedRecord

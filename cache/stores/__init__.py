@@ -5,11 +5,15 @@ from typing import NamedTuple, Protocol
 
 
 class Stored(NamedTuple):
+    """A record's bytes, and the time of its last use."""
+
     record: bytes
     used: float
 
 
 class Listing(NamedTuple):
+    """What a scan tells of a record without reading it."""
+
     name: str
     size: int
     used: float
@@ -20,6 +24,8 @@ Bulk = tuple[str, bytes | None, float]
 
 
 class Usage(NamedTuple):
+    """How full a store is."""
+
     total: int
     """The bytes in all records, and those that other processes have claimed."""
     is_known: bool = True

@@ -1,7 +1,7 @@
 """The SQLite file under a `diskcache` store: its locks, its errors, and reading it without writing.
 
 diskcache writes to a database as it opens it. So it cannot serve a read-only directory, a full
-disk, or a command that must change nothing. Those go through `Reader`.
+disk, or a command that must change nothing. Those go through `ReadOnlyDatabase`.
 """
 
 import errno
@@ -32,14 +32,14 @@ os.register_at_fork(after_in_child=lambda: _inherited.update(connections.values(
 
 
 class CorruptDatabase(CacheError):
-    pass
+    """SQLite itself has reported that its file is damaged."""
 
 
 class NoSpace(OSError):
-    pass
+    """The disk is too full for SQLite to write."""
 
 
-class Reader:
+class ReadOnlyDatabase:
     """One connection, for any thread. It follows the file if that is replaced."""
 
     def __init__(self, path: str, *, on_network: bool) -> None:
@@ -54,7 +54,7 @@ class Reader:
         return self.run(lambda connection: connection.execute(sql, parameters).fetchall()) or []
 
     def run(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        """None if there is no database yet."""
+        """The result of `work`, or None if there is no database yet."""
         return when_unlocked(self._path, lambda: self._attempt(work))
 
     def close(self) -> None:
@@ -124,7 +124,7 @@ class Reader:
 
 
 def inode_of(path: str) -> int | None:
-    """None if there is no database. Raises if there is one that must not be opened."""
+    """The database's inode, or None if there is none. Raises if it must not be opened."""
     if path in _inherited:
         raise CacheError("it was hung when this process was forked", "restart this process")
     try:

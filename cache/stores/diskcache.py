@@ -15,7 +15,7 @@ from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage
 from dataurl_cache.cache.stores.database import (
     CorruptDatabase,
     NoSpace,
-    Reader,
+    ReadOnlyDatabase,
     as_os_errors,
 )
 from dataurl_cache.cache.stores.index import BytesDisk, Index, InFile
@@ -55,7 +55,7 @@ class DiskStore:
         self._refusal = refusal
         self._files = Shards(root)
         self._index = Index(root)
-        self._reader = Reader(self._path, on_network=on_network)
+        self._reader = ReadOnlyDatabase(self._path, on_network=on_network)
         self._writing = threading.Lock()  # SQLite's own lock would make our threads poll
         self._can_open = refusal is None
 
@@ -128,10 +128,10 @@ class DiskStore:
         return Usage(int(rows[0][0]) if rows else 0)
 
     def claim(self, size: int) -> None:
-        """Each write shows in `usage` at once."""
+        """Nothing needs claiming, since each write shows in `usage` at once."""
 
     def measure(self) -> Iterator[None]:
-        """diskcache's triggers keep the count exact."""
+        """Nothing needs measuring, since diskcache's triggers keep the count exact."""
         return iter(())
 
     def close(self) -> None:
@@ -153,7 +153,7 @@ class DiskStore:
                 yield file
 
     def check(self, *, repair: bool) -> str | None:
-        """diskcache's own `check` would follow rows' filenames, and delete users' files."""
+        """Ask SQLite. diskcache's `check` follows rows' filenames, and could delete any file."""
         try:
             faults = [row[0] for row in self._reader.query("PRAGMA integrity_check(1)")]
         except CorruptDatabase as error:

@@ -78,4 +78,4 @@ class FileStore:
         return self._files.scan(wanted=is_temporary)
 
     def check(self, *, repair: bool) -> None:
-        """There is no index."""
+        """This store has no index that could be damaged."""

@@ -33,7 +33,7 @@ _SETTINGS = diskcache.DEFAULT_SETTINGS | {
 
 
 class InFile(NamedTuple):
-    """Stands in a row for a record that is a file."""
+    """The placeholder in SQLite for a record that is stored in its own file."""
 
     size: int = 0
 
@@ -74,7 +74,7 @@ class _Cache(diskcache.Cache):  # type: ignore[misc]
             raise
 
     def reset(self, key: str, value: object = diskcache.ENOVAL, update: bool = True) -> Any:
-        """diskcache would pass any setting that the database holds to `setattr` and `PRAGMA`."""
+        """Ignore the settings in the database, which diskcache passes to `setattr` and `PRAGMA`."""
         if key in _SETTINGS:
             return super().reset(key, _SETTINGS[key], update=False)
         return super().reset(key) if key in ("count", "size") else None

@@ -40,12 +40,14 @@ class Balance(NamedTuple):
     """The ledger as a measure begins."""
 
     first_hour: int
-    """Lines before this hour are closed, and the measure takes their place."""
+    """Lines before this hour are part of the new size estimate, and can be deleted."""
     added: int
     """The sum of the other lines. The measure sees these bytes too."""
 
 
 class Ledger:
+    """The store's last measured size, and what each writer has added since."""
+
     def __init__(self, root: str) -> None:
         self._measure = Path(root, "usage")
         self._folder = Path(root, "ledger")
@@ -88,7 +90,7 @@ class Ledger:
             return Balance(first_hour, added + self._unpublished)
 
     def record(self, measured: int, before: Balance) -> None:
-        """What was written during the measure may count twice, which errs on the safe side."""
+        """Save a new size estimate. Writes made meanwhile may count twice, which is safe."""
         note = [measured, -before.added, before.first_hour]
         FileWriter().write(str(self._measure), json.dumps(note).encode())
         self._remove([line for line in self._lines() if line.hour < before.first_hour])
@@ -98,7 +100,7 @@ class Ledger:
         self._remove(self._lines())
 
     def _load_measure(self) -> tuple[bool, int, int]:
-        """Whether there is one, the bytes to which the lines are added, and their first hour."""
+        """Whether a size was saved, that size, and the first hour of lines to add to it."""
         with suppress(OSError, ValueError, TypeError, OverflowError):
             measured, added, *since = json.loads(self._measure.read_bytes())
             return measured is not None, int(measured or 0) + int(added), int(sum(since))

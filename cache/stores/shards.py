@@ -39,7 +39,7 @@ def remove_database(root: str) -> int:
 
 
 def _status(name: str, folder: int) -> os.stat_result | None:
-    """None if it has gone, or is a folder."""
+    """The file's status, or None if it has gone or is a folder."""
     try:
         status = os.lstat(name, dir_fd=folder)
     except OSError as error:
@@ -129,7 +129,7 @@ class Shards:
         return [shard for shard in SHARDS if shard in names]
 
     def scan(self, prefix: str = "", wanted: Callable[[str], bool] = bool) -> Iterator[Listing]:
-        """Records and temporary files alike."""
+        """List the records, and the temporary files too."""
         for folder, names in self._folders(prefix):
             for name in filter(wanted, names):
                 if status := _status(name, folder):

@@ -6,6 +6,8 @@ from setuptools.command.build_py import build_py
 
 
 class BuildWithHook(build_py):
+    """The build step that puts the hook's `.pth` file at the top of the wheel."""
+
     def run(self) -> None:
         super().run()
         top = (

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class OtherPython(ImportError):
-    pass
+    """Our packages were installed for another version of Python than this one."""
 
 
 class Lender:

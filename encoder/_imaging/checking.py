@@ -23,7 +23,7 @@ _STREAM_START, _STREAM_END = 41, -16  # where release 0.1's PNGs have their zlib
 
 
 def is_ours_to_serve(facts: Facts) -> bool:
-    """False unless our version of its decoder made it, where pixels vary between versions."""
+    """Whether an entry may be served: some formats' pixels depend on the decoder's version."""
     return decoder_of(facts.source_format) in (facts.decoder, None)
 
 
@@ -40,7 +40,7 @@ def vetted(entry: Entry) -> Entry | None:
 
 
 def confirmed(old: Entry, content: object) -> Entry | None:
-    """An entry that names no decoder, as one by ours, if ours gives the same pixels."""
+    """Reuse an entry that has no decoder version, if decoding again gives the same pixels."""
     if old.facts.decoder or not isinstance(content, bytes):
         return None
     if not holds_pixels_of(None, content, old.key.recipe, old.payload()):
@@ -99,7 +99,7 @@ def holds_pixels_of(path: str | None, data: bytes, recipe_name: str, payload: by
 
 
 def is_one_colour(url: str, facts: Facts) -> bool:
-    """Such an image compresses so well that a long URL need not be decoded."""
+    """Whether the image is blank. A blank one compresses well, so a long URL is not decoded."""
     if len(url) > 4096 + facts.width * facts.height // 8:
         return False
     return _is_flat(pixels_in(file_in(url)))

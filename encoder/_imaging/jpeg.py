@@ -16,7 +16,7 @@ _OVERLONG = re.compile(rb"\xff\xe0(?!\0\x10)..JFIF\0|\xff\xee(?!\0\x0e)..Adobe",
 
 
 def reuse_jpeg(data: bytes, image: Image.Image) -> bytes | None:
-    """`image` is `data`, opened. None if it is unusual or damaged, and so is left to Pillow."""
+    """The JPEG without its metadata, or None if it is unusual or damaged."""
     segments = _segments(data) if image.mode in ("RGB", "L") else None
     if segments is None:
         return None
@@ -46,7 +46,7 @@ def without_metadata(jpeg: bytes) -> bytes:
 
 
 def with_exif(jpeg: bytes, exif: bytes) -> bytes:
-    """`jpeg` has no metadata. EXIF comes first, or second after JFIF."""
+    """Add EXIF to a JPEG without metadata. It must come first, or second after JFIF."""
     place = 4 + int.from_bytes(jpeg[4:6]) if jpeg[3] == 0xE0 else 2
     return b"".join((jpeg[:place], b"\xff\xe1", (2 + len(exif)).to_bytes(2), exif, jpeg[place:]))
 
@@ -80,7 +80,7 @@ def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
 
 
 def _fixed_fields_of(segment: bytes) -> bytes:
-    """Cut off what follows them: in JFIF a thumbnail, which can show what has been cropped out."""
+    """A segment's fixed fields alone. JFIF's thumbnail can show what was cropped out."""
     fields = segment[4:16] + b"\0\0" if segment[1] == 0xE0 else segment[4:16]
     if len(segment) <= 4 + len(fields):
         return segment
@@ -88,7 +88,7 @@ def _fixed_fields_of(segment: bytes) -> bytes:
 
 
 def _one_pixel_high(header: bytes) -> bytes:
-    """A height that libjpeg refuses is left for it to refuse."""
+    """The frame header with a height of 1, unless libjpeg would refuse the true height."""
     if header[1] in _FRAMES and 0 < int.from_bytes(header[5:7]) <= LONGEST_SIDE:
         return header[:5] + b"\0\1" + header[7:]
     return header

@@ -88,7 +88,7 @@ def scaled_to_8_bits(image: Image.Image) -> Image.Image | None:
 
 
 def has_clipped_floats(image: Image.Image) -> bool:
-    """Pillow takes floats to run from 0 to 255, so the usual range of 0 to 1 comes out black."""
+    """Whether floats lose their picture: Pillow expects 0 to 255, so 0 to 1 comes out black."""
     if image.mode != "F":
         return False
     samples = np.asarray(image)
@@ -107,4 +107,9 @@ def _alpha_from_key(image: Image.Image, key: object, raw_mode: object) -> Image.
 def notes_of(facts: Facts) -> list[str]:
     """An entry's notes, and those that follow from its size. Qwen-VL refuses such images."""
     short, long = sorted((facts.width, facts.height))
-    return [*facts.notes, *["tiny"] * (short < 28), *["thin"] * (long > 200 * short)]
+    notes = list(facts.notes)
+    if short < 28:
+        notes.append("tiny")
+    if long > 200 * short:
+        notes.append("thin")
+    return notes

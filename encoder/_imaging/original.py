@@ -38,7 +38,7 @@ def as_original(image: Image.Image, data: bytes) -> tuple[str, bytes]:
 
 
 def _pixel_chunks_of(data: bytes, exif: bytes) -> bytes | None:
-    """None if the file is cut off, which only a lenient Pillow accepts."""
+    """The chunks that decide a PNG's pixels, or None if the file is cut off."""
     kept: list[Bytes] = [SIGNATURE]
     for kind, content in chunks_in(data):
         if kind == b"IEND":

@@ -25,6 +25,8 @@ _QUARTER_TURNS = (
 
 
 class Decoded(NamedTuple):
+    """A source's pixels, before any scaling."""
+
     rgb: Image.Image
     size: Size
     """What `rgb` must be scaled to, to be within the recipe's limits on pixels and sides."""

@@ -84,7 +84,7 @@ def _full_palette(image: PngImagePlugin.PngImageFile, depth: int) -> bytes | Non
 
 
 def with_true_header(stream: bytes) -> bytes:
-    """A zlib header may understate how far back the data refers. Only libpng refuses that."""
+    """Mend a zlib header that understates its window, which only libpng would refuse."""
     return stream if stream[0] == _LARGEST_WINDOW[0] else _LARGEST_WINDOW + stream[2:]
 
 

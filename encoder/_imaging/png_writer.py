@@ -97,7 +97,7 @@ def chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
 
 
 def _is_for_compiled(size: tuple[int, int]) -> bool:
-    """Its table of codes takes 170 bytes, which would be much of an icon's PNG."""
+    """Whether to use the compiled writer, whose 170 bytes of tables are too much for an icon."""
     return native.IS_COMPILED and size[0] * size[1] >= _LEAST_PIXELS
 
 

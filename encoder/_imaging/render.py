@@ -62,7 +62,7 @@ def is_rgb_png(url: str) -> bool:
 
 
 def _original(data: bytes, image: Image.Image, recipe: Recipe, images: ExitStack) -> _Output | None:
-    """What gives each reader what the file would, if the recipe's limits and format allow that."""
+    """The image with its alpha, orientation and depth, if the limits and format allow that."""
     if fitted(image.size, recipe.max_pixels, recipe.max_side) != image.size:
         return None
     if recipe.format == "jpeg" and image.format not in ("JPEG", "MPO"):
@@ -85,7 +85,7 @@ def _reuse(data: bytes, image: Image.Image, recipe: Recipe, style: Style) -> _Ou
         must_be_rgb = recipe.format == "png" or (recipe.optimize == "decode" and "A" in image.mode)
         kept = reuse_png(data, image, style, must_be_rgb=must_be_rgb)
         png, transparent = kept or (None, False)
-        subtype, reused, notes = "png", png, ["transparency"] * transparent
+        subtype, reused, notes = "png", png, ["transparency"] if transparent else []
     elif recipe.format != "png" and image.format in ("JPEG", "MPO"):
         subtype, reused, notes = "jpeg", reuse_jpeg(data, image), []
     else:
@@ -94,7 +94,9 @@ def _reuse(data: bytes, image: Image.Image, recipe: Recipe, style: Style) -> _Ou
         notes.insert(0, "orientation")
     if reused is None or (notes and recipe.pixels == "displayed"):
         return None
-    return _Output(subtype, reused, image.size, notes + ["frames"] * has_more_frames(image))
+    if has_more_frames(image):
+        notes.append("frames")
+    return _Output(subtype, reused, image.size, notes)
 
 
 def _rewrite(

@@ -38,7 +38,7 @@ def resized(image: Image.Image, size: Size) -> Image.Image:
 def largest_within(
     budget: int, longest: int, length: int, write: Callable[[int], tuple[T, int]]
 ) -> T:
-    """What `write` makes at the long side that uses most of `budget`, which `length` is over.
+    """Search for the size whose output best fills `budget`. At full size it takes `length`.
 
     `length` is what the image took, perhaps in another format, with a long side of `longest`.
     `write` is given a long side, and returns its output and that output's length.

@@ -1,6 +1,7 @@
 """Ask a Hugging Face processor how many tokens an image of some size becomes."""
 
 import functools
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -52,8 +53,7 @@ class TokenCounter:
         return int(counts["num_image_tokens"][0])
 
     def _by_running(self, size: Size) -> int:
-        processor, mark = self._processor, str(self._processor.image_token)
-        token = getattr(processor, "image_token_id", None)
-        token = processor.tokenizer.convert_tokens_to_ids(mark) if token is None else token
-        [ids] = processor(text=[mark], images=[[Image.new("RGB", size)]])["input_ids"]
-        return sum(int(each) == token for each in ids)
+        """The mark becomes a run of one token, which in Gemma 3 is not the mark's own."""
+        mark, blank = str(self._processor.image_token), Image.new("RGB", size)
+        [ids] = self._processor(text=[mark], images=[[blank]])["input_ids"]
+        return max(Counter(map(int, ids)).values())

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dataurl_cache._shapes import OTHER_MESSAGES, Slot
 from dataurl_cache._shapes.holders import place_of
+from dataurl_cache._shapes.layouts import OTHER_MESSAGES, Slot
 from dataurl_cache._shapes.peeking import LEAVES, items_of, own_dict_of
 from dataurl_cache._sources import as_given
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dataurl_cache._shapes import (
+from dataurl_cache._shapes import gemini_messages, is_gym_row, message_slots
+from dataurl_cache._shapes.holders import fields_of
+from dataurl_cache._shapes.layouts import (
     COLUMNS,
     GYM_MESSAGES,
     IMAGE_PARTS,
@@ -12,13 +14,8 @@ from dataurl_cache._shapes import (
     TEXT_COLUMNS,
     VIDEO_COLUMNS,
     Slot,
-    add_cells,
-    gemini_messages,
-    image_slots,
-    is_gym_row,
-    message_slots,
 )
-from dataurl_cache._shapes.holders import fields_of
+from dataurl_cache._shapes.parts import add_cells, image_slots
 
 MARK = "<image>"
 
@@ -101,7 +98,7 @@ def _parts_of(content: Any) -> list[Any]:
 
 
 def _part_of(part: Any) -> Any:
-    """None for a placeholder."""
+    """The Chat Completions form of a part, or None for a placeholder."""
     if isinstance(part, str):
         return _text_part(part)
     kind = (fields := fields_of(part)).get("type")
@@ -121,7 +118,7 @@ def _part_of(part: Any) -> Any:
 
 
 def _put_images_at_marks(images: list[Any], messages: list[Message]) -> None:
-    """Without any mark, they go before the text of the first user's message, as in TRL."""
+    """Without any mark, images go before the text of the first user's message, as in TRL."""
     has_own = any(part and "image_url" in part for each in messages for part in each["content"])
     for message in messages if images or not has_own else ():
         message["content"] = [piece for part in message["content"] for piece in _split(part)]
@@ -146,7 +143,10 @@ def _split(part: Any) -> Iterator[Any]:
         yield part
         return
     for index, text in enumerate(part["text"].split(MARK)):
-        yield from [None] * bool(index) + [_text_part(text)] * bool(text)
+        if index:
+            yield None
+        if text:
+            yield _text_part(text)
 
 
 def _simplest(parts: list[Any]) -> Any:

@@ -11,6 +11,8 @@ Place = tuple[int, Any]
 
 
 class Holder(ABC):
+    """Lets `holder[key] = url` write into something that is no plain dict or list."""
+
     def __init__(self, thing: Any) -> None:
         self.thing = thing
 
@@ -105,22 +107,30 @@ class Base64Holder(Holder):
 
 
 class AnthropicBlock(Base64Holder):
+    """An image block of Anthropic's, which takes a base64 `source`."""
+
     def write(self, key: str, media_type: str, text: str) -> None:
         self.thing[key] = {"type": "base64", "media_type": media_type, "data": text}
 
 
 class McpBlock(Base64Holder):
+    """An image block of MCP's, which takes `data` and a `mimeType`."""
+
     def write(self, key: str, media_type: str, text: str) -> None:
         self.thing[key], self.thing["mimeType"] = text, media_type
 
 
 class OumiItem(Base64Holder):
+    """An item of Oumi's, which becomes an `image_binary`."""
+
     def write(self, key: str, media_type: str, text: str) -> None:
         self.thing.pop("content", None)
         self.thing.update(type="image_binary", binary=text)
 
 
 class GeminiPart(Base64Holder):
+    """A part of Gemini's, whose file becomes inline data."""
+
     def write(self, key: str, media_type: str, text: str) -> None:
         part = self.thing
         if isinstance(part, Attributes):  # the SDK's own `Part`

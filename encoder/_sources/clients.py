@@ -54,6 +54,8 @@ _making: dict[int, threading.Lock] = {}  # by process, since a forked child need
 
 
 class Client(Protocol):
+    """The connection to one kind of remote store."""
+
     pauses: tuple[float, ...]
     """The seconds to wait before each further try."""
 

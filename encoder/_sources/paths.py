@@ -67,7 +67,7 @@ def near_miss(path: str) -> str | None:
 
 @functools.lru_cache(8)
 def _names_in(folder: str, version: int) -> dict[str, str]:
-    """Remembered, since a dataset with one such path usually has thousands."""
+    """A folder's names. They are cached, as a dataset with one bad path usually has thousands."""
     return {_folded(name): name for name in os.listdir(folder)}
 
 

@@ -19,6 +19,8 @@ _COMPRESSED = {"PNG", "JPEG", "MPO", "GIF", "WEBP", "AVIF", "HEIF", "JPEG2000", 
 
 
 class Trust(NamedTuple):
+    """How far the stamps on one kind of filesystem can be relied on."""
+
     settles_after: float
     """How old, in seconds, a file must be for its stamp to be recorded."""
     needs_open: bool = False
@@ -37,7 +39,7 @@ _filesystems: dict[int, tuple[str, float]] = {}
 
 
 def current_stamp(path: str) -> str | None:
-    """None if only a read can tell, or if this user may not read the file."""
+    """The file's stamp, or None if it cannot be trusted or this user may not read the file."""
     trust = trust_in(path, status := os.stat(path))
     if trust is None or not os.access(path, os.R_OK, effective_ids=True):
         return None
@@ -61,7 +63,7 @@ def trust_in(path: str, status: os.stat_result) -> Trust | None:
 
 
 def shows_every_edit(image_format: str | None) -> bool:
-    """Raw pixels can be edited in place through `mmap`, which may leave the times as they are."""
+    """False for raw pixels, which can be edited through `mmap` without changing the times."""
     return image_format in _COMPRESSED
 
 

@@ -89,6 +89,6 @@ def _unsigned(query: str) -> list[str]:
 
 @functools.lru_cache(256)
 def _slow_hash(password: str) -> str:
-    """People choose short passwords, which could be guessed from a quick hash."""
+    """A hash that is slow on purpose, since a short password can be guessed from a quick one."""
     secret = password.encode(errors="replace")
     return password and ":" + hashlib.pbkdf2_hmac("sha256", secret, b"dataurl", 100_000).hex()

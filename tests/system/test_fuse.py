@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import select
 import shutil
 import signal
 import subprocess
 import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -195,7 +197,14 @@ def test_a_mount_without_rename(serve, can_delete, warnings):
     paths = mixed_images("images", 40)
     assert fresh_run(paths, workers=1) == {"encoded": 40}
     assert fresh_run(paths) == {"disk_hits": 40}
-    assert len(list(Path("server").rglob("*.tmp"))) <= (0 if can_delete else 4)  # one a writer
+    left = Counter(
+        re.sub("[0-9a-f-]{16,}", "", each.name) for each in Path("server").rglob("*.tmp")
+    )
+    of_records = left.pop("s..tmp", 0) + left.pop("v..tmp", 0)
+    assert of_records == (0 if can_delete else 1)  # the write that found out
+    assert left <= Counter(
+        [] if can_delete else ["CACHEDIR.TAG..tmp", "max_size..tmp", "usage..tmp"]
+    )
     assert warnings() == []
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dataurl_cache import Encoder, _inspect, _request
+from dataurl_cache import Encoder, _request
+from dataurl_cache._inspect import comparing
 from support import (
     command,
     fresh_run,
@@ -194,14 +195,14 @@ def test_deep_finds_wrong_pixels_under_a_right_checksum(cli, image, monkeypatch)
 
 
 def test_deep_does_not_blame_the_entry_for_a_source_rewritten_meanwhile(cli, image, monkeypatch):
-    compare = _inspect.holds_pixels_of
+    compare = comparing.holds_pixels_of
 
     def rewrite_and_compare(*arguments):
         noise(9).save(image)
         return compare(*arguments)
 
     fresh_run([image])
-    monkeypatch.setattr(_inspect, "holds_pixels_of", rewrite_and_compare)
+    monkeypatch.setattr(comparing, "holds_pixels_of", rewrite_and_compare)
     assert cli.json("verify", "--deep")["damaged"] == 0
     assert pixels(image) == pixels(noise(9))
 

@@ -280,3 +280,11 @@ def test_with_require_what_cannot_be_patched_is_an_error_at_its_import(python, s
     script = "try: import nemo_rl\nexcept Exception: pass\nprint('training')"
     done = run("--require", *spoil(), python, "-c", script, code=1)
     assert (done.stdout, "NOT patched" in done.stderr) == ("", True)
+
+
+def test_its_help_groups_the_flags_by_whom_they_are_for(cli):
+    _, *groups = cli("run", "--help").split("\n\nFor ")
+    flags = [set(re.findall(r"(?m)^  (?:-h, )?--([\w-]+)", group)) for group in groups]
+    assert flags[0] == {"share", "require", "memory-size", "help"}
+    assert flags[1] == {"send", "route", "root", "fetch"}
+    assert sum(map(len, flags)) == 22

@@ -175,4 +175,4 @@ print(len({fetch_image({"image": "a.png"}).size for _ in range(6)}))
 """
     done = run(sys.executable, "-c", script)
     assert done.stdout == "6\n"
-    assert "Pillow, decodes: 9 images, 4 done" in done.stderr
+    assert "Pillow, decodes: 8 images, 3 done" in done.stderr  # counted from the first repeat

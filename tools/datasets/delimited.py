@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dataurl_cache._imaging.looks import has_image_extension, is_bare_base64
-from dataurl_cache.tools.datasets.records import Records
+from dataurl_cache.tools.datasets.cells import Splitter
 from dataurl_cache.tools.datasets.rows import BadRow, Line, Number, Row
 
 _DELIMITERS = "\t,;|"
@@ -20,6 +20,8 @@ _INDEX = re.compile(r"[^/\\:]{1,64}")
 
 
 class Header(NamedTuple):
+    """Where a table starts in its file, and how its cells are separated."""
+
     position: int
     """Among the first lines, of which those before it are titles or comments."""
     delimiter: str
@@ -78,26 +80,26 @@ def read_delimited(
 ) -> Iterator[Row | BadRow]:
     """`lines` start with the header."""
     names, indexes = list(header.names), _Indexes(is_file)
-    for record in Records(lines, header.delimiter, len(names)):
-        if isinstance(record, BadRow):
-            yield record
-            if record.is_last:
+    for split in Splitter(lines, header.delimiter, len(names)):
+        if isinstance(split, BadRow):
+            yield split
+            if split.is_last:
                 return
         elif not names:
-            names = [name.strip(" \ufeff") for name in record.cells]
+            names = [name.strip(" \ufeff") for name in split.cells]
             if repeated := [name for name in names if name and names.count(name) > 1]:
-                yield BadRow(record.line, f"the header names {repeated[0]} twice", is_last=True)
+                yield BadRow(split.line, f"the header names {repeated[0]} twice", is_last=True)
                 return
-        elif any(cell.strip(" \x1a") for cell in record.cells):
-            cells = record.cells
+        elif any(cell.strip(" \x1a") for cell in split.cells):
+            cells = split.cells
             if len(cells) < len(names) or any(cells[len(names) :]):
                 yield BadRow(
-                    record.line, f"it has {len(cells)} cells, but the header has {len(names)}"
+                    split.line, f"it has {len(cells)} cells, but the header has {len(names)}"
                 )
                 continue
             value = {name: _value(name, cell) for name, cell in zip(names, cells, strict=False)}
-            indexes.note(value, record.line)
-            yield Row(record.line, value, "delimited", sum(map(len, cells)), None)
+            indexes.note(value, split.line)
+            yield Row(split.line, value, "delimited", sum(map(len, cells)), None)
     yield from indexes.unknown()
 
 

@@ -16,8 +16,10 @@ from dataurl_cache._imaging.looks import (
     impostor_in,
     starts_like_an_image,
 )
-from dataurl_cache._shapes import Slot, row_slots
-from dataurl_cache._shapes.strays import DEEPEST, ELSEWHERE, NO_SOURCE, Finder, TooDeep
+from dataurl_cache._shapes import row_slots
+from dataurl_cache._shapes.layouts import Slot
+from dataurl_cache._shapes.peeking import DEEPEST
+from dataurl_cache._shapes.skipped import ELSEWHERE, NO_SOURCE, Finder, TooDeep
 from dataurl_cache._sources import (
     BytesSource,
     DataUrl,
@@ -33,9 +35,8 @@ from dataurl_cache.tools.datasets import formats
 from dataurl_cache.tools.datasets.archives import COMPRESSED_IMAGE, images_in_tar, starts_like_a_tar
 from dataurl_cache.tools.datasets.delimited import image_columns, labels_in
 from dataurl_cache.tools.datasets.folders import files_under
-from dataurl_cache.tools.datasets.items import Finding, Item
 from dataurl_cache.tools.datasets.marks import Marks
-from dataurl_cache.tools.datasets.rows import DECODER, QUICK_DECODER, BadRow, Row
+from dataurl_cache.tools.datasets.rows import DECODER, QUICK_DECODER, BadRow, Finding, Item, Row
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
 from dataurl_cache.tools.datasets.text import read_rows, rows_by_key
 from dataurl_cache.tools.datasets.writer import is_same_file
@@ -219,12 +220,14 @@ class Reader:
         for film in videos.films:
             if fault := _fault_of(self._resolver.file(film).name):
                 item.warnings.append(Finding(redacted(film), f"a film that is {fault}"))
-        for stray in Finder(slots, self._resolver, self._is_image_file).in_row(value):
-            if stray.steps[0] not in labels:
+        for skipped in Finder(slots, self._resolver, self._is_image_file).in_row(value):
+            if skipped.steps[0] not in labels:
                 advice = (
-                    f"; try --field {shlex.quote(stray.field)}" if stray.reason == ELSEWHERE else ""
+                    f"; try --field {shlex.quote(skipped.field)}"
+                    if skipped.reason == ELSEWHERE
+                    else ""
                 )
-                item.skipped.append(Finding(stray.where, stray.reason + advice))
+                item.skipped.append(Finding(skipped.where, skipped.reason + advice))
         return slots
 
 

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from dataurl_cache._imaging.looks import has_image_extension
-from dataurl_cache._shapes import (
+from dataurl_cache._shapes import is_gym_row
+from dataurl_cache._shapes.chat import MARK
+from dataurl_cache._shapes.layouts import (
     COLUMNS,
     IMAGE_PARTS,
     OTHER_MESSAGES,
     TEXT_COLUMNS,
     VIDEO_COLUMNS,
-    image_slots,
-    is_gym_row,
 )
-from dataurl_cache._shapes.chat import MARK
-from dataurl_cache.tools.datasets.items import Finding, Item
+from dataurl_cache._shapes.parts import image_slots
+from dataurl_cache.tools.datasets.rows import Finding, Item
 
 _VIDEO_MARK = "<video>"
 _TEXTS = (*(path[0] for path in OTHER_MESSAGES if len(path) == 1), *TEXT_COLUMNS)

@@ -1,9 +1,12 @@
-"""A row of a dataset, whatever the form of its file."""
+"""A row of a dataset, whatever the form of its file, and what reading it has found."""
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from dataurl_cache._shapes.layouts import Slot
+from dataurl_cache._sources import DataUrl, Encoded, Source
 
 Form = Literal["lines", "array", "paths", "table", "delimited", "tar", "keyed"]
 MAX_ROW = 256 << 20
@@ -12,11 +15,15 @@ UNREAD = "; the rest of the file was not read"
 
 
 class Line(NamedTuple):
+    """A line of a text file, counted from 1."""
+
     number: int
     text: str
 
 
 class Row(NamedTuple):
+    """A row that has been parsed."""
+
     line: int
     """Counted from 1. In a table, this is the row's number."""
     value: object
@@ -30,6 +37,8 @@ class Row(NamedTuple):
 
 
 class BadRow(NamedTuple):
+    """A row that could not be parsed. If it `is_last`, the rest of the file was not read."""
+
     line: int
     error: str
     is_last: bool = False
@@ -80,3 +89,36 @@ def to_json(value: object, *, ascii_only: bool = False) -> str:
     if isinstance(value, Number):
         return value.text
     return json.dumps(value, ensure_ascii=ascii_only)
+
+
+class Finding(NamedTuple):
+    """A skipped image or a warning, with its place in the row."""
+
+    where: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Item:
+    """A row of a dataset, an image on its own, or a fault in the input."""
+
+    file: str
+    line: int | None = None
+    row: Row | None = None
+    error: str | None = None
+    is_fatal: bool = False
+    """Whether the fault has kept us from reading the whole input."""
+    sources: list[Source | Encoded] = field(default_factory=list)
+    new: list[Source | Encoded] = field(default_factory=list)
+    """The sources that no earlier item had."""
+    slots: list[Slot] = field(default_factory=list)
+    """Where each of `sources` stands in the row."""
+    inline: list[DataUrl] = field(default_factory=list)
+    """The data URLs that the row holds already."""
+    remote: int = 0
+    """The number of its http(s) URLs that are not fetched, and so not checked."""
+    skipped: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    """What a trainer or a server is likely to refuse."""
+    remark: str | None = None
+    """What is worth saying about a file, but is no fault."""

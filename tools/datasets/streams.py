@@ -17,6 +17,8 @@ _HEAD_BYTES = 263  # which reaches the mark of a tar file
 
 
 class Opened(NamedTuple):
+    """An input that has been opened, and unpacked if it was compressed."""
+
     text: TextIO
     """Bytes that are not UTF-8 come out as lone surrogates, as in file names. Line ends stay."""
     head: str

@@ -47,8 +47,8 @@ def _batches(file: BinaryIO, head: bytes) -> Iterator[Any]:
 class TableWriter:
     """Writes rows that came from tables. Columns that have not changed are copied as they are.
 
-    With `url_columns`, URLs have been put into the rows. Those are the names under which a place
-    for bytes or cells becomes one for strings even while it is empty.
+    With `url_columns`, URLs have been put into the rows. Those binary or struct columns are
+    converted to strings, even if a batch is all null.
     """
 
     def __init__(self, file: Any, name: str, url_columns: Collection[str] | None) -> None:

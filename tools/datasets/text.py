@@ -54,7 +54,7 @@ def rows_by_key(whole: Row, decoder: json.JSONDecoder) -> Iterator[Row | BadRow]
 
 
 def _lines(text: TextIO, start: str, first: int) -> Iterator[Line | BadRow]:
-    """`start`, which begins the first, has been read already."""
+    """The lines of the text. `start`, which begins the first, has been read already."""
     if start and not start.endswith(_LINE_ENDS):
         start += text.readline(rows.MAX_ROW + 1 - len(start))
     others = iter(lambda: text.readline(rows.MAX_ROW + 1), "")
@@ -192,7 +192,7 @@ class _Document:
         self._at = position
 
     def _read_more(self) -> bool:
-        """The window doubles, so that a long row is not parsed many times over."""
+        """Double the window, so that a long row is not parsed many times over."""
         held = len(self._window) - self._at
         if held > rows.MAX_ROW + PIECE:
             raise OverflowError

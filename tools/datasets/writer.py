@@ -107,7 +107,7 @@ class Writer:
         try:
             return to_json(row.value, ascii_only=is_json and row.original.isascii())
         except (TypeError, RecursionError) as error:
-            remedy = "; name the output .parquet" * (row.form == "table")
+            remedy = "; name the output .parquet" if row.form == "table" else ""
             raise OSError(f"row {row.line} cannot be written as JSON ({error}){remedy}") from None
 
 

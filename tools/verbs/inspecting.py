@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from dataurl_cache import _inspect as inspection
 from dataurl_cache._imaging.notes import READERS_DIFFER
+from dataurl_cache._inspect import comparing, contents, states
 from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import upkeep
@@ -35,7 +35,7 @@ def info(
     if inputs:
         survey = survey_of(settings, inputs, field, Survey())
         with upkeep.opened(options.directory_of(settings)) as store:
-            shares = inspection.shares_of(store, survey.digests())
+            shares = contents.shares_of(store, survey.digests())
         totals = {
             name: sum(getattr(each, name) for each in shares) for name in ("entries", "bytes")
         }
@@ -43,7 +43,7 @@ def info(
         print_json(about) if json else display.print_survey(survey, shares)
         raise typer.Exit(1 if survey.report.is_incomplete else 0)
     with progress_bar() as advance:
-        result = inspection.info(options.directory_of(settings), advance)
+        result = contents.info(options.directory_of(settings), advance)
     print_json(asdict(result)) if json else display.print_info(result)
 
 
@@ -64,17 +64,17 @@ def ls(
     GLOB selects by name, path or folder, such as '*.jpg' or images/train.
     """
     directory = options.directory_of(settings)
-    with upkeep.opened(directory) as store, inspection.looking_engine(settings) as engine:
+    with upkeep.opened(directory) as store, states.looking_engine(settings) as engine:
         if sheet is not None:
             _check_image_output(store, sheet, "--sheet")
         order = "bytes" if sort == "size" else sort
         with progress_bar() as advance:
-            listed = inspection.ls(
+            listed = states.ls(
                 store,
                 engine,
                 options.resolver_for_records(settings),
                 advance,
-                totals := inspection.Totals(),
+                totals := contents.Totals(),
                 glob=glob,
                 sort=order,
                 limit=limit,
@@ -108,10 +108,10 @@ def show(
     if isinstance(source, str):
         source = settings.resolver().file(path)  # whose error says that it is not fetched
     directory = options.directory_of(settings)
-    with upkeep.opened(directory) as store, inspection.looking_engine(settings) as engine:
+    with upkeep.opened(directory) as store, states.looking_engine(settings) as engine:
         if save is not None:
             _check_image_output(store, save, "--save", source.name)
-        shown, entry = inspection.show(
+        shown, entry = states.show(
             engine, Request(source, engine.messages if messages else engine.rows)
         )
         print_json(asdict(shown)) if json else display.print_shown(shown)
@@ -125,5 +125,5 @@ def show(
 
 def _check_image_output(store: Store, name: str, option: str, *sources: str) -> None:
     options.check_output(name, option)
-    if any(is_same_file(name, each) for each in sources) or inspection.is_a_source(store, name):
+    if any(is_same_file(name, each) for each in sources) or comparing.is_a_source(store, name):
         raise typer.BadParameter(f"that would overwrite the source {name}", param_hint=option)

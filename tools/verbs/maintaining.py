@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache import _inspect as inspection
+from dataurl_cache._inspect import comparing
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import pruning, upkeep
 from dataurl_cache.cache.keys import path_hash
@@ -29,7 +29,7 @@ def verify(
     """Check every record's checksum."""
     directory = options.directory_of(settings, writing=repair)
     look_deeper = (
-        partial(inspection.compare_with_source, options.resolver_for_records(settings))
+        partial(comparing.compare_with_source, options.resolver_for_records(settings))
         if deep
         else None
     )
@@ -67,7 +67,7 @@ def prune(
     """
     # Only the flag may shrink the cache, never the variable.
     limit = None if max_size is None else load_settings(max_size=max_size).max_size
-    is_deleted = partial(inspection.is_deleted, options.resolver_for_records(settings))
+    is_deleted = partial(comparing.is_deleted, options.resolver_for_records(settings))
     rules = pruning.Rules(is_deleted, options.parse_duration(unused_for), limit)
     directory = options.directory_of(settings, writing=not dry_run)
     if dataset:

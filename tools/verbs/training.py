@@ -6,19 +6,27 @@ from typing import Annotated, Literal
 
 import typer
 
-from dataurl_cache._settings import Settings
+from dataurl_cache._settings import RECIPE_SETTINGS, Settings
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools import estimate as estimating
 from dataurl_cache.tools import run as running
 from dataurl_cache.tools import warm as warming
-from dataurl_cache.tools.command import fail, flag, switch, verb
+from dataurl_cache.tools.command import fail, flag, grouped_by, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.output import print_json
 
 _ALL = tuple(setting.name for setting in fields(Settings))
+_HEADINGS = {
+    "For any job (TRL, verl and the like need none of these)": ("share", "require", "memory_size"),
+    "For NeMo RL and NeMo Gym": ("send", "route", "root", "fetch"),
+    "For the form and size of the images that NeMo RL or your own loop sends": RECIPE_SETTINGS,
+    "For jobs that make data URLs, which are cached on disk": (
+        *("cache_dir", "max_size", "store", "read_only", "timeout", "check", "workers"),
+    ),
+}
 
 
-@verb(*_ALL, context_settings={"allow_interspersed_args": False})
+@verb(*_ALL, cls=grouped_by(_HEADINGS), context_settings={"allow_interspersed_args": False})
 def run(
     settings: Settings,
     command: Annotated[list[str], typer.Argument(metavar="COMMAND")],
@@ -38,7 +46,7 @@ def run(
 
     Every Python process under the command is patched, and so are its Ray actors.
 
-    For example: dataurl-cache run --format auto -- uv run examples/run_grpo.py
+    For example: dataurl-cache run -- python train.py
     """
     options.check_root(settings)
     try:

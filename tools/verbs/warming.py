@@ -17,11 +17,11 @@ from dataurl_cache.tools.command import Text, fail, flag, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.warm import inline as inlining
-from dataurl_cache.tools.warm.jobs import local_workforce
+from dataurl_cache.tools.warm.jobs import local_executor
 from dataurl_cache.tools.warm.report import Report
-from dataurl_cache.tools.warm.sizes import RowSizes
+from dataurl_cache.tools.warm.row_sizes import RowSizes
 from dataurl_cache.tools.warm.survey import Survey
-from dataurl_cache.tools.warm.work import Task, Workforce
+from dataurl_cache.tools.warm.work import BatchExecutor, Task
 
 
 @verb(*options.ENCODING, "send")
@@ -73,17 +73,17 @@ def warm(
         if share.of > 1:
             raise typer.BadParameter("a shard checks too few images", param_hint="--good-rows")
     job = (inputs, Reader(settings.resolver(), field or (), exact=bool(good_rows)), share)
-    hire = _ray_workforce() if ray else partial(local_workforce, jobs=jobs)
+    open_executor = _ray_executor() if ray else partial(local_executor, jobs=jobs)
     counter = None if processor is None else _token_counter(processor, trust_remote_code)
     sizes = RowSizes(counter, max_image_tokens) if share.of == 1 else None
     report = Report(strict, drops_rows=good_rows is not None, sizes=sizes)
     count = _counting(partial(warming.count_sources, *job), report)
     with (
         _reporting(report, settings, json, good_rows, share.of),
-        hire(Task(settings)) as workforce,
+        open_executor(Task(settings)) as executor,
         progress_bar(count, "encoding", "images") as report.advance,
     ):
-        warming.warm(warming.shard_items(*job), workforce, report, good_rows)
+        warming.warm(warming.shard_items(*job), executor, report, good_rows)
     raise typer.Exit(0 if report.is_clean() and not report.write_trouble else 1)
 
 
@@ -129,10 +129,10 @@ def survey_of(
         pass
     job = (inputs, Reader(settings.resolver(), fields or ()), shard)
     with (
-        local_workforce(Task(settings, only_probes=True), jobs) as workforce,
+        local_executor(Task(settings, only_probes=True), jobs) as executor,
         progress_bar(unit="sources") as survey.report.advance,
     ):
-        survey.take(warming.shard_items(*job), workforce)
+        survey.take(warming.shard_items(*job), executor)
     return survey
 
 
@@ -153,12 +153,12 @@ def _token_counter(name: str, trust_remote_code: bool) -> TokenCounter:
         fail(f"the processor {name} cannot be used: {error}", 2)
 
 
-def _ray_workforce() -> Callable[[Task], AbstractContextManager[Workforce]]:
+def _ray_executor() -> Callable[[Task], AbstractContextManager[BatchExecutor]]:
     try:
-        from dataurl_cache.tools.warm.cluster import ray_workforce
+        from dataurl_cache.tools.warm.cluster import ray_executor
     except ImportError as error:
         fail(f"--ray needs Ray ({error}). Install the extra dataurl-cache[ray], or just ray.", 2)
-    return ray_workforce
+    return ray_executor
 
 
 @contextmanager

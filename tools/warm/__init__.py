@@ -11,14 +11,16 @@ from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.upkeep import opened
 from dataurl_cache.tools.datasets.inputs import Reader, sparing
-from dataurl_cache.tools.datasets.items import Item
+from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.report import Report
-from dataurl_cache.tools.warm.work import Workforce, encode_items, mark_new
+from dataurl_cache.tools.warm.work import BatchExecutor, encode_items, mark_new
 
 
 class Shard(NamedTuple):
+    """The part of the sources that `--shard` selects."""
+
     number: int = 0
     of: int = 1
 
@@ -30,12 +32,12 @@ WHOLE = Shard()
 
 
 def warm(
-    items: Iterable[Item], workforce: Workforce, report: Report, good_rows: str | None
+    items: Iterable[Item], executor: BatchExecutor, report: Report, good_rows: str | None
 ) -> None:
     """With `good_rows`, also write there every row that has no fault."""
     with open_writer(good_rows, report.may_write) if good_rows else nullcontext() as writer:
         marked = mark_new(sparing(good_rows or "", items))
-        for item, urls in encode_items(marked, workforce, report):
+        for item, urls in encode_items(marked, executor, report):
             if writer and item.row:
                 writer.note(item.row)
                 if urls is not None:

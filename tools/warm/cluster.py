@@ -18,7 +18,7 @@ from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.trouble import CLEAR, CacheError
 from dataurl_cache.tools.warm.report import Outcome
-from dataurl_cache.tools.warm.work import Task, Workforce, warm_in_worker
+from dataurl_cache.tools.warm.work import BatchExecutor, Task, warm_in_worker
 
 _PROBE_TIMEOUT = 120
 
@@ -28,7 +28,7 @@ def _can_write_beside(token: str) -> bool:
 
 
 @contextmanager
-def ray_workforce(task: Task) -> Iterator[Workforce]:
+def ray_executor(task: Task) -> Iterator[BatchExecutor]:
     with _connected():
         known = ray.nodes()  # type: ignore[no-untyped-call, unused-ignore]
         nodes = [node for node in known if node["Alive"] and node["Resources"].get("CPU")]
@@ -38,7 +38,7 @@ def ray_workforce(task: Task) -> Iterator[Workforce]:
         # Ray would retry for ever a task that it has killed for memory, unless it may retry none.
         worker = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(warm_in_worker)
         cpus = sum(int(node["Resources"]["CPU"]) for node in nodes)
-        yield Workforce(lambda batch: _outcomes(worker.remote(task, batch)), 2 + 3 * cpus)
+        yield BatchExecutor(lambda batch: _outcomes(worker.remote(task, batch)), 2 + 3 * cpus)
 
 
 @contextmanager

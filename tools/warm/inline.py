@@ -8,15 +8,15 @@ from itertools import groupby
 from dataurl_cache._engine import Engine
 from dataurl_cache._request import Audience, Request
 from dataurl_cache._settings import Settings
-from dataurl_cache._shapes import COLUMNS, Slot, fill, is_gym_row
+from dataurl_cache._shapes import fill, is_gym_row
+from dataurl_cache._shapes.layouts import COLUMNS, Slot
 from dataurl_cache._sources import Encoded, Source
 from dataurl_cache.cache.trouble import COMMAND
 from dataurl_cache.tools.datasets.inputs import sparing
-from dataurl_cache.tools.datasets.items import Item
-from dataurl_cache.tools.datasets.rows import Row
+from dataurl_cache.tools.datasets.rows import Item, Row
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.report import Outcome, Report
-from dataurl_cache.tools.warm.work import Workforce, encode_items, mark_new, outcome_of
+from dataurl_cache.tools.warm.work import BatchExecutor, encode_items, mark_new, outcome_of
 
 
 def inline(
@@ -51,8 +51,8 @@ def _with_urls(
 
     for is_gym, alike in groupby(items, lambda item: item.row and is_gym_row(item.row.value)):
         work = partial(fetch, engine.rows if is_gym else engine.messages)
-        workforce = Workforce(partial(engine.map, work), batches_in_flight=2)
-        yield from encode_items(alike, workforce, report, with_urls=True)
+        executor = BatchExecutor(partial(engine.map, work), batches_in_flight=2)
+        yield from encode_items(alike, executor, report, with_urls=True)
 
 
 def _fill(row: Row, slots: list[Slot], urls: list[str], report: Report) -> int:

@@ -11,18 +11,24 @@ from contextlib import contextmanager, suppress
 from dataurl_cache._engine import Engine
 from dataurl_cache._sources import Encoded, Source
 from dataurl_cache.tools.warm.report import Outcome
-from dataurl_cache.tools.warm.work import Task, Workforce, submit_to, warm_in_worker, warming_engine
+from dataurl_cache.tools.warm.work import (
+    BatchExecutor,
+    Task,
+    submit_to,
+    warm_in_worker,
+    warming_engine,
+)
 
 SMALL_INPUT = 256
 """This many sources are done in the command's own process, before any other is started."""
 
 
 @contextmanager
-def local_workforce(task: Task, jobs: int | None) -> Iterator[Workforce]:
+def local_executor(task: Task, jobs: int | None) -> Iterator[BatchExecutor]:
     with warming_engine(task) as engine:
         processes = _Processes(task, engine, jobs or engine.cpus)
         try:
-            yield Workforce(
+            yield BatchExecutor(
                 processes.submit, max(4 + task.settings.workers // 2, 3 * processes.jobs)
             )
             processes.shut_down()

@@ -16,8 +16,8 @@ from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver
 from dataurl_cache._sources.base import Input
 from dataurl_cache.cache.keys import digest_in, path_hash
 from dataurl_cache.cache.trouble import Notices
-from dataurl_cache.tools.datasets.items import Finding, Item
-from dataurl_cache.tools.warm.sizes import RowSizes
+from dataurl_cache.tools.datasets.rows import Finding, Item
+from dataurl_cache.tools.warm.row_sizes import RowSizes
 
 _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),

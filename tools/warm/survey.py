@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.tools.datasets.items import Item
+from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
-from dataurl_cache.tools.warm.work import Workforce, mark_new, outcomes_of
+from dataurl_cache.tools.warm.work import BatchExecutor, mark_new, outcomes_of
 
 _DIGEST_BYTES = 16
 
@@ -25,9 +25,9 @@ class Survey:
     _digests: defaultdict[str, bytearray] = field(default_factory=lambda: defaultdict(bytearray))
     """Packed, by their first two characters, which takes a sixth of the memory of a set."""
 
-    def take(self, items: Iterable[Item], workforce: Workforce) -> None:
-        """Look up each source. The workforce's task must be one that `only_probes`."""
-        for item, outcomes in outcomes_of(mark_new(items), workforce):
+    def take(self, items: Iterable[Item], executor: BatchExecutor) -> None:
+        """Look up each source. The executor's task must be one that `only_probes`."""
+        for item, outcomes in outcomes_of(mark_new(items), executor):
             if item.error:
                 self.report.fail(item, item.error)
             for source in item.new:

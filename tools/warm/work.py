@@ -18,7 +18,7 @@ from dataurl_cache._sources import DataUrl, Encoded, Source
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.trouble import COMMAND, explain
-from dataurl_cache.tools.datasets.items import Item
+from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
 
 BATCH_SOURCES = 16
@@ -34,8 +34,8 @@ _BLANK_REMEDIES = (
 Submit = Callable[[list[Source | Encoded]], Future[list[Outcome]]]
 
 
-class Workforce(NamedTuple):
-    """Whoever does the work: this process's pool, worker processes, or a Ray cluster."""
+class BatchExecutor(NamedTuple):
+    """Runs batches of sources: on this process's threads, in worker processes, or on Ray."""
 
     submit: Submit
     batches_in_flight: int
@@ -49,7 +49,7 @@ class Task(NamedTuple):
 
 
 def warming_engine(task: Task, cpus: int | None = None) -> Engine:
-    """It has no memory tier, since `warm` fetches each source only once.
+    """An engine without a memory tier, since `warm` fetches each source only once.
 
     Its warnings go with its outcomes, so that the report gives each once for all workers.
     """
@@ -140,20 +140,20 @@ def warm_in_worker(task: Task, sources: list[Source | Encoded]) -> list[Outcome]
 
 
 def encode_items(
-    items: Iterable[Item], workforce: Workforce, report: Report, *, with_urls: bool = False
+    items: Iterable[Item], executor: BatchExecutor, report: Report, *, with_urls: bool = False
 ) -> Iterator[tuple[Item, list[str] | None]]:
     """Yield each item with its sources' URLs (empty unless `with_urls`), or None if it is bad.
 
     `report` is filled in the order of `items`, so that it is the same whoever does the work.
     """
-    for item, outcomes in outcomes_of(items, workforce, again=with_urls):
+    for item, outcomes in outcomes_of(items, executor, again=with_urls):
         is_good = report.add(item, outcomes)
         urls = [outcomes[source.origin].url for source in item.sources if with_urls]
         yield item, urls if is_good else None
 
 
 def outcomes_of(
-    items: Iterable[Item], workforce: Workforce, *, again: bool = False
+    items: Iterable[Item], executor: BatchExecutor, *, again: bool = False
 ) -> Iterator[tuple[Item, dict[str, Outcome]]]:
     """Each item in order, with the outcomes of its new sources, or with `again` of all of them.
 
@@ -168,16 +168,16 @@ def outcomes_of(
         try:
             results = future.result()
         except Exception:  # its worker died, most likely because of just one of these sources
-            results = _one_at_a_time(sources.values(), workforce)
+            results = _one_at_a_time(sources.values(), executor)
         outcomes = dict(zip(sources, results, strict=True))
         in_flight.popleft()
         return ((item, outcomes) for item in batch)
 
     try:
         for batch, sources in _batches(items, again):
-            in_flight.append((batch, sources, workforce.submit(list(sources.values()))))
+            in_flight.append((batch, sources, executor.submit(list(sources.values()))))
             while in_flight and (
-                len(in_flight) >= workforce.batches_in_flight or in_flight[0][2].done()
+                len(in_flight) >= executor.batches_in_flight or in_flight[0][2].done()
             ):
                 yield from finish_oldest()
         while in_flight:
@@ -187,12 +187,12 @@ def outcomes_of(
             future.cancel()
 
 
-def _one_at_a_time(sources: Iterable[Source | Encoded], workforce: Workforce) -> list[Outcome]:
+def _one_at_a_time(sources: Iterable[Source | Encoded], executor: BatchExecutor) -> list[Outcome]:
     outcomes, deaths_in_a_row = list[Outcome](), 0
     for source in sources:
         for _ in range(_TRIES_ALONE):
             try:
-                outcomes += workforce.submit([source]).result()
+                outcomes += executor.submit([source]).result()
                 deaths_in_a_row = 0
                 break
             except Exception as error:

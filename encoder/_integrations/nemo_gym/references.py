@@ -8,7 +8,9 @@ from typing import Any
 
 from dataurl_cache._encoder import Encoder, encoder_for
 from dataurl_cache._integrations import falling_back, nothing, tell
-from dataurl_cache._shapes import Slot, fill, image_slots, message_parts
+from dataurl_cache._shapes import fill
+from dataurl_cache._shapes.layouts import Slot
+from dataurl_cache._shapes.parts import image_slots, message_parts
 from dataurl_cache._sources import is_reference, redacted
 from dataurl_cache.cache import clock
 

@@ -7,16 +7,10 @@ from typing import Any
 import pybase64
 
 from dataurl_cache._encoder import default_encoder, engine_of
-from dataurl_cache._shapes import (
-    IMAGE_KEYS,
-    IMAGE_PARTS,
-    VIDEO_KEYS,
-    VIDEO_PARTS,
-    Slot,
-    gym_parts,
-    source_in,
-)
+from dataurl_cache._shapes import gym_parts
 from dataurl_cache._shapes.batches import check_container
+from dataurl_cache._shapes.layouts import IMAGE_KEYS, IMAGE_PARTS, VIDEO_KEYS, VIDEO_PARTS, Slot
+from dataurl_cache._shapes.parts import source_in
 from dataurl_cache._sources import Resolver, Source, is_url
 
 _SUBTYPES = {

@@ -47,6 +47,8 @@ def share_decodes() -> None:
     try_preparing = falling_back("vLLM", prepare, nothing)
 
     class Connector(media.MediaConnector):  # type: ignore[misc]
+        """vLLM's own connector, but requests for one image share its decode."""
+
         def load_from_url(self, url: str, media_io: Any, *more: Any, **options: Any) -> Any:
             stock: Any = try_preparing(url, media_io) or super()
             return stock.load_from_url(url, media_io, *more, **options)

@@ -52,11 +52,13 @@ class Trap:
         return os.mkdir, (os.path.abspath("unpickled"),)
 
 
-def test_diskcache_itself_lists_every_record_and_reads_the_source_records(database):
+def test_diskcache_itself_reads_every_record_that_is_not_a_file(database):
+    files = {each.name: each.read_bytes() for each in database.parent.glob("v*/v*")}
     with diskcache.Cache(database.parent) as cache:
-        assert len(cache) == 16
-        found = {name: cache[name] for name in cache if name.startswith("s")}
-    assert len(found) == 8
+        found = {name: files[name] if name in files else cache[name] for name in cache}
+    assert len(found) == 16
+    assert [name for name in sorted(found) if len(found[name]) > 32 << 10] == sorted(files)
+    assert len(files) == 4
     for name, record in found.items():
         records.check(name, record)
 

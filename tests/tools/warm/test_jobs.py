@@ -81,8 +81,7 @@ def test_the_size_limit_holds_with_one_warning(cli, store, warnings, side):
     limit = 100 * (1500 if side == 16 else 66_500)
     report = cli.json("warm", "images", "--jobs", 4, "--workers", 1, "--max-size", limit)
     info = cli.json("info")
-    at_once = work.BATCH_SOURCES if side == 16 else 1  # small images are written in batches
-    assert 0.9 * limit <= info["bytes"] <= limit * (1 + 4 * at_once / 100)
+    assert 0.9 * limit <= info["bytes"] <= 1.04 * limit  # one more entry for each worker
     assert report["not_stored"] == 200 - info["entries"]
     assert len(warnings()) == 1
 

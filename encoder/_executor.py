@@ -1,4 +1,4 @@
-"""A thread pool that serves the current batch before prefetched ones.
+"""An executor that serves the current batch before prefetched ones.
 
 `ThreadPoolExecutor` has no priorities, and finishes its whole queue before a process may exit.
 """
@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-_Around = Callable[[], AbstractContextManager[object]]
+_Context = Callable[[], AbstractContextManager[object]]
 
 _LINGER = 2.0  # seconds that an idle thread waits for work before it ends
 _STALL = 0.025  # seconds in which no item has ended, after which all threads go to work
@@ -41,15 +41,16 @@ class _Batch:
                 self.future.set_result(outcome)
 
 
-class Pool:
-    """More threads than `cpus` slow each other, so the rest work only if items wait for I/O.
+class PriorityExecutor:
+    """Runs batches of items on up to `workers` threads.
 
-    That takes a quarter off a photo's disk hit, and a third off a tiny one's (0.8 ms, not 1.25).
+    More threads than `cpus` slow each other, so the rest work only if items wait for I/O. That
+    takes a quarter off a photo's disk hit, and a third off a tiny one's (0.8 ms, not 1.25).
     """
 
-    def __init__(self, workers: int, cpus: int, around: _Around = nullcontext) -> None:
-        """Each thread spends its life inside `around`."""
-        self._around = around
+    def __init__(self, workers: int, cpus: int, thread_context: _Context = nullcontext) -> None:
+        """`thread_context` is entered when a worker starts, and left when it ends."""
+        self._thread_context = thread_context
         self._cpus = cpus
         self._waiting_score = 0  # rises with each item that waited, and falls with each other one
         self._last_progress = 0.0
@@ -79,7 +80,7 @@ class Pool:
             return batch.future
         with self._lock:
             batches = sorted([*self._batches, batch], key=lambda batch: batch.background)
-            self._hire_for(batches)
+            self._start_threads_for(batches)
             self._batches = batches
             self._has_work.notify(len(items))
         return batch.future
@@ -102,7 +103,7 @@ class Pool:
             thread.join(timeout)
         return True
 
-    def _hire_for(self, batches: list[_Batch]) -> None:
+    def _start_threads_for(self, batches: list[_Batch]) -> None:
         wanted = min(self._workers, sum(batch.running + len(batch.waiting) for batch in batches))
         while len(self._threads) < wanted:
             thread = threading.Thread(target=self._serve, name="dataurl-cache", daemon=True)
@@ -110,7 +111,7 @@ class Pool:
             self._threads.add(thread)
 
     def _serve(self) -> None:
-        with self._around():
+        with self._thread_context():
             while self._serve_one():
                 pass
 
@@ -139,11 +140,11 @@ class Pool:
             self._batches.remove(batch)
             self._has_finished.notify_all()
             if batch.background:
-                # Its future is the user's, whose callbacks may wait for this very pool. So the
-                # thread that runs them leaves the pool first.
+                # Its future is the user's, whose callbacks may wait for this executor. So the
+                # thread that runs them leaves it first.
                 self._threads.discard(threading.current_thread())
                 with suppress(RuntimeError):  # no thread can be started; the next call tries again
-                    self._hire_for(self._batches)
+                    self._start_threads_for(self._batches)
                 self._has_work.notify_all()
         batch.settle()
         return not batch.background

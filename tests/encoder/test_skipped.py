@@ -16,14 +16,14 @@ import pydantic
 import pytest
 
 from dataurl_cache import Encoder, encode_images_in_examples
-from dataurl_cache._shapes.repeats import runs_of_repeats
-from dataurl_cache._shapes.strays import Finder
+from dataurl_cache._shapes.peeking import runs_of_repeats
+from dataurl_cache._shapes.skipped import Finder
 from dataurl_cache._sources import Resolver
 from support import jsonl, noise, row, saved, urls_in
 
 BARE = base64.b64encode(saved(noise())).decode()
 URL = f"data:image/png;base64,{BARE}"
-STRAYS = {
+SKIPPED = {
     "picture": {"picture": "gone.png"},
     "meta.views[0][0]": {"meta": {"views": [["dir/GONE.JPG "]]}},
     "image_path": {"image_path": "my photos/a b.png"},
@@ -57,9 +57,9 @@ PROSE = [
 ]
 
 
-@pytest.mark.parametrize("where", STRAYS)
+@pytest.mark.parametrize("where", SKIPPED)
 def test_a_reference_is_reported_although_its_file_is_missing(where, encoder, cli, image, warnings):
-    rows = [STRAYS[where] | {"image": URL} for _ in range(3)]
+    rows = [SKIPPED[where] | {"image": URL} for _ in range(3)]
     assert encoder.encode_rows(copy.deepcopy(rows)) == rows
     [warning] = warnings()
     assert warning.startswith(f"skipped {where.partition('[')[0]}")
@@ -94,7 +94,7 @@ def test_nor_is_what_is_no_input_to_the_model(more, encoder, cli):
     cli("warm", "-", "--strict", input=jsonl([more | {"image": URL}]))
 
 
-def test_a_stray_in_only_one_of_a_prompts_repeats_is_found(encoder, image):
+def test_a_skipped_image_in_only_one_of_a_prompts_repeats_is_found(encoder, image):
     rows = [row(image) | {"extra": {"view": None}} for _ in range(16)]
     rows[9]["extra"]["view"] = "a.png"
     encoder.encode_examples(rows)

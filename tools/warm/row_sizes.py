@@ -8,7 +8,7 @@ from typing import Any
 from dataurl_cache._integrations.image_tokens import TokenCounter
 from dataurl_cache._sources.base import Input
 from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.tools.datasets.items import Item
+from dataurl_cache.tools.datasets.rows import Item
 
 _BITS = 40  # for a URL's length, below its number of tokens
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dataurl_cache import Encoder, _pool
-from dataurl_cache._pool import Pool
+from dataurl_cache import Encoder, _executor
+from dataurl_cache._executor import PriorityExecutor
 from dataurl_cache.cache.tiers import Cache
 from support import assert_right, counts, fresh_run, make_images, row, urls_in
 
@@ -161,7 +161,7 @@ def test_close_cancels_prefetches_and_a_later_call_reopens(encoder, gate):
 
 
 def test_the_pool_serves_a_call_before_background_work_that_came_earlier():
-    pool, done, started, release = Pool(1, 1), [], threading.Event(), threading.Event()
+    pool, done, started, release = PriorityExecutor(1, 1), [], threading.Event(), threading.Event()
     pool.submit(lambda _: started.set() or release.wait(), [None], list, background=True)
     started.wait()
     later = pool.submit(done.append, ["later"], list, background=True)
@@ -218,15 +218,15 @@ def most_at_once(pool, seconds, cpu_seconds, monkeypatch):
         running.remove(item)
 
     monkeypatch.setattr(
-        _pool, "time", SimpleNamespace(monotonic=clock("wall"), process_time=clock("cpu"))
+        _executor, "time", SimpleNamespace(monotonic=clock("wall"), process_time=clock("cpu"))
     )
-    monkeypatch.setattr(_pool, "_STALL", 60)
+    monkeypatch.setattr(_executor, "_STALL", 60)
     pool.submit(work, range(60), list).result()
     return max(peaks[30:])
 
 
 def test_the_pool_widens_while_items_wait_for_io_and_narrows_when_they_compute(monkeypatch):
-    pool = Pool(workers=8, cpus=2)
+    pool = PriorityExecutor(workers=8, cpus=2)
     assert most_at_once(pool, 0.1, 0.2, monkeypatch) <= 2
     assert most_at_once(pool, 0.1, 0.001, monkeypatch) > 2
     assert most_at_once(pool, 0.1, 0.2, monkeypatch) <= 2
@@ -234,12 +234,12 @@ def test_the_pool_widens_while_items_wait_for_io_and_narrows_when_they_compute(m
 
 def test_only_small_items_are_taken_to_wait_for_each_other(monkeypatch):
     """In both cases one CPU of the two is busy."""
-    assert most_at_once(Pool(workers=8, cpus=2), 0.004, 0.004, monkeypatch) <= 2
-    assert most_at_once(Pool(workers=8, cpus=2), 0.1, 0.1, monkeypatch) > 2
+    assert most_at_once(PriorityExecutor(workers=8, cpus=2), 0.004, 0.004, monkeypatch) <= 2
+    assert most_at_once(PriorityExecutor(workers=8, cpus=2), 0.1, 0.1, monkeypatch) > 2
 
 
 def test_a_cancel_while_the_work_is_submitted_drops_it(encoder, gate, monkeypatch):
-    submitting, cancelled, submit = threading.Event(), threading.Event(), Pool.submit
+    submitting, cancelled, submit = threading.Event(), threading.Event(), PriorityExecutor.submit
 
     def late_submit(*arguments, **options):
         submitting.set()
@@ -254,7 +254,7 @@ def test_a_cancel_while_the_work_is_submitted_drops_it(encoder, gate, monkeypatc
             await call
         cancelled.set()
 
-    monkeypatch.setattr(Pool, "submit", late_submit)
+    monkeypatch.setattr(PriorityExecutor, "submit", late_submit)
     asyncio.run(main())
     gate.open.set()
     encoder.close()

@@ -1,4 +1,4 @@
-"""Split the lines of a TSV or CSV file into records of cells, as its writer meant them.
+"""Split the lines of a TSV or CSV file into cells, as its writer meant them.
 
 pandas and spreadsheets quote a cell that holds a quote, a delimiter or a line break. Many TSV files
 quote nothing, and a quote in them is just text. So in a TSV file, a line with the right number of
@@ -16,13 +16,15 @@ from dataurl_cache.tools.datasets.rows import BadRow, Line
 _QUOTED = r'"(?:[^"]++|"")*+'  # all of a quoted cell but its closing quote
 
 
-class Record(NamedTuple):
+class Cells(NamedTuple):
+    """The cells of one row, and the line on which it starts."""
+
     line: int
     cells: list[str]
 
 
-class Records:
-    """The first line is the header, unless `width` is given."""
+class Splitter:
+    """Yields each row's cells. The first line is the header, unless `width` is given."""
 
     def __init__(self, lines: Iterator[Line | BadRow], delimiter: str, width: int = 0) -> None:
         self._lines = lines
@@ -33,32 +35,32 @@ class Records:
         self._is_padded = f"{delimiter} " in header
         self._quotes_all = header.lstrip("\ufeff").startswith('"')
         self._quotes_nothing = False
-        start, stop = " *+" * self._is_padded, re.escape(delimiter)
+        start, stop = " *+" if self._is_padded else "", re.escape(delimiter)
         cell = rf'{start}(?:{_QUOTED}"|(?!")[^{stop}]*+)'
         self._ends_in_quotes = re.compile(rf"(?:{cell}{stop})*+{start}{_QUOTED}").fullmatch
         self._is_well_quoted = re.compile(rf"(?:{cell}{stop})*{cell}").fullmatch
 
-    def __iter__(self) -> Iterator[Record | BadRow]:
+    def __iter__(self) -> Iterator[Cells | BadRow]:
         csv.field_size_limit(rows.MAX_ROW)
         while line := self._take():
-            record = (
-                self._record_from(line) if isinstance(line, Line) else line._replace(is_last=True)
+            split = (
+                self._cells_from(line) if isinstance(line, Line) else line._replace(is_last=True)
             )
-            yield record
-            if isinstance(record, Record):
-                self._width = self._width or len(record.cells)
-            elif record.is_last:
+            yield split
+            if isinstance(split, Cells):
+                self._width = self._width or len(split.cells)
+            elif split.is_last:
                 return
 
     def _take(self) -> Line | BadRow | None:
         line, self._next = self._next, next(self._lines, None)
         return line
 
-    def _record_from(self, first: Line) -> Record | BadRow:
+    def _cells_from(self, first: Line) -> Cells | BadRow:
         text = first.text.rstrip("\r\n")
         if '"' not in text or self._stands_as_it_is(text):
             cells = text.split(self._delimiter)
-            return Record(
+            return Cells(
                 first.number, [each.lstrip(" ") for each in cells] if self._is_padded else cells
             )
         texts, size, is_open = [first.text], len(first.text), self._ends_in_quotes(first.text)
@@ -73,7 +75,7 @@ class Records:
             texts, delimiter=self._delimiter, skipinitialspace=self._is_padded, strict=True
         )
         try:
-            return Record(first.number, next(reader))
+            return Cells(first.number, next(reader))
         except csv.Error as error:
             return BadRow(first.number, f"not valid CSV: {error}")
 

@@ -14,22 +14,13 @@ from dataurl_cache._imaging.looks import (
     is_bare_base64,
     starts_like_an_image,
 )
-from dataurl_cache._shapes import (
-    COLUMNS,
-    IMAGE_PARTS,
-    PART_KEYS,
-    VIDEO_COLUMNS,
-    Slot,
-    image_slots,
-    is_gym_row,
-    request_in,
-    source_in,
-)
+from dataurl_cache._shapes import is_gym_row, request_in
 from dataurl_cache._shapes.holders import fields_of, place_of
-from dataurl_cache._shapes.peeking import LEAVES, items_of, own_dict_of, plain
+from dataurl_cache._shapes.layouts import COLUMNS, IMAGE_PARTS, PART_KEYS, VIDEO_COLUMNS, Slot
+from dataurl_cache._shapes.parts import image_slots, source_in
+from dataurl_cache._shapes.peeking import DEEPEST, LEAVES, items_of, own_dict_of, plain
 from dataurl_cache._sources import LONGEST_PATH, Resolver, is_url, redacted, scheme_of
 
-DEEPEST = 100
 NO_SOURCE = "an image with an empty or null source"
 ELSEWHERE = "an image outside the places that are encoded"
 IN_TEXT = "an image named inside a text, where it cannot be encoded"
@@ -69,10 +60,12 @@ Trail = tuple[Any, Any] | None
 
 
 class TooDeep(ValueError):
-    pass
+    """A row is nested too deeply to be searched."""
 
 
-class Stray(NamedTuple):
+class Skipped(NamedTuple):
+    """A place in a row that looks like an image, and why it is not encoded."""
+
     steps: tuple[Any, ...]
     reason: str
     key: str = ""
@@ -113,8 +106,8 @@ class Finder:
         self._harmless: set[str] = set()
         """Short texts that have been met. The rows of a batch repeat most of theirs."""
 
-    def in_row(self, row: object) -> list[Stray]:
-        """Each value is met once, and a trail is spelled out only if it leads to an image.
+    def in_row(self, row: object) -> list[Skipped]:
+        """The skipped images of one row. Each value in it is visited once.
 
         This runs on every call, so ordinary values are settled without a function call.
         """
@@ -139,8 +132,8 @@ class Finder:
                     harmless.add(value if len(value) < _SHORT else "-")
                     continue
                 is_plain = kind is list or (kind is dict and self._is_plain(value))
-                if not is_plain and (stray := self._stray(value, (trail, key), row)):
-                    found.append(stray)
+                if not is_plain and (skipped := self._skipped(value, (trail, key), row)):
+                    found.append(skipped)
                 elif kind not in LEAVES and id(value) not in seen:
                     seen.add(id(value))
                     stack.append((value, (trail, key), depth + 1))
@@ -149,26 +142,26 @@ class Finder:
         )
 
     def _is_plain(self, value: dict[Any, Any]) -> bool:
-        """Whether a dict is itself no stray. What it holds may still be one."""
+        """Whether a dict is itself no skipped image. What it holds may still be one."""
         kind = value.get("type")
         if _SOURCE_KEYS.isdisjoint(value) and not (type(kind) is str and kind in IMAGE_PARTS):
             return True
         return (id(value), PART_KEYS[0]) in self._taken or self._is_taken(value)
 
-    def _stray(self, value: Any, trail: Trail, row: Any) -> Stray | None:
+    def _skipped(self, value: Any, trail: Trail, row: Any) -> Skipped | None:
         if issubclass(type(value), dict) and self._is_taken(value):
             return None
         if not (reason := self._reason(value := plain(value), trail, row)):
             return None
         own = image_slots([value]) if isinstance(value, dict) else []
-        return Stray(_steps(trail), reason, own[0][1] if own else "")
+        return Skipped(_steps(trail), reason, own[0][1] if own else "")
 
     def _is_taken(self, part: object) -> bool:
         """Whether its own source is encoded."""
         return any((id(part), key) in self._taken for key in _PART_KEYS)
 
     def _reason(self, value: object, trail: Trail, row: Any) -> str | None:
-        """Why this is a stray, or None. `value` must have been through `plain`."""
+        """Why this is skipped, or None. `value` must have been through `plain`."""
         if isinstance(value, dict):
             return None if self._is_plain(value) else self._reason_for_dict(value, trail, row)
         if value is None or (isinstance(value, str) and not value):
@@ -224,10 +217,10 @@ class Finder:
         return is_data or ((is_native or is_url(given)) and self._resolver.passes_on(given))
 
 
-def _may_be_input(stray: Stray, row: Any) -> bool:
-    if (request := request_in(row)) and stray.steps[0] != request:
+def _may_be_input(skipped: Skipped, row: Any) -> bool:
+    if (request := request_in(row)) and skipped.steps[0] != request:
         return False
-    for step in stray.steps:
+    for step in skipped.steps:
         if isinstance(step, str) and _NO_INPUT.fullmatch(step):
             return False
         kind = dict.get(own_dict_of(row), "type")
@@ -240,7 +233,7 @@ def _may_be_input(stray: Stray, row: Any) -> bool:
 
 
 def _is_plainly_no_image(text: str) -> bool:
-    """Nearly every text is settled here, so this does as little as it can."""
+    """A quick test, which settles nearly every text."""
     if "." not in text and "/" not in text:
         return text != "" if len(text) < 32 else not is_bare_base64(text)
     if len(text) < 32:
@@ -285,7 +278,7 @@ def _is_in_column(trail: Trail, row: object) -> bool:
 
 
 def _has_image_column(row: Any) -> bool:
-    """In such a row, a part with no source only marks the place of a column's image."""
+    """Whether a part with no source may be a placeholder for a column's image."""
     values = own_dict_of(row)
     cells = (dict.get(values, column) for column in COLUMNS)
     is_filled = any(

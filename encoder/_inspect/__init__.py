@@ -1,0 +1,1 @@
+"""The command's questions about a cache, which are answered without writing."""
