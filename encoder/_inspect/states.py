@@ -124,7 +124,9 @@ def _state_of(engine: Engine, source: Source | None, record: SourceRecord) -> St
         return "changed"
     if result.entry:
         return "fresh"
-    return "unchecked" if result.misses == (Miss.NO_STAMP,) else "uncached"
+    if result.misses == (Miss.NO_STAMP,):
+        return "missing" if is_missing(source) else "unchecked"
+    return "uncached"
 
 
 def _described(facts: Facts | None) -> tuple[int | None, int | None, int | None, list[str]]:

@@ -127,6 +127,7 @@ WRITES = {
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 def test_no_way_of_writing_to_a_large_result_reaches_another_caller(qwen, write, figures):
+    pickle.dumps(torch.zeros(1))  # the first pickle changes the class, which would cost a miss
     results = [qwen(photo((420, 420)), return_tensors="pt") for _ in range(3)]
     expected = likeness(qwen.preprocess(photo((420, 420)), return_tensors="pt"))
     for each in results[:2]:
