@@ -27,13 +27,14 @@ _FOLLOWED = (_LIBRARY, "torchvision")
 # shared. Whatever is not listed, such as `random`, `time` or a user's own module, is unknown code.
 _TRUSTED = frozenset(
     """
-    PIL dataurl_cache dataurl_cache_pillow httpx httpx2 huggingface_hub numpy packaging requests
-    scipy torch torchcodec typing_extensions _abc _collections _functools _io _operator _thread
-    _warnings abc base64 builtins collections contextlib copy dataclasses enum fractions functools
-    genericpath heapq importlib inspect io itertools json logging math numbers operator os pathlib
-    platform posix posixpath re sys textwrap threading types typing warnings
+    PIL httpx httpx2 huggingface_hub numpy packaging requests scipy torch torchcodec
+    typing_extensions _abc _collections _functools _io _operator _thread _warnings abc base64
+    builtins collections contextlib copy dataclasses enum fractions functools genericpath heapq
+    importlib inspect io itertools json logging math numbers operator os pathlib platform posix
+    posixpath re sys textwrap threading types typing warnings
     """.split()  # noqa: SIM905
 )
+_OUR_PATCHES = ("dataurl_cache_patching", "dataurl_cache_pillow")
 _DRAWS = ("rand", "bernoulli", "multinomial", "normal_", "uniform_")  # torch's random functions
 
 _Binding = tuple[Mapping[str, Any], str, object, object]
@@ -103,9 +104,9 @@ class Code:
     def _visit_code(self, value: Any, by: str) -> None:
         module = _module_of(value)
         package = module.partition(".")[0]
-        if package == "dataurl_cache" and hasattr(value, "__wrapped__"):  # a patch of ours
+        if module.endswith(_OUR_PATCHES) and hasattr(value, "__wrapped__"):
             self._visit(value.__wrapped__, by)
-        if not (module in self._vouched or by in self._vouched or _is_known(value, module)):
+        elif not (module in self._vouched or by in self._vouched or _is_known(value, module)):
             name = getattr(value, "__qualname__", type(value).__name__)
             is_module = isinstance(value, ModuleType)
             self.unknown = self.unknown or (module if is_module else f"{module}.{name}")
