@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from dataurl_cache._imaging import png_reuse, png_writer
+from dataurl_cache._imaging.render import render
+from dataurl_cache._settings import Settings
 from images import image_parts
 
 
@@ -44,40 +45,16 @@ def _opencv(path):
     return _url(cv2.imencode(".png", bgr)[1])
 
 
-def _decode(path):
-    with Image.open(path) as image:
-        image.load()
-
-
 baseline = partial(grouped, _pillow)
 pillow_level_1 = partial(grouped, partial(_pillow, compress_level=1))
 opencv = partial(grouped, _opencv)
 
 
 def codecs_alone(paths):
-    """Only the calls of zlib-ng, libjpeg and ISA-L that a first encode makes, a thread a core."""
-    calls = {path: _codec_calls(path) for path in paths}
-    threads = len(os.sched_getaffinity(0))
-    return partial(grouped, lambda path: _make(calls[path]), threads=threads)
-
-
-def _make(calls):
-    for call in calls:
-        call()
-
-
-def _codec_calls(path):
-    data = Path(path).read_bytes()
-    with Image.open(path) as image:
-        stream = image.format == "PNG" and png_reuse._image_data(data, len(data))
-        if not stream or image.mode not in ("RGB", "RGBA"):
-            strips = list(png_writer._up_filtered(image.convert("RGB")))
-            return [partial(_decode, path), partial(png_writer.deflate, strips, "encode")]
-        stride = 1 + image.width * len(image.mode)
-        inflate = partial(png_reuse._inflate, stream, image.height, stride)
-        if image.mode == "RGB":
-            return [inflate]
-        return [inflate, partial(png_writer.deflate, [png_reuse._without_alpha(inflate())], "flat")]
+    """From a file's bytes to its URL, with no cache around that, on a thread a core."""
+    files = {path: Path(path).read_bytes() for path in paths}
+    recipe, threads = Settings().recipe, len(os.sched_getaffinity(0))
+    return partial(grouped, lambda path: render(files[path], recipe)[0], threads=threads)
 
 
 def write_plain_files(paths, urls, folder):

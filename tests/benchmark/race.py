@@ -53,14 +53,14 @@ def check(rows, paths):
     return statistics.mean(len(url) for url, _ in pairs)
 
 
-def timed(encode, paths, makes_urls=True):
+def timed(encode, paths):
     """The seconds for each image of a batch, and the mean size of its URLs."""
     rows = batch(paths)
     gc.collect()
     started = time.perf_counter()
     encode(rows)
     seconds = time.perf_counter() - started
-    return seconds / len(paths), check(rows, paths) if makes_urls else 0
+    return seconds / len(paths), check(rows, paths)
 
 
 def timed_on(route, encoder, paths):
@@ -102,7 +102,7 @@ def race(paths, work, repeats):
         "baseline": lambda: timed(peers.baseline, paths),
         "Pillow level 1": lambda: timed(peers.pillow_level_1, paths),
         "OpenCV": lambda: timed(peers.opencv, paths),
-        "our codecs alone": lambda: timed(codecs, paths, makes_urls=False),
+        "our codecs alone": lambda: timed(codecs, paths),
         "cold, diskcache": lambda: cold(store="diskcache"),
         "cold, files": lambda: cold(store="files"),
         "cold, auto": lambda: cold(format="auto"),
