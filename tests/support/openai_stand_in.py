@@ -15,7 +15,9 @@ class _Echo(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps({"id": self.path, "request": request}).encode())
+        choices = [{"message": {"role": "assistant", "content": "Look closer."}}]
+        answer = {"id": self.path, "request": request, "choices": choices}
+        self.wfile.write(json.dumps(answer).encode())
 
 
 @contextmanager
