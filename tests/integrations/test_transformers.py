@@ -266,3 +266,10 @@ def test_an_error_of_ours_falls_back(qwen, broken, figures, monkeypatch):
     monkeypatch.setattr(integration, broken, None)
     assert_as_stock(qwen, photo)
     assert figures.failed.pop() == "transformers"
+
+
+def test_a_method_that_is_replaced_by_a_property_is_unknown_code(qwen, monkeypatch, figures):
+    theirs = Qwen.preprocess
+    monkeypatch.setattr(Qwen, "preprocess", property(lambda self: theirs.__get__(self)))
+    qwen(photo()), qwen(photo())
+    assert figures.of("processors") == (2, 2)

@@ -10,6 +10,7 @@ import torch
 import transformers
 from transformers.image_processing_utils import BaseImageProcessor
 
+from dataurl_cache._integrations.sharing.code import Code
 from support import noise, photo, saved
 from support.likeness import likeness
 from support.pngs import zeroed
@@ -189,3 +190,9 @@ for _ in range(4):
     processor(Image.open("a.png").convert("RGB"), return_tensors="pt")
 """
     assert "processors: 4 images, 1 done" in run(sys.executable, "-c", script).stderr
+
+
+def test_a_helper_that_draws_from_torch_is_unknown_code(qwen, monkeypatch):
+    monkeypatch.setattr(torch, "stack", torch.rand_like)
+    code = Code(type(qwen).__call__, type(qwen))
+    assert "rand_like" in code.unknown
