@@ -28,6 +28,9 @@ class TokenCounter:
         if not getattr(self._processor, "image_token", None):
             raise ValueError("it is no processor with a token for images")
         self._has_formula = False
+        self._mark = str(self._processor.image_token)
+        if isinstance(self._answer(_TRIAL_SIZES[0]), str):  # in version 4, Gemma 3 has another mark
+            self._mark = str(getattr(self._processor, "boi_token", self._mark))
         with suppress(Exception):  # it has none, or one that takes other arguments
             self._has_formula = all(
                 self._by_formula(s) == self._by_running(s) for s in _TRIAL_SIZES
@@ -54,6 +57,6 @@ class TokenCounter:
 
     def _by_running(self, size: Size) -> int:
         """The mark becomes a run of one token, which in Gemma 3 is not the mark's own."""
-        mark, blank = str(self._processor.image_token), Image.new("RGB", size)
-        [ids] = self._processor(text=[mark], images=[[blank]])["input_ids"]
+        blank = Image.new("RGB", size)
+        [ids] = self._processor(text=[self._mark], images=[[blank]])["input_ids"]
         return max(Counter(map(int, ids)).values())

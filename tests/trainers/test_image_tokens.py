@@ -32,9 +32,11 @@ def saved_processor(family):
     letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     model = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate(letters)}, []))
     model.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=model, pad_token="<pad>", extra_special_tokens=MARKS
+    needs_its_own = family == "Qwen2VL" and transformers.__version__ < "5"
+    base = (
+        transformers.Qwen2TokenizerFast if needs_its_own else transformers.PreTrainedTokenizerFast
     )
+    tokenizer = base(tokenizer_object=model, pad_token="<pad>", extra_special_tokens=MARKS)
     images, has_videos, options = FAMILIES[family]
     parts = {"image_processor": getattr(transformers, f"{images}ImageProcessor")()}
     if has_videos:
@@ -48,9 +50,10 @@ def saved_processor(family):
 def test_the_count_is_the_real_processors(family, cli):
     processor = saved_processor(family)
     token = processor.tokenizer.convert_tokens_to_ids("<image>")
+    mark = "<start>" if family == "Gemma3" else processor.image_token
     for size in SIZES:
         noise(size=size).save("a.png")
-        result = processor(text=[processor.image_token], images=[[Image.open("a.png")]])
+        result = processor(text=[mark], images=[[Image.open("a.png")]])
         expected = list(result["input_ids"][0]).count(token)
         assert (
             cli.json("warm", "a.png", "--processor", "model")["image_tokens"]["largest"] == expected

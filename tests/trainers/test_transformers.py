@@ -26,6 +26,8 @@ VLMS = """
     qwen2_vl glm4v got_ocr2 llama4 paddleocr_vl ernie4_5_vl_moe
 """
 
+uses_torch = pytest.mark.skipif(transformers.__version__ < "5", reason="this Qwen uses numpy")
+
 
 def processors_in(name):
     """Those that can be built with no download and no other package."""
@@ -91,6 +93,7 @@ def test_gemmas_crops_are_put_together_exactly(figures):
     assert figures.of("processors") == (18, 2)
 
 
+@uses_torch
 def test_trls_two_calls_share_one_run(qwen, figures):
     for tensors in (None, "pt"):
         assert_as_stock(qwen, lambda: [[photo((700, 700))]] * 8, 1, return_tensors=tensors)
@@ -192,6 +195,7 @@ for _ in range(4):
     assert "processors: 4 images, 1 done" in run(sys.executable, "-c", script).stderr
 
 
+@uses_torch
 def test_a_helper_that_draws_from_torch_is_unknown_code(qwen, monkeypatch):
     monkeypatch.setattr(torch, "stack", torch.rand_like)
     code = Code(type(qwen).__call__, type(qwen))
