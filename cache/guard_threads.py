@@ -60,7 +60,7 @@ def without_deadline() -> Iterator[None]:
 
 
 class GuardExecutor:
-    """As many threads as there are calls. Unlike an executor's, they never hold up an exit."""
+    """As many threads as there are calls. They are daemons, so they never hold up an exit."""
 
     def __init__(self) -> None:
         self._calls = SimpleQueue[Call | None]()

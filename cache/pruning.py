@@ -8,7 +8,7 @@ from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES, digest_in
 from dataurl_cache.cache.stores import Listing, WholeStore
-from dataurl_cache.cache.stores.shards import is_temporary
+from dataurl_cache.cache.stores.shards import is_finished_image
 from dataurl_cache.cache.trouble import DamagedRecord
 from dataurl_cache.cache.upkeep import Advance, Removal, all_records, is_in_use, opened, peek_entry
 
@@ -156,5 +156,4 @@ class _Plan:
         return not self._is_in_use(group[0]), -group[0].used, group[0].name
 
     def _is_in_use(self, record: Listing) -> bool:
-        is_image = record.name.startswith(IMAGES) and not is_temporary(record.name)
-        return is_image and record.used > self._now - clock.IN_USE
+        return is_finished_image(record.name) and record.used > self._now - clock.IN_USE

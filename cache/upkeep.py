@@ -14,7 +14,7 @@ from dataurl_cache.cache.mounts import diskcache_obstacle
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Bulk, Listing, Store, WholeStore
 from dataurl_cache.cache.stores.ledger import Ledger
-from dataurl_cache.cache.stores.shards import Shards, is_temporary, remove_database
+from dataurl_cache.cache.stores.shards import Shards, is_finished_image, remove_database
 from dataurl_cache.cache.trouble import DamagedRecord
 
 Advance = Callable[[int], None]
@@ -79,8 +79,7 @@ def peek_entry(store: Store, name: str) -> Entry | None:
 def is_in_use(store: Store, name: str) -> bool:
     """Whether this is an image file that a request may still name. Ask just before deleting."""
     with suppress(DamagedRecord):
-        is_image = name.startswith(IMAGES) and not is_temporary(name)
-        stored = store.get(name, at_most=1) if is_image else None
+        stored = store.get(name, at_most=1) if is_finished_image(name) else None
         return stored is not None and stored.used > clock.now() - clock.IN_USE
     return False
 
@@ -161,7 +160,7 @@ def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
 
 
 def _files_in_use(directory: Directory) -> dict[str, Listing]:
-    files = list(Shards(directory.root("files")).scan(IMAGES, lambda name: not is_temporary(name)))
+    files = list(Shards(directory.root("files")).scan(IMAGES, is_finished_image))
     with suppress(OSError), opened(directory) as store:
         files += store.scan(IMAGES)
     recent = (file for file in files if file.used > clock.now() - clock.IN_USE)

@@ -27,6 +27,11 @@ def is_temporary(name: str) -> bool:
     return name.endswith(".tmp")
 
 
+def is_finished_image(name: str) -> bool:
+    """Whether this is a file that a reference can name."""
+    return name.startswith(IMAGES) and not is_temporary(name)
+
+
 def remove_database(root: str) -> int:
     """Returns the bytes freed. Safe beside other processes, which notice on their next use."""
     freed = 0

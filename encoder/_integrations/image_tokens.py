@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-Size = tuple[int, int]
+from dataurl_cache._imaging.scaling import Size
 
 _TRIAL_SIZES = ((640, 480), (90, 1300), (2100, 1500), (33, 57))
 
