@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from dataurl_cache._settings import Settings
+from dataurl_cache.cache.budget import Budget
 from dataurl_cache.tools.warm import jobs, work
 from support import command, fresh_run, jsonl, make_images, row
 
@@ -101,3 +103,15 @@ def test_ctrl_c_ends_with_a_summary_and_leaves_no_worker(workers):
     assert (process.returncode, report["interrupted"], stderr) == (130, True, b"")
     assert workers()
     assert not any(os.path.exists(f"/proc/{pid}") for pid in workers())
+
+
+@pytest.mark.parametrize(("limit", "records_at_once"), [("1GB", 16), ("100KB", 2)])
+def test_a_worker_joins_its_writes_only_far_from_the_limit(limit, records_at_once, monkeypatch):
+    task = work.Task(Settings.load(max_size=limit, store="diskcache"))
+    first, *others = map(task.settings.resolver(), make_images("images", 9, 16))
+    work.warm_in_worker(task, [first])
+    writes, write = [], Budget.write
+    monkeypatch.setattr(Budget, "write", lambda it, new: writes.append(len(new)) or write(it, new))
+    assert all(each.stored for each in work.warm_in_worker(task, others))
+    work._worker_engine(task, cpus=1).close()
+    assert set(writes) == {records_at_once}
