@@ -9,13 +9,13 @@ import math
 import random
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.directory import Space
+from dataurl_cache.cache.executor import PriorityExecutor
 from dataurl_cache.cache.keys import KINDS
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.stores import Listing, Store
@@ -48,7 +48,10 @@ class Budget:
         self._look_at_space = space
         self._troubles = troubles
         self._waits = policy.waits
-        self._background = _BackgroundExecutor()
+        self._background = PriorityExecutor(workers=1, cpus=1)
+        self._queued: dict[object, int] = {}  # each background task, and the bytes that it holds
+        self._busy_since = 0.0
+        self._is_finishing = False
         self._lock = threading.Condition()
         self._space = Space(0, 0)
         self._room = 0
@@ -67,22 +70,43 @@ class Budget:
         return sum(map(len, records.values())) * _CLAIMS_IN_ROOM <= self._room
 
     def finish(self) -> None:
-        self._background.finish()
+        """Wait for the background's writes. A measure that no write needs ends early."""
+        self._is_finishing = True
+        self._background.drain()
+        self._is_finishing = False
         self._credit = 0
 
     def _write(self, records: Mapping[str, bytes], size: int) -> bool:
         if self._reserve(size):
             return self._put(records, size)
-        deferred = self._background.submit(
-            lambda: self._reporting(lambda: self._make_room_and_put(records, size)),
-            0 if self._waits else size,
-        )
-        if deferred is None:
-            raise _Full(
-                "it cannot make room as fast as images come, so some are not stored",
-                "they are stored at a later use; a higher max_size avoids this",
-            )
-        return deferred.result() if self._waits else self._background.result_if_prompt(deferred)
+        with self._lock:
+            queued = 0 if self._waits else sum(self._queued.values())
+            if queued and queued + size > _MOST_WAITING_BYTES:
+                raise _Full(
+                    "it cannot make room as fast as images come, so some are not stored",
+                    "they are stored at a later use; a higher max_size avoids this",
+                )
+            write = self._in_background(lambda: self._make_room_and_put(records, size), size)
+        # The grace starts when the background became busy, so that many writes share one wait.
+        grace = max(0, self._busy_since + _GRACE - time.monotonic())
+        with suppress(TimeoutError):
+            return write.result(None if self._waits else grace)[0]
+        return False
+
+    def _in_background(self, task: Callable[[], bool], size: int) -> Future[list[bool]]:
+        """The caller must hold the lock."""
+
+        def run(task: Callable[[], bool]) -> bool:
+            succeeded = self._reporting(task)
+            with self._lock:
+                self._queued.pop(task, None)
+            return succeeded
+
+        if not self._queued:
+            self._busy_since = time.monotonic()
+        future = self._background.map(run, [task])
+        self._queued[task] = size
+        return future
 
     def _reporting(self, write: Callable[[], bool]) -> bool:
         try:
@@ -124,8 +148,8 @@ class Budget:
             credit = max(size, self._room // _CLAIMS_IN_ROOM)
             self._store.claim(self._under_way + credit)
             self._credit, self._renew_at = credit, clock.now() + 1
-            if usage.needs_measuring and self._background.is_idle():
-                self._background.submit(lambda: self._reporting(self._measure_in_advance))
+            if usage.needs_measuring and not self._queued:
+                self._in_background(self._measure_in_advance, 0)
 
     def _make_room_and_put(self, records: Mapping[str, bytes], size: int) -> bool:
         has_measured = False
@@ -165,7 +189,7 @@ class Budget:
         )
 
     def _measure_in_advance(self) -> bool:
-        self._measure(until=lambda: self._background.is_finishing)
+        self._measure(until=lambda: self._is_finishing)
         return True
 
     def _measure(self, until: Callable[[], bool] = bool) -> None:
@@ -206,60 +230,3 @@ class Budget:
 def _rest_after(started: float) -> float:
     """When a scan begun at `started` (by `perf_counter`) may run again, to use 2% of the time."""
     return clock.now() + 50 * (time.perf_counter() - started)
-
-
-class _BackgroundExecutor:
-    """One background thread, which lives only while it has work."""
-
-    def __init__(self) -> None:
-        self.is_finishing = False
-        """While true, a task that no write depends on should end early."""
-        self._lock = threading.Lock()
-        self._waiting: deque[tuple[Callable[[], bool], int, Future[bool]]] = deque()
-        self._waiting_bytes = 0
-        self._busy_since = 0.0
-        self._thread: threading.Thread | None = None
-
-    def is_idle(self) -> bool:
-        return not self._waiting
-
-    def submit(self, task: Callable[[], bool], size: int = 0) -> Future[bool] | None:
-        """Queue a task that holds `size` bytes and never raises. None if too many are waiting."""
-        done = Future[bool]()
-        with self._lock:
-            if self._waiting_bytes and self._waiting_bytes + size > _MOST_WAITING_BYTES:
-                return None
-            if not self._waiting:
-                thread = threading.Thread(target=self._work, name="dataurl-cache room", daemon=True)
-                thread.start()
-                self._thread, self._busy_since = thread, time.monotonic()
-            self._waiting.append((task, size, done))
-            self._waiting_bytes += size
-        return done
-
-    def result_if_prompt(self, done: Future[bool]) -> bool:
-        """The task's result, or False if it is late.
-
-        The time allowed starts when the thread became busy, so that many tasks share one wait.
-        """
-        with suppress(TimeoutError):
-            return done.result(max(0, self._busy_since + _GRACE - time.monotonic()))
-        return False
-
-    def finish(self) -> None:
-        self.is_finishing = True
-        if self._thread:
-            self._thread.join()
-        self.is_finishing = False
-
-    def _work(self) -> None:
-        more = True
-        while more:
-            with self._lock:
-                task, size, done = self._waiting[0]
-            result = task()
-            with self._lock:
-                self._waiting.popleft()
-                self._waiting_bytes -= size
-                more = bool(self._waiting)
-            done.set_result(result)

@@ -22,12 +22,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from dataurl_cache.cache.guard_threads import (
-    Call,
-    GuardExecutor,
-    start_thread,
-    this_thread,
-)
+from dataurl_cache.cache.guard_threads import Call, GuardExecutor, start_thread, this_thread
 from dataurl_cache.cache.stores import Listing, Store, Stored, Usage
 from dataurl_cache.cache.trouble import CacheError, Troubles
 
@@ -71,6 +66,11 @@ class Guard:
         self._answers = 0
         self._is_hung = False
         _guards.add(self)
+
+    @property
+    def has_transactions(self) -> bool:
+        store = self._store
+        return store is not None and store.has_transactions
 
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self.ask(lambda store: store.get(name, at_most))

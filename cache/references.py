@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.keys import IMAGE_SUBTYPES, image_name
-from dataurl_cache.cache.mounts import LOCAL, filesystem_of
+from dataurl_cache.cache.mounts import shared_filesystem
 from dataurl_cache.cache.records import Entry, ImageFile
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.cache.trouble import CacheError
@@ -24,7 +24,7 @@ class References:
 
     def ensure(self, entry: Entry) -> Entry:
         """The entry with a sound file for its image. That is made or mended, if it can be."""
-        if entry.subtype not in IMAGE_SUBTYPES or self.are_fresh([entry])[0]:
+        if entry.subtype not in IMAGE_SUBTYPES or self._are_fresh([entry])[0]:
             return entry
         cache, image = self._cache, entry.payload()
         name = image_name(image, entry.subtype)
@@ -40,7 +40,12 @@ class References:
         cache.memory.update(entry.key, entry)
         return entry
 
-    def are_fresh(self, entries: Sequence[Entry]) -> list[bool]:
+    def fresh_urls(self, entries: Sequence[Entry]) -> list[str | None]:
+        """The URL of each entry that needs no `ensure`, and None for the others."""
+        pairs = zip(entries, self._are_fresh(entries), strict=True)
+        return [self.url_of(entry) if is_fresh else None for entry, is_fresh in pairs]
+
+    def _are_fresh(self, entries: Sequence[Entry]) -> list[bool]:
         """Whether each has a file that is as it was checked, and whose use is not due a renewal."""
         files = [entry.file for entry in entries if entry.file]
         recent = clock.now() - clock.FILE_RENEWAL
@@ -67,7 +72,7 @@ class References:
             return list(map(directory.stamp_of, names))
 
         def look(_: object) -> list[object]:
-            self._is_local = filesystem_of(directory.references) in LOCAL
+            self._is_local = not shared_filesystem(directory.references)
             return list(map(directory.stamp_of, names))
 
         stamps = self._cache.ask(look)

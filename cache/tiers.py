@@ -1,10 +1,14 @@
 """The cache as the encoder sees it: memory in front of a store, and never an exception."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple, TypeVar
+
+from cachetools import FIFOCache
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.budget import Budget
@@ -23,7 +27,8 @@ Record = TypeVar("Record", SourceRecord, Entry)
 Wanted = Mapping[str, Callable[[Facts], bool]]
 """The recipes whose entries may serve, in order, each with a test that its entry must pass."""
 
-_LARGEST_BATCHED = 32 << 10
+_LARGEST_SHARING, _WRITES_AT_ONCE = 256 << 10, 16
+_MOST_REFUSED = 1 << 14
 _STAMP_BYTES = 90
 
 
@@ -79,7 +84,10 @@ class Cache:
         )
         self.is_read_only = settings.read_only
         self._vet = vet
-        self._batch: list[dict[str, bytes]] | None = None
+        self.refused = FIFOCache[str, None](_MOST_REFUSED)
+        """The digests of entries that counted as stored, and that `flush` then could not store."""
+        self._waiting = deque[tuple[Entry, dict[str, bytes]]]()
+        self._flushing = threading.Lock()
         self._touch_at = -math.inf
         if settings.store != "files":
             load_diskcache()  # now, since a fork during an import on another thread would deadlock
@@ -140,7 +148,11 @@ class Cache:
         new = {} if entry.stored else {entry.key.name: records.pack_entry(entry)}
         if record and (new or is_news):
             new[source_name(record.path)] = records.pack_source(record.after(old))
-        return self.hold(entry._replace(stored=True)) if new and self._write(new) else entry
+        if new and self._write(entry, new):
+            self.memory.update(entry.key, entry := entry._replace(stored=True))
+        if len(self._waiting) >= _WRITES_AT_ONCE:
+            self.flush()
+        return entry
 
     def hold(self, record: Record, used: float = 0) -> Record:
         """Keep a record in memory until a day after `used`, the last use that the store has for it.
@@ -170,33 +182,31 @@ class Cache:
             return found
         return ImageFile(name, found[1], self.directory.stamp_of(name)), found[0]
 
-    @contextmanager
-    def batched(self) -> Iterator[set[str]]:
-        """Small writes in the block count as stored, and share one transaction at its end.
-
-        That nearly doubles the pace of `warm` on tiny images. The set that is yielded then holds
-        the names of those that could not be stored after all.
-        """
-        refused: set[str] = set()
-        batch: list[dict[str, bytes]] = []
-        with suppress(OSError):  # which the first look-up reports
-            self._batch = batch if self.directory.kind() == "diskcache" else None
-        try:
-            yield refused
-        finally:
-            self._batch = None
-        joined = {name: new[name] for new in batch for name in new}
-        if batch and not (self.budget.has_room_to_spare(joined) and self.budget.write(joined)):
-            refused.update(name for new in batch if not self.budget.write(new) for name in new)
+    def flush(self) -> None:
+        """Store the small writes that are waiting. Call this before a call's results are used."""
+        with self._flushing:
+            writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            joined = {name: new[name] for _, new in writes for name in new}
+            if not writes or (self.budget.has_room_to_spare(joined) and self.budget.write(joined)):
+                return
+            for entry, new in writes:
+                if not self.budget.write(new) and entry.key.name in new:
+                    self.memory.update(entry.key, entry)
+                    self.refused[entry.key.digest] = None
 
     def close(self) -> None:
+        self.flush()
         self.budget.finish()
         self._guard.close()
 
-    def _write(self, new: dict[str, bytes]) -> bool:
-        if self._batch is None or sum(map(len, new.values())) > _LARGEST_BATCHED:
+    def _write(self, entry: Entry, new: dict[str, bytes]) -> bool:
+        """A small write counts as stored at once, and waits to share a transaction with others.
+
+        That takes a tenth off the miss of a small photo, and a third off that of an icon.
+        """
+        if not self._guard.has_transactions or sum(map(len, new.values())) > _LARGEST_SHARING:
             return self.budget.write(new)
-        self._batch.append(new)
+        self._waiting.append((entry, new))
         return True
 
     def _record_before(self, record: SourceRecord) -> SourceRecord | None:

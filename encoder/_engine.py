@@ -1,38 +1,71 @@
-"""Spreads requests over the pool and counts them. It sees its state through a fork and an exit."""
+"""Spreads requests over the pool, and stays usable through a fork, a signal and an exit."""
 
 import atexit
 import os
+import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
-from typing import Any, Self, TypeVar
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._executor import PriorityExecutor
-from dataurl_cache._fetcher import Fetcher, Reach, Result
+from dataurl_cache._fetcher import Fetcher, Reach
 from dataurl_cache._imaging.checking import vetted
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins, memory_of
 from dataurl_cache._imaging.reading import parts_of, pixels_in
 from dataurl_cache._machine import usable_cpus
 from dataurl_cache._memo import Memo, Meter
 from dataurl_cache._memory import URL_BYTES, process_memory
-from dataurl_cache._request import Audience, Request
+from dataurl_cache._request import Request, Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import DataUrl, Encoded, FileSource, Source
 from dataurl_cache._stats import Counts
+from dataurl_cache.cache.executor import PriorityExecutor
 from dataurl_cache.cache.guard_threads import without_deadline
 from dataurl_cache.cache.memory import Memory, Shelf
+from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.tiers import Cache
 from dataurl_cache.cache.trouble import TRAINING, Policy
 
-T = TypeVar("T")
+P = ParamSpec("P")
 R = TypeVar("R")
 
 _SLOW_STAMP = 0.0003  # seconds; a local `stat` takes a hundredth of that
+
+
+def _safe_in_a_signal_handler(
+    method: Callable[Concatenate["Engine", P], R],
+) -> Callable[Concatenate["Engine", P], R]:
+    """A handler runs in the middle of its thread's own call, which may hold any of our locks.
+
+    So the handler's call gets a spare engine. If it calls `close`, that is carried out when the
+    interrupted call ends.
+    """
+
+    def guarded(engine: "Engine", /, *arguments: P.args, **options: P.kwargs) -> R:
+        this_thread = engine.this_thread
+        if this_thread.is_inside:
+            spare = Engine(replace(engine.settings, memory_size=0), TRAINING._replace(logs=False))
+            return method(spare, *arguments, **options)
+        try:
+            this_thread.is_inside = True
+            return method(engine, *arguments, **options)
+        finally:
+            this_thread.is_inside = False
+            if this_thread.must_close:
+                this_thread.must_close = False
+                engine.close()
+
+    return guarded
+
+
+class _ThisThread(threading.local):
+    is_inside = must_close = False
 
 
 class Engine:
@@ -51,56 +84,17 @@ class Engine:
         program: str | None = None,
     ) -> None:
         self.settings = settings
-        self.rows, self.messages = Audience.for_rows(settings), Audience.for_messages(settings)
         self.cpus = cpus or usable_cpus()
+        self.this_thread = _ThisThread()
         self._policy = policy
         self._program = program
         load_plugins()
         self.start_afresh()
         _engines.add(self)
 
-    def fetch(self, request: Request) -> Result:
-        with Meter(self.counts.encodes) as meter:
-            result = _attempt(request, lambda: self.fetcher.fetch(request, meter))
-        if result.entry:
-            is_inline = bool(self.fetcher.references and request.keep and not result.reference)
-            self.counts.add({result.route: 1, "sent_inline": is_inline})
-        return result
-
-    def warm(self, image: Source | Encoded) -> list[Result]:
-        """Fetch it for rows, and for messages too if they need another URL. It counts once."""
-        first = self.fetch(Request(image, self.rows))
-        if not (second := self._for_messages(first)):
-            return [first]
-        with Meter(self.counts.encodes) as meter:
-            return [first, _attempt(second, lambda: self.fetcher.fetch(second, meter))]
-
-    def probe(self, image: Source | Encoded) -> list[Result]:
-        """What `warm` would find. The entries have no URLs."""
-
-        def look_up(request: Request) -> Result:
-            return _attempt(request, lambda: self.fetcher.look_up(request, with_url=False))
-
-        second = self._for_messages(first := look_up(Request(image, self.rows)))
-        return [first, look_up(second)] if second else [first]
-
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Future[list[R]]:
-        """Run the function on the pool. Cancelling drops the items that have not started."""
-        results: list[Any] = list(items)
-
-        def work(index: int) -> None:
-            results[index] = function(items[index])
-
-        return self._executor.submit(work, range(len(items)), lambda: results)
-
-    def start(
-        self, requests: Sequence[Request], future: Future[list[Result]], *, fail_fast: bool
-    ) -> None:
-        """Fetch the requests into `future`. With `fail_fast`, none is tried after a failure."""
-        self._finish(self._from_memory(requests), future, fail_fast)
-
+    @_safe_in_a_signal_handler
     def fetch_many(self, requests: Sequence[Request], *, fail_fast: bool) -> list[Result]:
-        """The same, and wait. Ctrl-C ends the wait, and drops the work that has not started."""
+        """With `fail_fast`, none is tried after a failure. Ctrl-C drops what has not started."""
         results = self._from_memory(requests)
         if all(result.entry for result in results):
             return results
@@ -111,51 +105,61 @@ class Engine:
         finally:
             future.cancel()
 
+    def start(self, requests: Sequence[Request], future: Future[list[Result]]) -> None:
+        """`fetch_many` with `fail_fast`, which puts its results into `future` and does not wait."""
+        self._finish(self._from_memory(requests), future, fail_fast=True)
+
+    @_safe_in_a_signal_handler
     def prefetch(self, images: Sequence[Source | Encoded]) -> Future[None]:
         """Warm the images when the pool is free. The future fails with the first error."""
         waiting, errors = dict(enumerate(images)), dict[int, Exception]()
 
         def work(index: int) -> None:
-            for result in self.warm(waiting.pop(index)):  # only memory may hold on to a URL
+            for result in self.fetcher.warm(waiting.pop(index)):  # only memory may keep a URL
                 if result.failure:
                     errors[index] = result.failure
 
         def first_error() -> Exception | None:
+            self.cache.flush()
             return errors[min(errors)] if errors else None
 
-        return self._executor.submit(work, range(len(images)), first_error, background=True)
+        return self.executor.submit(work, range(len(images)), first_error, background=True)
 
+    @_safe_in_a_signal_handler
     def decode(
         self, image: Source | Encoded, read: Callable[[bytes], Image.Image] = pixels_in
     ) -> Image.Image:
         """The pixels that a server gets. No URL is made if the file itself has those pixels."""
         is_plain_file = isinstance(image, FileSource) and self.rows.recipe.keeps_pixels
         if not (is_plain_file or isinstance(image, Encoded)):
-            image = DataUrl(self.fetch(Request(image, self.rows)).good_entry().url)
+            image = DataUrl(self._fetch_here(image, keep=True).url)
         try:
             with Meter(self.counts.decodes) as meter:
                 return self._decode(image, read if isinstance(image, Encoded) else pixels_in, meter)
         except Exception as error:
             raise image.named(error) from None
 
+    @_safe_in_a_signal_handler
     def bare_base64(self, image: Source | Encoded, keep: bool) -> tuple[str, str]:
         """The two parts of the image's data URL. Repeats get the same string, and not a copy."""
         if isinstance(image, DataUrl):
             return parts_of(image.url)
-        entry = self.fetch(Request(image, self.rows, keep)).good_entry()
+        entry = self._fetch_here(image, keep)
         parts: tuple[str, str] | None = self.cache.memory.get(key := ("bare", entry.key))
         if parts is None:
             self.cache.memory.put(key, parts := parts_of(entry.url), len(entry.url))
         return parts
 
     def close(self) -> None:
-        self._executor.drain()
-        self.cache.close()
+        if self.this_thread.is_inside:
+            self.this_thread.must_close = True
+        else:
+            self._close()
 
     def abandon(self) -> None:
         """Drop queued work, give what is under way a moment to finish, and close if it does."""
         _engines.discard(self)
-        if self._executor.drain(everything=True, timeout=3):
+        if self.executor.drain(everything=True, timeout=3):
             self.cache.close()
 
     def start_afresh(self) -> None:
@@ -167,9 +171,10 @@ class Engine:
             settings.cache, policy, Shelf(memory, URL_BYTES if size is None else size), vetted
         )
         self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
-        self.fetcher = Fetcher(settings, policy, self.cache)
+        self.fetcher = Fetcher(settings, policy, self.cache, counts)
+        self.rows, self.messages = self.fetcher.rows, self.fetcher.messages
         self._decodes = Memo(counts.decodes, memory)
-        self._executor = PriorityExecutor(
+        self.executor = PriorityExecutor(
             settings.workers, self.cpus, without_deadline if policy.waits else nullcontext
         )
 
@@ -179,23 +184,32 @@ class Engine:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self.abandon() if failure else self.close()
 
+    @_safe_in_a_signal_handler
+    def _close(self) -> None:
+        self.executor.drain()
+        self.cache.close()
+
+    def _fetch_here(self, image: Source | Encoded, keep: bool) -> Entry:
+        result = self.fetcher.fetch(Request(image, self.rows, keep))
+        self.cache.flush()
+        return result.good_entry()
+
     def _finish(self, results: list[Result], future: Future[list[Result]], fail_fast: bool) -> None:
+        """Have the pool fetch those that memory did not serve."""
         failed: list[int] = []
 
         def work(index: int) -> None:
             if not (failed and index > min(failed)):
-                results[index] = self.fetch(results[index].request)
+                results[index] = self.fetcher.fetch(results[index].request)
                 if fail_fast and results[index].failure:
                     failed.append(index)
 
-        rest = [index for index, result in enumerate(results) if not result.entry]
-        self._executor.submit(work, rest, lambda: results, future=future)
+        def finish() -> list[Result]:
+            self.cache.flush()
+            return results
 
-    def _for_messages(self, for_rows: Result) -> Request | None:
-        image, entry = for_rows.request.image, for_rows.entry
-        if entry is None or isinstance(image, Encoded) or self.messages.accepts(entry):
-            return None
-        return Request(image, self.messages)
+        rest = [index for index, result in enumerate(results) if not result.entry]
+        self.executor.submit(work, rest, finish, future=future)
 
     def _from_memory(self, requests: Sequence[Request]) -> list[Result]:
         """Serve memory hits on this thread, so that they never wait for a busy pool.
@@ -205,7 +219,7 @@ class Engine:
         results, slow = list(map(Result, requests)), 0
         for index, request in enumerate(requests):
             started = time.perf_counter()
-            with suppress(Exception):  # which the pool will meet too
+            with suppress(Exception):  # the pool meets the same error, and reports it
                 if (result := self.fetcher.look_up(request, Reach.MEMORY)).entry:
                     check_pixel_limit(result.entry.facts.source_pixels)
                     results[index] = result
@@ -213,15 +227,13 @@ class Engine:
                 break
         hits = [result for result in results if result.entry]
         if references := self.fetcher.references:
-            entries = [result.good_entry() for result in hits]
-            for hit, entry, is_fresh in zip(
-                hits, entries, references.are_fresh(entries), strict=True
-            ):
-                hit.reference = references.url_of(entry) if is_fresh else None
-                hit.entry = entry if hit.reference else None
-        if served := sum(result.entry is not None for result in hits):
-            self.counts.add({"memory_hits": served})
-            _tally.add(self.counts.encodes, {_tally.SEEN: served})
+            urls = references.fresh_urls([hit.good_entry() for hit in hits])
+            for hit, url in zip(hits, urls, strict=True):
+                hit.reference, hit.entry = url, hit.entry if url else None
+            hits = [hit for hit in hits if hit.entry]
+        if hits:
+            self.counts.add({"memory_hits": len(hits)})
+            _tally.add(self.counts.encodes, {_tally.SEEN: len(hits)})
         return results
 
     def _decode(
@@ -230,7 +242,7 @@ class Engine:
         snapshot = image.read() if isinstance(image, Source) else None
 
         def decode() -> Image.Image:
-            data: Any = snapshot.content if snapshot else self.fetcher.bytes_of(image, meter)  # type: ignore[arg-type]
+            data: Any = snapshot.content if snapshot else self.fetcher.bytes_of(image)  # type: ignore[arg-type]
             return meter.run(lambda: read(data))
 
         key = snapshot.digest if snapshot else image.origin, self.rows.recipe.names().own, read
@@ -240,13 +252,6 @@ class Engine:
             check_pixel_limit(pixels.width * pixels.height)
         self.counts.add({"decoded" if is_new else "decode_hits": 1})
         return pixels.copy() if is_shared else pixels
-
-
-def _attempt(request: Request, step: Callable[[], Result]) -> Result:
-    try:
-        return step()
-    except Exception as error:
-        return Result(request, error=request.image.named(error))
 
 
 _engines = weakref.WeakSet[Engine]()

@@ -1,11 +1,10 @@
 """From one request to its entry: look it up, or else read, encode and store it. Start here."""
 
-import copy
 import logging
 import threading
-from dataclasses import dataclass
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Literal
+from functools import partial
 
 from cachetools import FIFOCache
 
@@ -15,16 +14,15 @@ from dataurl_cache._imaging.opening import check_pixel_limit
 from dataurl_cache._imaging.reading import checked
 from dataurl_cache._imaging.recipe import differences_of
 from dataurl_cache._memo import Meter, Once
-from dataurl_cache._request import Audience, Request, any_entry
+from dataurl_cache._request import Audience, Request, Result, any_entry
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import DataUrl, Encoded, Reference, Snapshot, Source
+from dataurl_cache._sources import Encoded, Reference, Snapshot, Source
+from dataurl_cache._stats import Counts
 from dataurl_cache.cache.keys import ContentKey, digest_in, digest_of
 from dataurl_cache.cache.records import NO_STAMP, Entry, data_url
 from dataurl_cache.cache.references import References
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.cache.trouble import Notices, Policy
-
-Route = Literal["memory_hits", "disk_hits", "content_hits", "encoded"]
 
 _AS_IT_IS = "version=1 format=unchanged"  # the recipe of what is encoded already
 _MOST_ORIGINS = 1 << 14
@@ -39,57 +37,48 @@ class Reach(IntEnum):
     CONTENT = 3
 
 
-@dataclass(slots=True)
-class Result:
-    """What became of a request. A hit has an entry, a miss has its reasons, a failure an error."""
-
-    request: Request
-    entry: Entry | None = None
-    route: Route = "encoded"
-    misses: tuple[Miss, ...] = ()
-    """Why the cheaper routes did not serve it."""
-    snapshot: Snapshot | None = None
-    """The source's content, if a look-up had to read it."""
-    reference: str | None = None
-    error: Exception | None = None
-
-    @property
-    def failure(self) -> Exception | None:
-        """A data URL that is not sound fails no call. It stays, for its server to judge."""
-        return None if isinstance(self.request.image, DataUrl) else self.error
-
-    @property
-    def digest(self) -> str | None:
-        """Of the image's content, if that is known."""
-        known = self.snapshot or (self.entry and self.entry.key)
-        return known.digest if known else None
-
-    def url(self) -> str:
-        if isinstance(image := self.request.image, DataUrl):
-            return self.reference or image.url
-        return self.reference or self.good_entry().url
-
-    def good_entry(self) -> Entry:
-        if self.entry is None:
-            # A copy, since the error itself would form a cycle with the frames that hold us.
-            raise copy.copy(self.error or RuntimeError("it was not tried after an earlier failure"))
-        return self.entry
-
-
 class Fetcher:
-    """Serves one request at a time, on any thread. Its methods raise the image's errors."""
+    """Serves one request at a time, on any thread, and counts it.
 
-    def __init__(self, settings: Settings, policy: Policy, cache: Cache) -> None:
+    Only `look_up` and `bytes_of` raise an image's error. The other methods put it in the result.
+    """
+
+    def __init__(self, settings: Settings, policy: Policy, cache: Cache, counts: Counts) -> None:
+        self.rows, self.messages = Audience.for_rows(settings), Audience.for_messages(settings)
         self.references = References(cache) if settings.send == "reference" else None
         self.notices = Notices(policy)
         self._cache = cache
-        self._audiences = Audience.for_rows(settings), Audience.for_messages(settings)
+        self._counts = counts
         self._lets_files_settle = policy.waits and not settings.read_only
         self._looks_left = _MOST_LOOKS if policy.logs else 0
         self._once = Once()
         self._origins = FIFOCache[str, tuple[ContentKey, Request | None]](_MOST_ORIGINS)
         """What the latest references were made of, by their digests."""
         self._origins_lock = threading.Lock()
+
+    def fetch(self, request: Request) -> Result:
+        result = self._complete(request, self.look_up if request.keep else _read_alone)
+        result.snapshot = None  # it may hold megabytes
+        return self._counted(result)
+
+    def warm(self, image: Source | Encoded) -> list[Result]:
+        """Fetch it for rows, and for messages if they need another URL. A file is read once."""
+        results = [self._counted(self._complete(Request(image, self.rows), self.look_up))]
+        if second := self._for_messages(results[0]):
+            read, look_up = results[0].snapshot, self.look_up
+            if read and isinstance(read.content, bytes):  # its source record is written already
+                look_up = partial(self._by_content, snapshot=read._replace(stamp=None))
+            results.append(self._complete(second, look_up))
+        return results
+
+    def probe(self, image: Source | Encoded) -> list[Result]:
+        """What `warm` would find. The entries have no URLs."""
+        try:
+            first = self.look_up(Request(image, self.rows), with_url=False)
+            second = self._for_messages(first)
+            return [first, self.look_up(second, with_url=False)] if second else [first]
+        except Exception as error:
+            return [Result(Request(image, self.rows), error=image.named(error))]
 
     def look_up(
         self, request: Request, reach: Reach = Reach.CONTENT, *, with_url: bool = True
@@ -119,43 +108,71 @@ class Fetcher:
         snapshot = image.read(settle=self._lets_files_settle)
         if snapshot.stamp is None or (stamp and snapshot.stamp == NO_STAMP):
             misses += (Miss.NO_STAMP,)
-        found = cache.by_content(snapshot.digest, wanted, with_url=with_url)
-        if isinstance(found, Miss):
-            return Result(request, misses=(*misses, found), snapshot=snapshot)
-        return Result(request, found, "content_hits", misses, snapshot)
+        return self._by_content(request, snapshot, misses, with_url=with_url)
 
-    def fetch(self, request: Request, meter: Meter) -> Result:
-        result = self.look_up(request) if request.keep else self._look_in_memory(request)
-        entry = result.entry or self._make_once(result, meter)
-        snapshot, result.snapshot = result.snapshot, None  # which may hold megabytes
-        if result.route != "encoded":
-            check_pixel_limit(entry.facts.source_pixels)
-        if self.references and request.keep:
-            entry = self.references.ensure(entry)
-            result.reference = self.references.url_of(entry)
-            self._note_origin(entry, request)
-        if snapshot and request.keep and (entry.stored or not self.references):
-            record = snapshot.record_for(request.image.name)
-            entry = self._cache.put(entry, record, is_first=Miss.NO_RECORD in result.misses)
-        result.entry = entry
-        self._give_notes(result, entry)
-        return result
-
-    def bytes_of(self, image: Encoded, meter: Meter) -> bytes:
+    def bytes_of(self, image: Encoded) -> bytes:
         """A reference that has been lost or damaged is made again, if this process made it."""
         try:
             return image.payload()
         except OSError:
             key, origin = self._origins.get(image.origin, (None, None))
-            entry = self._cache.memory.get(key) or (origin and self.fetch(origin, meter).entry)
+            entry = self._cache.memory.get(key) or (
+                origin and self._complete(origin, self.look_up).entry
+            )
             if not (entry and self.references) or digest_of(entry.payload()) != image.origin:
                 raise
             return self.references.ensure(entry).payload()
 
-    def _look_in_memory(self, request: Request) -> Result:
-        """Making an entry looks in memory by content too."""
-        snapshot = request.image.read() if isinstance(request.image, Source) else None
-        return Result(request, misses=(Miss.NO_RECORD,), snapshot=snapshot)
+    def _complete(self, request: Request, look_up: Callable[[Request], Result]) -> Result:
+        """Look the request up, encode it on a miss, and store what is new."""
+        with Meter(self._counts.encodes) as meter:
+            try:
+                result = look_up(request)
+                entry = result.entry or self._make_once(result, meter)
+                if result.route != "encoded":
+                    check_pixel_limit(entry.facts.source_pixels)
+                result.entry = self._stored(entry, result) if request.keep else entry
+                self._give_notes(result, entry)
+                return result
+            except Exception as error:
+                return Result(request, error=request.image.named(error))
+
+    def _stored(self, entry: Entry, result: Result) -> Entry:
+        if self.references:
+            entry = self.references.ensure(entry)
+            result.reference = self.references.url_of(entry)
+            self._note_origin(entry, result.request)
+        if result.snapshot and (entry.stored or not self.references):
+            record = result.snapshot.record_for(result.request.image.name)
+            return self._cache.put(entry, record, is_first=Miss.NO_RECORD in result.misses)
+        return entry
+
+    def _counted(self, result: Result) -> Result:
+        if result.entry:
+            is_inline = bool(self.references and result.request.keep and not result.reference)
+            self._counts.add({result.route: 1, "sent_inline": is_inline})
+        return result
+
+    def _for_messages(self, for_rows: Result) -> Request | None:
+        """The request for messages, unless the entry for rows serves them too."""
+        image, entry = for_rows.request.image, for_rows.entry
+        if entry is None or isinstance(image, Encoded) or self.messages.accepts(entry):
+            return None
+        return Request(image, self.messages)
+
+    def _by_content(
+        self,
+        request: Request,
+        snapshot: Snapshot,
+        misses: tuple[Miss, ...] = (),
+        *,
+        with_url: bool = True,
+    ) -> Result:
+        wanted = request.audience.wanted()
+        found = self._cache.by_content(snapshot.digest, wanted, with_url=with_url)
+        if isinstance(found, Miss):
+            return Result(request, misses=(*misses, found), snapshot=snapshot)
+        return Result(request, found, "content_hits", misses, snapshot)
 
     def _look_up_encoded(
         self, request: Request, image: Encoded, reach: Reach, with_url: bool
@@ -196,7 +213,7 @@ class Fetcher:
 
     def _checked(self, miss: Result, image: Encoded, meter: Meter) -> Entry:
         if isinstance(image, Reference):
-            url = data_url(image.subtype, self.bytes_of(image, meter))
+            url = data_url(image.subtype, self.bytes_of(image))
         else:
             url = image.url  # type: ignore[attr-defined]
             miss.route = "encoded" if self.references else miss.route
@@ -215,9 +232,9 @@ class Fetcher:
         if self._looks_left <= 0 or Miss.NO_RECORD in miss.misses:
             return
         self._looks_left -= 1
-        ours = {name for audience in self._audiences for name in audience.wanted()}
+        ours = {name for audience in (self.rows, self.messages) for name in audience.wanted()}
         others = [name for name in self._cache.recipes_of(digest) if "=original" not in name]
-        own = self._audiences[0].recipe.names().own
+        own = self.rows.recipe.names().own
         if differences := [differences_of(own, name) for name in others if name not in ours]:
             self.notices.give(
                 "images are being encoded again, because they were cached with other settings: "
@@ -242,3 +259,9 @@ class Fetcher:
                 kind=note,
                 level=logging.WARNING if pixels == "stored" else logging.INFO,
             )
+
+
+def _read_alone(request: Request) -> Result:
+    """The look-up that leaves the store out. Making the entry then looks in memory by content."""
+    snapshot = request.image.read() if isinstance(request.image, Source) else None
+    return Result(request, misses=(Miss.NO_RECORD,), snapshot=snapshot)

@@ -14,10 +14,8 @@ import math
 import os
 import threading
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from dataurl_cache import _tally
@@ -78,12 +76,15 @@ class Found(NamedTuple, Generic[T]):
     """Whether memory, or another thread, has it too. If not, the caller may change it."""
 
 
-@dataclass(slots=True)
 class _UnderWay:
-    results: Future[list[Any]] = field(default_factory=Future)
-    """One result, or none if the work failed."""
-    maker: int = field(default_factory=threading.get_ident)
-    is_awaited: bool = False
+    """Work that one thread does, and others may wait for."""
+
+    def __init__(self) -> None:
+        self.results: list[Any] = []  # one result, or none if the work failed
+        self.maker = threading.get_ident()
+        self.is_awaited = False
+        self.unfinished = threading.Lock()
+        self.unfinished.acquire()
 
 
 class Once:
@@ -104,16 +105,16 @@ class Once:
                 break
             if first.maker == mine.maker:  # a signal handler has interrupted that work
                 return Found(make(), is_new=True, is_shared=False)
-            if results := first.results.result():
-                return Found(results[0], is_new=False, is_shared=True)
-        results = []
+            with first.unfinished:
+                if first.results:
+                    return Found(first.results[0], is_new=False, is_shared=True)
         try:
-            results.append(make())
+            mine.results.append(make())
         finally:
             with self._lock:
                 del self._under_way[key]
-            mine.results.set_result(results)
-        return Found(results[0], is_new=True, is_shared=mine.is_awaited)
+            mine.unfinished.release()
+        return Found(mine.results[0], is_new=True, is_shared=mine.is_awaited)
 
 
 class Memo:
@@ -203,7 +204,7 @@ class Meter:
     """Measures one call that asks for work on some images, for `run`'s report."""
 
     def __init__(self, name: str, images: int = 1) -> None:
-        self.figures = Counter({_tally.SEEN: images})
+        self.figures = defaultdict(int, {_tally.SEEN: images})
         self._name = name
 
     def __enter__(self) -> Self:

@@ -26,7 +26,7 @@ URL_BYTES = 256 << 20
 
 _SHARE = 4  # the budget is one part in this many
 _WITHOUT_A_TABLE = 256 << 20
-_LEAST_CLAIM = 1 << 20
+_LEAST_CLAIM = 8 << 20  # a claim takes about a millisecond
 _WORTH_WATCHING = 16 << 20
 _REVIEW_EVERY = 0.25  # seconds
 

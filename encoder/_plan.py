@@ -1,42 +1,99 @@
 """One call's work: the distinct images of a payload, and the places where their URLs go."""
 
 import re
+import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Self, TypeVar
 
 from PIL import Image
 
 from dataurl_cache._engine import Engine
-from dataurl_cache._fetcher import Result
 from dataurl_cache._imaging.reading import limits_broken_by
-from dataurl_cache._request import Audience, Request
-from dataurl_cache._shapes import fill
-from dataurl_cache._shapes.batches import copy_for
+from dataurl_cache._request import Request, Result
+from dataurl_cache._shapes import fill, gym_slots, message_slots
+from dataurl_cache._shapes.batches import check_container, copy_for
 from dataurl_cache._shapes.holders import Base64Holder
 from dataurl_cache._shapes.layouts import FramesIn, Slot
 from dataurl_cache._shapes.peeking import runs_of_repeats
 from dataurl_cache._shapes.skipped import ELSEWHERE, Finder, Skipped, TooDeep
-from dataurl_cache._sources import LONGEST_PATH, DataUrl, Videos, as_it_is_now, is_data_url
+from dataurl_cache._sources import (
+    LONGEST_PATH,
+    DataUrl,
+    Encoded,
+    Source,
+    Videos,
+    as_given,
+    as_it_is_now,
+    is_data_url,
+    not_a_source,
+)
 
+T = TypeVar("T")
 Walk = Callable[[list[Any], FramesIn], list[Slot]]
 
 
 class Plan:
     """Gathers slots, and groups them by image, so that each distinct one is fetched once.
 
-    It is made before the engine is entered, because a payload may be a generator that uses it too.
+    The payload is walked before the engine is entered, because it may be a generator that uses the
+    engine too. The time inside a `with` block counts as the time that the caller has waited.
     """
 
     def __init__(self, engine: Engine, *, keep: bool = True) -> None:
         self.rows: list[Any] = []
         self.slots: list[Slot] = []
         self._engine = engine
+        self._audience = engine.rows
         self._resolver = engine.settings.resolver()
         self._videos = Videos(self._resolver)
         self._keep = keep
         self._places: list[list[Slot]] = []
         self._slots_by_row: list[list[Slot]] = []
+
+    def __enter__(self) -> Self:
+        self._started = time.perf_counter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._engine.counts.add({"seconds": time.perf_counter() - self._started})
+
+    def one_image(self, source: object) -> Source | Encoded:
+        """For a call that needs the image's bytes, and so cannot pass a URL on."""
+        if (given := as_given(source)) is None:
+            raise not_a_source(source)
+        if not isinstance(image := self._resolver(given), str):
+            return image
+        if not is_data_url(image):
+            raise ValueError("cannot read a remote URL, unless `fetch` lists its scheme")
+        return DataUrl(image)
+
+    def add_sources(self, sources: Iterable[object], *, return_exceptions: bool) -> None:
+        """Each row is a bare source, which its URL or its error then replaces."""
+        is_lazy = not isinstance(sources, list | tuple)
+        for index, source in enumerate(sources):
+            if (given := as_given(source)) is not None:
+                self.rows.append(given := as_it_is_now(given) if is_lazy else given)
+                self.slots.append((self.rows, index, given, False))
+            elif return_exceptions:
+                self.rows.append(not_a_source(source))
+            else:
+                raise not_a_source(source)
+
+    def add_examples(self, examples: Iterable[Any]) -> None:
+        check_container(examples)
+        self.add_rows(examples, gym_slots)
+        self.warn_of_skipped()
+
+    def add_messages(self, messages: Iterable[Any], in_place: bool) -> None:
+        check_container(messages, in_place=in_place)
+        self._audience = self._engine.messages
+        self.add_each_row(messages, message_slots, in_place=in_place)
+        self.warn_of_skipped()
+        if self._videos.films:
+            self._engine.counts.add({"skipped": len(set(self._videos.films))})
+            self._warn("skipped a video: a local film stays a path, which a server may not read")
 
     def add_rows(self, rows: Iterable[Any], walk: Walk) -> None:
         """A list is walked in one go, which is much quicker."""
@@ -76,12 +133,7 @@ class Plan:
                 self._engine.counts.add({"skipped": len(run)})
                 self._warn(f"skipped {place}: {each.reason}{_advice_on(each)}")
 
-    def warn_of_films(self) -> None:
-        if self._videos.films:
-            self._engine.counts.add({"skipped": len(set(self._videos.films))})
-            self._warn("skipped a video: a local film stays a path, which a server may not read")
-
-    def requests(self, audience: Audience) -> list[Request]:
+    def requests(self) -> list[Request]:
         groups = defaultdict[object, list[Slot]](list)
         for slot in self.slots:
             given = slot[2]
@@ -93,23 +145,22 @@ class Plan:
         requests = []
         for group in groups.values():
             if isinstance(image := self._resolver(group[0][2]), str):
-                for limit in limits_broken_by(image, audience.recipe):
+                for limit in limits_broken_by(image, self._audience.recipe):
                     self._warn(f"a data URL is over {limit}, and is sent as it is")
                 can_be_a_reference = (
                     self._keep and self._engine.fetcher.references and is_data_url(image)
                 )
                 group, image = _taking_urls(group) if can_be_a_reference else [], DataUrl(image)
             if group:
-                requests.append(Request(image, audience, self._keep))
+                requests.append(Request(image, self._audience, self._keep))
                 self._places.append(group)
         return requests
 
-    def failures(self, results: Sequence[Result]) -> dict[int, Exception]:
-        """The error of each slot whose image has failed, by the slot's `id`."""
-        pairs = zip(results, self._places, strict=True)
-        return {
-            id(slot): error for each, slots in pairs if (error := each.failure) for slot in slots
-        }
+    def fetch(self, fail_fast: bool = True) -> list[Result]:
+        return self._engine.fetch_many(self.requests(), fail_fast=fail_fast)
+
+    def start(self, results: Future[list[Result]]) -> None:
+        self._engine.start(self.requests(), results)
 
     def fill(
         self, results: Sequence[Result], *, keep_shape: bool = True, without: Collection[int] = ()
@@ -130,7 +181,7 @@ class Plan:
 
     def fill_rows(self, results: Sequence[Result], *, return_exceptions: bool) -> None:
         """After `add_each_row`. An error names its row, or with `return_exceptions` replaces it."""
-        failures, spared = self.failures(results), set[int]()
+        failures, spared = self._failures(results), set[int]()
         for index, slots in enumerate(self._slots_by_row if failures else ()):
             if errors := [failures[id(slot)] for slot in slots if id(slot) in failures]:
                 if not return_exceptions:
@@ -138,6 +189,25 @@ class Plan:
                 self.rows[index] = _in_row(index, errors[0])
                 spared.update(map(id, slots))
         self.fill(results, without=spared)
+
+    def fill_sources(self, results: Sequence[Result], *, return_exceptions: bool) -> None:
+        """After `add_sources`."""
+        failures = self._failures(results) if return_exceptions else {}
+        self.fill(results, without=failures)
+        for slot in self.slots:
+            if id(slot) in failures:
+                self.rows[slot[1]] = failures[id(slot)]
+
+    def given_back(self, payload: T) -> T:
+        """A generator has been used up, so its rows come back as a list."""
+        return self.rows if isinstance(payload, Iterator) else payload  # type: ignore[return-value]
+
+    def _failures(self, results: Sequence[Result]) -> dict[int, Exception]:
+        """The error of each slot whose image has failed, by the slot's `id`."""
+        pairs = zip(results, self._places, strict=True)
+        return {
+            id(slot): error for each, slots in pairs if (error := each.failure) for slot in slots
+        }
 
     def _warn(self, message: str) -> None:
         self._engine.fetcher.notices.give(message)

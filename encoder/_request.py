@@ -1,16 +1,17 @@
-"""What is wanted: an image, and the audience that its URL is for."""
+"""What is wanted of an image, for which audience, and what became of that request."""
 
+import copy
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from dataurl_cache._imaging.notes import READERS_DIFFER
 from dataurl_cache._imaging.recipe import DEFAULT_SWITCHES, Recipe, Switches, switches_now
 from dataurl_cache._imaging.render import is_rgb_png, render
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import Encoded, Snapshot, Source
+from dataurl_cache._sources import DataUrl, Encoded, Snapshot, Source
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, Facts
-from dataurl_cache.cache.tiers import Wanted
+from dataurl_cache.cache.tiers import Miss, Wanted
 
 
 @dataclass(frozen=True)
@@ -92,3 +93,43 @@ class Request(NamedTuple):
 
 def any_entry(facts: Facts) -> bool:
     return True
+
+
+Route = Literal["memory_hits", "disk_hits", "content_hits", "encoded"]
+
+
+@dataclass(slots=True)
+class Result:
+    """What became of a request. A hit has an entry, a miss has its reasons, a failure an error."""
+
+    request: Request
+    entry: Entry | None = None
+    route: Route = "encoded"
+    misses: tuple[Miss, ...] = ()
+    """Why the cheaper routes did not serve it."""
+    snapshot: Snapshot | None = None
+    """The source's content, if a look-up had to read it."""
+    reference: str | None = None
+    error: Exception | None = None
+
+    @property
+    def failure(self) -> Exception | None:
+        """A data URL that is not sound fails no call. It stays, for its server to judge."""
+        return None if isinstance(self.request.image, DataUrl) else self.error
+
+    @property
+    def digest(self) -> str | None:
+        """Of the image's content, if that is known."""
+        known = self.snapshot or (self.entry and self.entry.key)
+        return known.digest if known else None
+
+    def url(self) -> str:
+        if isinstance(image := self.request.image, DataUrl):
+            return self.reference or image.url
+        return self.reference or self.good_entry().url
+
+    def good_entry(self) -> Entry:
+        if self.entry is None:
+            # A copy, since the error itself would form a cycle with the frames that hold us.
+            raise copy.copy(self.error or RuntimeError("it was not tried after an earlier failure"))
+        return self.entry

@@ -41,6 +41,10 @@ class Store(Protocol):
     `OSError`, and a `FileNotFoundError` from a write means that the store's directory is gone.
     """
 
+    @property
+    def has_transactions(self) -> bool:
+        """Whether one `put` of many records is much cheaper than a `put` for each."""
+
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         """The record, or with `at_most` its first bytes."""
 

@@ -143,12 +143,13 @@ def when_unlocked(path: str, work: Callable[[], T]) -> T:
     """
     tell_at: float | None = time.monotonic() + _LONG_WAIT
     while True:
-        with suppress(BlockingIOError):
+        try:
             return work()
-        if tell_at and time.monotonic() > tell_at:
-            tell_at = None
-            log.warning("Waiting for %s, which another process has locked", path)
-        time.sleep(0.001)
+        except BlockingIOError:
+            if tell_at and time.monotonic() > tell_at:
+                tell_at = None
+                log.warning("Waiting for %s, which another process has locked", path)
+            time.sleep(0.001)
 
 
 @contextmanager

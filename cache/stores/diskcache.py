@@ -49,6 +49,8 @@ class DiskStore:
     With a `refusal` it is only read, and each write raises that error.
     """
 
+    has_transactions = True
+
     def __init__(self, root: str, *, refusal: OSError | None, on_network: bool) -> None:
         self._root = root
         self._path = f"{root}/{DATABASE}"

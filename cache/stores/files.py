@@ -15,6 +15,8 @@ _STANDARD_ERROR = 0.02  # of the size estimate; 10% off is then five standard er
 class FileStore:
     """A `WholeStore` in which a file's mtime is its record's last use."""
 
+    has_transactions = False
+
     def __init__(self, root: str) -> None:
         self._files = Shards(root)
         self._ledger = Ledger(root)

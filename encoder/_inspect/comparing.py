@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dataurl_cache._imaging.checking import holds_pixels_of, is_ours_to_serve
-from dataurl_cache._sources import (
-    FileSource,
-    Resolver,
-    Source,
-)
-from dataurl_cache.cache.keys import (
-    ENTRIES,
-    source_name,
-)
+from dataurl_cache._sources import FileSource, Resolver, Source
+from dataurl_cache.cache.keys import ENTRIES, source_name
 from dataurl_cache.cache.records import NO_STAMP, Entry, SourceRecord
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import DamagedRecord

@@ -12,14 +12,7 @@ import numpy as np
 
 from dataurl_cache.cache import records
 from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.keys import (
-    ENTRIES,
-    IMAGES,
-    KINDS,
-    SOURCES,
-    digest_in,
-    recipe_in,
-)
+from dataurl_cache.cache.keys import ENTRIES, IMAGES, KINDS, SOURCES, digest_in, recipe_in
 from dataurl_cache.cache.records import SourceRecord
 from dataurl_cache.cache.stores import Listing, Store
 from dataurl_cache.cache.upkeep import Advance, opened, peek_entry

@@ -16,19 +16,10 @@ from dataurl_cache._inspect.comparing import is_missing
 from dataurl_cache._inspect.contents import Totals
 from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import (
-    FileSource,
-    Resolver,
-    Source,
-    absolute,
-    working_directory,
-)
+from dataurl_cache._sources import FileSource, Resolver, Source, absolute, working_directory
 from dataurl_cache.cache import records
 from dataurl_cache.cache.guard_threads import without_deadline
-from dataurl_cache.cache.keys import (
-    SOURCES,
-    ContentKey,
-)
+from dataurl_cache.cache.keys import SOURCES, ContentKey
 from dataurl_cache.cache.records import Entry, Facts, SourceRecord
 from dataurl_cache.cache.stores import Store, WholeStore
 from dataurl_cache.cache.tiers import Miss
@@ -143,7 +134,7 @@ def looking_engine(settings: Settings) -> Iterator[Engine]:
 
 def show(engine: Engine, request: Request) -> tuple[Shown, Entry | None]:
     """Whether a request would hit, and the entry that the model would get, if any."""
-    result, image = engine.fetch(request), request.image
+    result, image = engine.fetcher.fetch(request), request.image
     if result.error:  # which leaves no word of why it missed
         with suppress(Exception):
             result.misses = engine.fetcher.look_up(request, with_url=False).misses

@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._encoder import exact_encoder_for
+from dataurl_cache._encoder import Encoder, encoder_for
 from dataurl_cache._imaging.opening import load_borrowed
 from dataurl_cache._integrations import CannotPatch, around, replace_everywhere
 from dataurl_cache.cache.keys import digest_of
@@ -35,6 +35,12 @@ def replace(
     theirs = getattr(module, name)
     replace_everywhere(name, theirs, around(program, partial(ours, encoder), theirs))
     _tally.add(program, {})
+
+
+def exact_encoder_for(program: str) -> Encoder:
+    """An encoder that makes plain PNG data URLs, whatever the user has set for pixels and form."""
+    limits = dict.fromkeys(("max_pixels", "max_side", "max_bytes"), 0)
+    return encoder_for(program, format="png", pixels="stored", send="inline", **limits)
 
 
 def is_plain_rgb(image: object) -> bool:

@@ -7,12 +7,7 @@ function call for every row would be most of what a memory hit costs. It does no
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dataurl_cache._shapes.holders import (
-    Attributes,
-    Base64Holder,
-    fields_of,
-    place_of,
-)
+from dataurl_cache._shapes.holders import Attributes, Base64Holder, fields_of, place_of
 from dataurl_cache._shapes.layouts import (
     COLUMNS,
     GYM_MESSAGES,
@@ -24,13 +19,7 @@ from dataurl_cache._shapes.layouts import (
     Keys,
     Slot,
 )
-from dataurl_cache._shapes.parts import (
-    add_cells,
-    add_frames,
-    image_slots,
-    message_parts,
-    places_in,
-)
+from dataurl_cache._shapes.parts import add_cells, add_frames, image_slots, message_parts, places_in
 from dataurl_cache._sources import as_given
 
 

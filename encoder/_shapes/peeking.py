@@ -14,9 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dataurl_cache._shapes.layouts import (
-    GYM_MESSAGES,
-)
+from dataurl_cache._shapes.layouts import GYM_MESSAGES
 
 LEAVES = {str, bytes, bytearray, memoryview, int, float, bool, type(None)}
 _OPAQUE = object()

@@ -22,7 +22,6 @@ from dataurl_cache._sources.remote import SCHEMES, RemoteSource
 from dataurl_cache._sources.urls import is_whole, redacted, scheme_of, without_secrets
 
 __all__ = [
-    "ACCEPTED",
     "LONGEST_PATH",
     "SCHEMES",
     "BytesSource",
@@ -44,13 +43,14 @@ __all__ = [
     "is_reference",
     "is_url",
     "is_whole",
+    "not_a_source",
     "redacted",
     "scheme_of",
     "without_secrets",
     "working_directory",
 ]
 
-ACCEPTED = (
+_ACCEPTED = (
     "a path or URL (str or PathLike), an image file's bytes (bytes, bytearray or memoryview), "
     'a PIL image, {"bytes": ..., "path": ...}, a binary file, or a uint8 array of height x width, '
     "with 1, 3 or 4 channels last"
@@ -96,6 +96,13 @@ def as_given(value: object) -> Given | None:
     elif isinstance(value, io.RawIOBase | io.BufferedIOBase) or "b" in _mode_of(value):
         return Opened(value)
     return None
+
+
+def not_a_source(thing: Any) -> TypeError:
+    kind = type(thing).__name__
+    if isinstance(thing, np.ndarray):
+        kind = f"{thing.dtype} array of shape {thing.shape}"
+    return TypeError(f"cannot encode this {kind}; a source is {_ACCEPTED}")
 
 
 def _mode_of(value: object) -> str:

@@ -8,13 +8,7 @@ import time
 
 from dataurl_cache._sources.base import Snapshot, Source, check_size
 from dataurl_cache._sources.paths import near_miss
-from dataurl_cache._sources.stamps import (
-    TICK,
-    current_stamp,
-    shows_every_edit,
-    stamp_of,
-    trust_in,
-)
+from dataurl_cache._sources.stamps import TICK, current_stamp, shows_every_edit, stamp_of, trust_in
 from dataurl_cache._sources.urls import redacted, scheme_of
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.keys import digest_of

@@ -91,7 +91,7 @@ def test_a_file_whose_use_cannot_be_recorded_is_not_handed_out(image, clock, day
 
 def test_a_silent_cache_gives_the_data_url(image, monkeypatch):
     answer = threading.Event()
-    monkeypatch.setattr(references, "filesystem_of", lambda path: "nfs4")
+    monkeypatch.setattr(references, "shared_filesystem", lambda path: "nfs4")
     with Encoder(send="reference", timeout=0.2) as encoder:
         file_of(encoder.encode(image))
         monkeypatch.setattr(Directory, "stamp_of", lambda *given: answer.wait() and None)

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from dataurl_cache import Encoder, _executor
-from dataurl_cache._executor import PriorityExecutor
+from dataurl_cache import Encoder
+from dataurl_cache.cache import executor
+from dataurl_cache.cache.executor import PriorityExecutor
 from dataurl_cache.cache.tiers import Cache
 from support import assert_right, counts, fresh_run, make_images, row, urls_in
 
@@ -218,9 +219,9 @@ def most_at_once(pool, seconds, cpu_seconds, monkeypatch):
         running.remove(item)
 
     monkeypatch.setattr(
-        _executor, "time", SimpleNamespace(monotonic=clock("wall"), process_time=clock("cpu"))
+        executor, "time", SimpleNamespace(monotonic=clock("wall"), process_time=clock("cpu"))
     )
-    monkeypatch.setattr(_executor, "_STALL", 60)
+    monkeypatch.setattr(executor, "_STALL", 60)
     pool.submit(work, range(60), list).result()
     return max(peaks[30:])
 

@@ -4,9 +4,7 @@ import pickle
 
 import pytest
 
-from dataurl_cache import (
-    Encoder,
-)
+from dataurl_cache import Encoder
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.sizes import parse_size
 from support import counts

@@ -3,10 +3,7 @@
 import inspect
 
 import dataurl_cache
-from dataurl_cache import (
-    Encoder,
-    default_encoder,
-)
+from dataurl_cache import Encoder, default_encoder
 
 
 def test_the_public_surface():

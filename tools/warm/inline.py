@@ -16,7 +16,13 @@ from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.rows import Item, Row
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.report import Outcome, Report
-from dataurl_cache.tools.warm.work import BatchExecutor, encode_items, mark_new, outcome_of
+from dataurl_cache.tools.warm.work import (
+    BatchExecutor,
+    encode_items,
+    mark_new,
+    outcome_of,
+    submit_to,
+)
 
 
 def inline(
@@ -46,12 +52,12 @@ def _with_urls(
     """In any row but NeMo Gym's, a URL takes the place of the file, as it does in messages."""
 
     def fetch(audience: Audience, image: Source | Encoded) -> Outcome:
-        result = engine.fetch(Request(image, audience))
+        result = engine.fetcher.fetch(Request(image, audience))
         return outcome_of(engine, [result])._replace(url=result.entry.url if result.entry else "")
 
     for is_gym, alike in groupby(items, lambda item: item.row and is_gym_row(item.row.value)):
         work = partial(fetch, engine.rows if is_gym else engine.messages)
-        executor = BatchExecutor(partial(engine.map, work), batches_in_flight=2)
+        executor = BatchExecutor(submit_to(engine, work), batches_in_flight=2)
         yield from encode_items(alike, executor, report, with_urls=True)
 
 

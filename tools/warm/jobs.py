@@ -14,7 +14,7 @@ from dataurl_cache.tools.warm.report import Outcome
 from dataurl_cache.tools.warm.work import (
     BatchExecutor,
     Task,
-    submit_to,
+    submit_task,
     warm_in_worker,
     warming_engine,
 )
@@ -44,7 +44,7 @@ class _Processes:
     def __init__(self, task: Task, engine: Engine, jobs: int) -> None:
         self.jobs = jobs
         self._task = task
-        self._here = submit_to(engine, task)
+        self._here = submit_task(engine, task)
         self._sources = 0
         self._pool: ProcessPoolExecutor | None = None
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dataurl_cache._engine import Engine
-from dataurl_cache._fetcher import Result
 from dataurl_cache._imaging.checking import is_one_colour, shows_a_picture
 from dataurl_cache._imaging.notes import notes_of
 from dataurl_cache._imaging.reading import limits_broken_by
+from dataurl_cache._request import Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import DataUrl, Encoded, Source
-from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.cache.keys import digest_in, path_hash
 from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.trouble import COMMAND, explain
 from dataurl_cache.tools.datasets.rows import Item
@@ -60,21 +60,38 @@ def warming_engine(task: Task, cpus: int | None = None) -> Engine:
 _worker_engine = functools.cache(warming_engine)
 
 
-def submit_to(engine: Engine, task: Task) -> Submit:
-    return functools.partial(
-        engine.map, functools.partial(_probe if task.only_probes else _warm, engine)
-    )
+def submit_to(engine: Engine, work: Callable[[Source | Encoded], Outcome]) -> Submit:
+    """A batch ends once its writes are stored. Those that the cache has refused are marked."""
+    cache = engine.cache
+
+    def flush(outcomes: list[Outcome]) -> list[Outcome]:
+        cache.flush()
+        troubles = tuple(cache.troubles.notices.given.items())
+        for index, each in enumerate(outcomes):
+            if not each.stored or digest_in(each.entry_name) in cache.refused:
+                outcomes[index] = each._replace(
+                    stored=False, write_trouble=cache.budget.trouble, troubles=troubles
+                )
+            elif troubles:
+                outcomes[index] = each._replace(troubles=troubles)
+        return outcomes
+
+    return lambda images: engine.executor.map(work, images, flush)
+
+
+def submit_task(engine: Engine, task: Task) -> Submit:
+    return submit_to(engine, functools.partial(_probe if task.only_probes else _warm, engine))
 
 
 def _probe(engine: Engine, image: Source | Encoded) -> Outcome:
-    results = engine.probe(image)
+    results = engine.fetcher.probe(image)
     if error := results[-1].error:
         return Outcome(error=explain(error))
     return Outcome(digest=results[0].digest or image.origin, encoded=results[-1].entry is None)
 
 
 def _warm(engine: Engine, image: Source | Encoded) -> Outcome:
-    results = engine.warm(image)
+    results = engine.fetcher.warm(image)
     if (
         (entry := results[0].entry)
         and isinstance(image, Source)
@@ -107,9 +124,7 @@ def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
         source_format=facts.source_format or "other",
         is_jpeg_as_png=makes_pngs and facts.source_format in ("JPEG", "MPO"),
         notes=notes_of(facts),
-        write_trouble=None if is_stored else engine.cache.budget.trouble,
         faults=[*facts.faults, *(f"is over {limit}" for limit in limits)],
-        troubles=tuple(engine.cache.troubles.notices.given.items()),
     )
 
 
@@ -126,17 +141,7 @@ def _loses_its_picture(source: Source, entry: Entry) -> bool:
 
 def warm_in_worker(task: Task, sources: list[Source | Encoded]) -> list[Outcome]:
     """What a worker runs for each batch, be it one of our processes or one of Ray's."""
-    engine = _worker_engine(task, cpus=1)
-    with engine.cache.batched() as refused:
-        outcomes = submit_to(engine, task)(sources).result()
-    trouble = engine.cache.budget.trouble
-    warnings = tuple(engine.cache.troubles.notices.given.items())
-    return [
-        each._replace(stored=False, write_trouble=trouble, troubles=warnings)
-        if each.entry_name in refused
-        else each
-        for each in outcomes
-    ]
+    return submit_task(_worker_engine(task, cpus=1), task)(sources).result()
 
 
 def encode_items(

@@ -15,7 +15,7 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._encoder import Payload, default_encoder, engine_of, local_image
+from dataurl_cache._encoder import Payload, default_encoder, engine_of
 from dataurl_cache._integrations import (
     CannotPatch,
     falling_back,
@@ -27,6 +27,7 @@ from dataurl_cache._integrations import (
 from dataurl_cache._integrations.nemo_rl.data_urls import as_vllm_shows, settle_data_urls
 from dataurl_cache._integrations.nemo_rl.metrics import with_metrics
 from dataurl_cache._integrations.nemo_rl.normalize import normalize
+from dataurl_cache._plan import Plan
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import gym_parts
 from dataurl_cache._sources import Encoded, is_data_url, is_reference
@@ -111,9 +112,13 @@ def _resolve(source: Any) -> Image.Image:
     if is_as_it_is or settings.resolver().passes_on(source):
         return _resolve_as_nemo_rl_does(source)
     _on_use()
-    if isinstance(image := local_image(source, settings), Encoded):
-        return engine.decode(image, as_vllm_shows)
-    return default_encoder().decode(source)
+    with Plan(engine) as plan:
+        image = plan.one_image(source)
+        return (
+            engine.decode(image, as_vllm_shows)
+            if isinstance(image, Encoded)
+            else engine.decode(image)
+        )
 
 
 @functools.cache

@@ -11,11 +11,11 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from dataurl_cache._encoder import exact_encoder_for
 from dataurl_cache._imaging.notes import turn_upright
 from dataurl_cache._imaging.opening import open_bytes
 from dataurl_cache._imaging.png_reuse import chunks_in
 from dataurl_cache._imaging.reading import file_in
+from dataurl_cache._integrations.exact import exact_encoder_for
 from dataurl_cache._memo import Meter, memo_for
 from dataurl_cache._shapes import fill, gym_slots
 from dataurl_cache._sources import is_data_url

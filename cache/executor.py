@@ -85,6 +85,17 @@ class PriorityExecutor:
             self._has_work.notify(len(items))
         return batch.future
 
+    def map(
+        self, function: Callable[[T], R], items: Sequence[T], then: Callable[[Any], Any] = list
+    ) -> Future[list[R]]:
+        """The function's results in order, once they have passed through `then`."""
+        results: list[Any] = list(items)
+
+        def work(index: int) -> None:
+            results[index] = function(results[index])
+
+        return self.submit(work, range(len(items)), lambda: then(results))
+
     def drain(self, *, everything: bool = False, timeout: float | None = None) -> bool:
         """Cancel background work, or `everything`, and wait for the rest. True if it ended.
 
