@@ -82,7 +82,7 @@ class PriorityExecutor:
             batches = sorted([*self._batches, batch], key=lambda batch: batch.background)
             self._start_threads_for(batches)
             self._batches = batches
-            self._has_work.notify(len(items))
+            self._has_work.notify(min(len(items), self._width() + 1))  # one watches for a stall
         return batch.future
 
     def map(
@@ -174,13 +174,15 @@ class PriorityExecutor:
                 self._has_work.notify_all()
         return None
 
+    def _width(self) -> int:
+        return self._workers if self._waiting_score >= _WIDE_AT else self._cpus
+
     def _next_batch(self) -> _Batch | None:
-        width = self._workers if self._waiting_score >= _WIDE_AT else self._cpus
         for batch in self._batches:
             if batch.waiting:
                 alike = sum(b.running for b in self._batches if b.background == batch.background)
                 # One thread is kept from background work, so that a call always starts at once.
-                if alike < min(width, max(1, self._workers - batch.background)):
+                if alike < min(self._width(), max(1, self._workers - batch.background)):
                     return batch
         return None
 

@@ -7,14 +7,14 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from PIL import Image
 
 from dataurl_cache import _tally
-from dataurl_cache._fetcher import Fetcher, Reach
+from dataurl_cache._fetcher import Fetcher
 from dataurl_cache._imaging.checking import vetted
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins, memory_of
 from dataurl_cache._imaging.reading import parts_of, pixels_in
@@ -216,15 +216,11 @@ class Engine:
 
         Each needs a `stat`, though, so after two slow ones the rest is left to the pool.
         """
-        results, slow = list(map(Result, requests)), 0
-        for index, request in enumerate(requests):
+        results, slow = [], 0
+        for request in requests:
             started = time.perf_counter()
-            with suppress(Exception):  # the pool meets the same error, and reports it
-                if (result := self.fetcher.look_up(request, Reach.MEMORY)).entry:
-                    check_pixel_limit(result.entry.facts.source_pixels)
-                    results[index] = result
-            if (slow := slow + (time.perf_counter() - started > _SLOW_STAMP)) == 2:
-                break
+            results.append(self.fetcher.from_memory(request) if slow < 2 else Result(request))
+            slow += time.perf_counter() - started > _SLOW_STAMP
         hits = [result for result in results if result.entry]
         if references := self.fetcher.references:
             urls = references.fresh_urls([hit.good_entry() for hit in hits])

@@ -61,6 +61,15 @@ class Fetcher:
         result.snapshot = None  # it may hold megabytes
         return self._counted(result)
 
+    def from_memory(self, request: Request) -> Result:
+        """A memory hit, which the caller must count, or else a result that `fetch` must replace."""
+        try:
+            if (result := self.look_up(request, Reach.MEMORY)).entry:
+                check_pixel_limit(result.entry.facts.source_pixels)
+            return result
+        except Exception:
+            return Result(request)
+
     def warm(self, image: Source | Encoded) -> list[Result]:
         """Fetch it for rows, and for messages if they need another URL. A file is read once."""
         results = [self._counted(self._complete(Request(image, self.rows), self.look_up))]

@@ -120,9 +120,9 @@ class Plan:
     def warn_of_skipped(self) -> None:
         """Count the images that are in no slot, and warn once of each kind. This only advises."""
         finder = Finder(self.slots, self._resolver)
-        for run in runs_of_repeats(self.rows):
+        for row, repeats in runs_of_repeats(self.rows):
             try:
-                skipped = finder.in_row(run[0])
+                skipped = finder.in_row(row)
             except TooDeep as error:
                 skipped = [Skipped((), str(error))]
             except Exception as error:
@@ -130,18 +130,14 @@ class Plan:
                 skipped = [Skipped((), f"it could not be searched for images ({cause})")]
             for each in skipped:
                 place = re.sub(r"\[\d+]", "[]", each.where) or "a row"
-                self._engine.counts.add({"skipped": len(run)})
+                self._engine.counts.add({"skipped": repeats})
                 self._warn(f"skipped {place}: {each.reason}{_advice_on(each)}")
 
     def requests(self) -> list[Request]:
         groups = defaultdict[object, list[Slot]](list)
         for slot in self.slots:
-            given = slot[2]
-            if type(given) is str:  # a long data URL would be slow to hash
-                is_long = len(given) > LONGEST_PATH and given.startswith("data:")
-                groups[id(given) if is_long else given].append(slot)
-            else:
-                groups[id(given) if isinstance(given, Image.Image) else given].append(slot)
+            is_short = type(given := slot[2]) is str and len(given) <= LONGEST_PATH
+            groups[given if is_short else _identity_of(given)].append(slot)
         requests = []
         for group in groups.values():
             if isinstance(image := self._resolver(group[0][2]), str):
@@ -169,7 +165,7 @@ class Plan:
 
         If the image of any other has failed, raise the first such error and write none.
         """
-        work = list(zip(results, self._places, strict=True))
+        work: Iterable[tuple[Result, list[Slot]]] = zip(results, self._places, strict=True)
         if without:
             work = [(each, [s for s in slots if id(s) not in without]) for each, slots in work]
         for url, result, slots in [(each.url(), each, slots) for each, slots in work if slots]:
@@ -211,6 +207,12 @@ class Plan:
 
     def _warn(self, message: str) -> None:
         self._engine.fetcher.notices.give(message)
+
+
+def _identity_of(given: object) -> object:
+    """An image has no hash, and that of a long data URL would be slow."""
+    is_data = type(given) is str and given.startswith("data:")
+    return id(given) if is_data or isinstance(given, Image.Image) else given
 
 
 def _taking_urls(slots: list[Slot]) -> list[Slot]:

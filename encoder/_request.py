@@ -44,18 +44,18 @@ class Audience:
 
     def wanted(self) -> Wanted:
         """The names of the recipes whose entries may serve, each with its test of an entry."""
-        if (switches := switches_now()) not in self._wanted:
+        if (wanted := self._wanted.get(switches := switches_now())) is None:
             recipes = [
                 (self.recipe, self._keeps_what_matters),
                 (self.original, any_entry),
                 (self.of_rows, self._may_be_a_png),
             ]
-            self._wanted[switches] = {
+            wanted = self._wanted[switches] = {
                 name: will_do
                 for recipe, will_do in recipes
                 for name in (recipe.names(switches).accepted if recipe else ())
             }
-        return self._wanted[switches]
+        return wanted
 
     def accepts(self, entry: Entry) -> bool:
         will_do = self.wanted().get(entry.key.recipe)

@@ -15,6 +15,8 @@ from dataurl_cache._sources import as_given
 
 def check_container(rows: Any, *, in_place: bool = True) -> None:
     """Refuse what would come back unchanged, or without its images, and with no word of that."""
+    if type(rows) is list and rows and type(rows[0]) is dict:
+        return
     kind = type(rows).__name__
     if isinstance(rows, Mapping):
         raise TypeError("this takes several rows or messages; put a single one in a list")

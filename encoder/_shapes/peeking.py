@@ -63,21 +63,29 @@ def plain(value: Any, depth: int = 3) -> Any:
     return _OPAQUE
 
 
-def runs_of_repeats(rows: list[Any]) -> Iterator[list[Any]]:
-    """The rows in order, in groups that are equal in all that the search for skipped images sees.
+def runs_of_repeats(rows: list[Any]) -> Iterator[tuple[Any, int]]:
+    """The first row and the length of each run of rows that the search would find equal.
 
     So the rows of one prompt are searched only once.
     """
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
-        views = [row | _SAME_NUMBERS for row in some if type(row) is dict]
-        if views and _has_tools(views[0]):
-            views = list(map(_without_tools, views))
-        if len(views) == len(some) > 1 and _is_plain_data(views):
-            for _, run in itertools.groupby(range(len(some)), views.__getitem__):
-                yield [some[index] for index in run]
+        if len(some) > 1 and {*map(type, some)} == {dict} and _is_plain_data(views := _views(some)):
+            first = 0
+            for _, run in itertools.groupby(views):
+                yield some[first], (length := len([*run]))
+                first += length
         else:
-            yield from ([row] for row in some)
+            yield from ((row, 1) for row in some)
+
+
+def _views(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The rows without what differs between those of one prompt, or is never searched."""
+    has_tools = _has_tools(rows[0])
+    if not has_tools and _SAME_NUMBERS.keys().isdisjoint(rows[0]):
+        return rows
+    views = [row | _SAME_NUMBERS for row in rows]
+    return list(map(_without_tools, views)) if has_tools else views
 
 
 def _has_tools(view: dict[str, Any]) -> bool:

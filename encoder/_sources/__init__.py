@@ -132,7 +132,7 @@ class Resolver:
 
     def __init__(self, root: str | None, check: str = "stat", fetch: str = "") -> None:
         self._trust_stamps = check == "stat"
-        self._schemes = tuple(filter(None, fetch.split(",")))
+        self._schemes = tuple(fetch.split(",")) if fetch else ()
         self.remote_root = None
         if root and (scheme := scheme_of(root)):
             if scheme not in self._schemes:

@@ -105,7 +105,7 @@ def test_a_prompts_repeats_are_searched_once_and_counted_each(encoder, image):
     rows = [row(image) | {"_rowidx": index, "view": "a.png"} for index in range(70)]
     for each in rows[:40]:
         each["responses_create_params"]["tools"] = [{"name": str(each["_rowidx"])}]
-    assert list(map(len, runs_of_repeats(rows))) == [40, 24, 6]
+    assert [length for _, length in runs_of_repeats(rows)] == [40, 24, 6]
     encoder.encode_examples(rows)
     assert encoder.stats.skipped == 70
 
