@@ -25,7 +25,9 @@ class _Held:
     had_a_hit: bool = False
 
 
-class _Evicted(NamedTuple):
+class Evicted(NamedTuple):
+    """What is remembered of an item that had to leave."""
+
     turn: int
     had_a_hit: bool
 
@@ -72,7 +74,7 @@ class Shelf:
         self.most_items = math.inf
         self._most_bytes = most_bytes
         self._items = OrderedDict[Hashable, _Held]()
-        self._evicted = OrderedDict[int, _Evicted]()  # by the hash of the key, which may be large
+        self._evicted = OrderedDict[int, Evicted]()  # by the hash of the key, which may be large
         with memory.lock:
             memory.shelves.add(self)
 
@@ -108,10 +110,9 @@ class Shelf:
         if held := self._items.get(key):
             held.item = item
 
-    def did_not_fit(self, key: Hashable) -> bool:
-        """Whether this key was evicted, or turned away, before it had any hit."""
-        evicted = self._evicted.get(hash(key))
-        return evicted is not None and not evicted.had_a_hit
+    def eviction_of(self, key: Hashable) -> Evicted | None:
+        """None unless this key has lately been evicted, or turned away, for lack of memory."""
+        return self._evicted.get(hash(key))
 
     def trim(self, room: int = 0) -> None:
         """Drop the oldest items while they have expired, or leave no room for `room` more."""
@@ -130,7 +131,7 @@ class Shelf:
         self._remove(key)
         self._remember(key, oldest)
 
-    def _make_room(self, size: int, evicted: _Evicted | None) -> bool:
+    def _make_room(self, size: int, evicted: Evicted | None) -> bool:
         if size > min(self._most_bytes, self.memory.limit):
             return False
         while True:
@@ -149,6 +150,6 @@ class Shelf:
             self.bytes -= held.size
 
     def _remember(self, key: Hashable, held: _Held) -> None:
-        self._evicted[hash(key)] = _Evicted(held.turn, held.had_a_hit)
+        self._evicted[hash(key)] = Evicted(held.turn, held.had_a_hit)
         if len(self._evicted) > _MOST_EVICTED:
             self._evicted.popitem(last=False)

@@ -61,13 +61,6 @@ def job_name() -> str:
     return os.environ.get("SLURM_JOB_ID") or str(max(_cgroups("memory"), key=_depth))
 
 
-def is_running(process: int) -> bool:
-    """False also for one that has ended, and that its parent has not waited for yet."""
-    with suppress(OSError):
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
-
-
 def _slurms_limit() -> int:
     """In bytes. It is 0 if there is none, as it is for Slurm."""
     variables = os.environ

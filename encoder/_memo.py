@@ -6,6 +6,8 @@ The rule is the same for each kind of work, such as decodes:
 2. It keeps enough results to reach back as far as repeats have lately come from, counting only a
    distance at which there is at least one repeat for every two new images.
 3. A result that is older than that, or than five minutes, is dropped.
+4. Keeping a result costs a copy. So if memory is so short that most repeats find theirs gone, the
+   process keeps none for five minutes.
 """
 
 import bisect
@@ -22,7 +24,7 @@ from dataurl_cache import _tally
 from dataurl_cache._memory import process_memory
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.memory import Memory, Shelf
-from dataurl_cache.cache.trouble import log
+from dataurl_cache.cache.trouble import Notices
 
 T = TypeVar("T")
 
@@ -31,6 +33,8 @@ _WINDOW = 2048  # the latest requests, from which the distance is taken
 _TRIAL_BYTES = 64 << 20  # kept at the start, before there is any sign of repeats
 _LIFETIME = 300  # seconds
 _MISFITS_TO_WARN = 8
+_MOST_LOSS = 16  # in copies made for nothing, after which keeping is paused
+_WORTH_OF_A_HIT = 2  # in copies
 _NEW = -1  # the distance of an image that is no repeat
 _DID_NOT_FIT = "they did not fit in memory. --memory-size sets a higher limit"
 
@@ -127,6 +131,9 @@ class Memo:
         self._once = Once()
         self._trial = _TRIAL_BYTES
         self._misfits = 0
+        self._notices = Notices()
+        self._loss = 0
+        self._paused_until = -math.inf
 
     def wants(self, hint: Hashable) -> bool:
         """Note a request, and say whether results are being kept. If not, it needs no key.
@@ -135,9 +142,7 @@ class Memo:
         """
         with self._shelf.memory.lock:
             self._repeats.add(hash(hint))
-            if self._trial <= 0:
-                self._shelf.most_items = self._repeats.worth_keeping()
-                self._shelf.trim()
+            self._set_limit()
         return self._shelf.most_items > 0
 
     def once(
@@ -145,6 +150,7 @@ class Memo:
     ) -> Found[T]:
         """Call `wants` first. An item whose size is None is not kept."""
         if (item := self._shelf.get(key)) is not None:
+            self._loss = max(self._loss - _WORTH_OF_A_HIT, -_MOST_LOSS)
             return Found(item, is_new=False, is_shared=True)
 
         def find_or_make() -> Found[T]:
@@ -157,25 +163,34 @@ class Memo:
         return Found(found.item, found.is_new and is_mine, found.is_shared or is_awaited)
 
     def _keep(self, key: Hashable, item: object, size: int) -> bool:
-        if self._shelf.did_not_fit(key):
-            self._note_misfit(size)
+        if evicted := self._shelf.eviction_of(key):
+            self._loss += 1
+            if is_futile := self._loss >= _MOST_LOSS:
+                self._loss, self._trial, self._paused_until = 0, 0, clock.now() + _LIFETIME
+            if is_futile or not evicted.had_a_hit:
+                self._note_misfit(size, must_warn=is_futile)
         self._trial -= max(size, _TRIAL_BYTES // _MOST_IMAGES)
-        if self._trial <= 0:
-            self._shelf.most_items = self._repeats.worth_keeping()
+        self._set_limit()
         expires = clock.now() + _LIFETIME
         return self._shelf.most_items > 0 and self._shelf.put(key, item, size, expires)
 
-    def _note_misfit(self, size: int) -> None:
+    def _set_limit(self) -> None:
+        if self._trial <= 0:
+            is_paused = clock.now() < self._paused_until
+            self._shelf.most_items = 0 if is_paused else self._repeats.worth_keeping()
+            self._shelf.trim()
+
+    def _note_misfit(self, size: int, *, must_warn: bool) -> None:
         _tally.add(self._name, {_tally.because(_DID_NOT_FIT): 1})
         self._misfits += 1
-        if self._misfits == _MISFITS_TO_WARN:
+        if must_warn or self._misfits == _MISFITS_TO_WARN:
             items = max(self._repeats.worth_keeping(), 2 * len(self._shelf))
             needed = items * size + self._shelf.memory.held() - self._shelf.bytes
-            log.warning(
+            self._notices.give(
                 "work on images is being done again, because those in use do not fit in memory. "
                 "If the job can spare it, set memory_size (DATAURL_CACHE_MEMORY_SIZE, or "
-                "--memory-size) to %dMiB or more.",
-                math.ceil(needed / (1 << 20)),
+                f"--memory-size) to {math.ceil(needed / (1 << 20))}MiB or more.",
+                kind="memory",
             )
 
 

@@ -47,6 +47,7 @@ class ProcessMemory(Memory):
     def __init__(self, fixed: int | None) -> None:
         super().__init__(fixed or 0)
         self._is_fixed = fixed is not None
+        self._job = _machine.job_name()
         self._wanted = 0
         self._ask_again_at = 0.0
         self._is_watched = False
@@ -86,7 +87,7 @@ class ProcessMemory(Memory):
     def _claim(self) -> None:
         if self._is_fixed:
             return
-        held, job = self.held(), _machine.job_name()
+        held, job = self.held(), self._job
         # It asks for a little more than it needs, so that most items need no claim.
         wanted = min(
             self._wanted + max(self._wanted // 8, _LEAST_CLAIM),
@@ -124,7 +125,7 @@ def _table() -> Iterator[dict[int, _Claim]]:
         claims = {}
         with suppress(ValueError, TypeError):  # it is new, or its last writer was killed
             rows = json.loads(file.read())
-            claims = {pid: _Claim(*row) for pid, *row in rows if _machine.is_running(pid)}
+            claims = {pid: _Claim(*row) for pid, *row in rows if os.path.exists(f"/proc/{pid}")}
         yield claims
         file.seek(0)
         file.write(json.dumps([(pid, *claim) for pid, claim in claims.items()]).encode())

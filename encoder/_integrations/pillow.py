@@ -6,7 +6,7 @@ file is read and closed, and the chunks after a PNG's data are parsed, exactly a
 
 import functools
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -46,7 +46,8 @@ def _load(original: Original, image: Any) -> Any:
     if is_inside_work() or not _is_a_plain_decode(image):
         return original()
     with Meter(_DECODES) as meter:
-        if (digest := _digest_of_file(image)) is None:
+        memo = memo_for(_DECODES)
+        if not memo.wants(_hint_of_file(image)) or (digest := _digest_of_file(image)) is None:
             return meter.run(original)
         settings = image.decoderconfig, image.decodermaxblock, bool(image.info.get("interlace"))
         key = digest, image.mode, image.size, *image.tile, settings, ImageFile.LOAD_TRUNCATED_IMAGES
@@ -56,8 +57,6 @@ def _load(original: Original, image: Any) -> Any:
             meter.run(lambda: _load_with(recorder.start, image, original))
             return recorder.decoded
 
-        if not (memo := memo_for(_DECODES)).wants(key):
-            return meter.run(original)
         decoded, is_new, _ = memo.once(
             key, decode, lambda each: memory_of(image.size) if each else None
         )
@@ -74,6 +73,15 @@ def _is_a_plain_decode(image: Any) -> bool:
         return False
     reads_as_released = image.load_read.__globals__["__name__"] == type(image).__module__
     return reads_as_released and not getattr(image, "is_animated", False)
+
+
+def _hint_of_file(image: Any) -> Hashable:
+    position, length = image.fp.tell(), image.fp.seek(0, io.SEEK_END)
+    try:
+        image.fp.seek(length // 2)
+        return image.size, length, image.fp.read(32)
+    finally:
+        image.fp.seek(position)
 
 
 def _digest_of_file(image: Any) -> str | None:

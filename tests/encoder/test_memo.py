@@ -125,3 +125,20 @@ def test_sixteen_threads_share_one_decode_and_each_has_its_own_image(image, monk
     for each in images:
         assert pixels(each) == pixels(image)
         each.paste("red", (0, 0, 9, 9))
+
+
+def test_nothing_is_kept_for_a_while_if_most_repeats_find_their_result_gone(clock, warnings):
+    (job := Job()).memory.limit = 5 * PHOTO
+    job.run(step(0, 32)[:150])
+    assert job.memory.held() == 0
+    assert not job.memo.wants(0)
+    [warning] = warnings()
+    assert "do not fit in memory" in warning
+    clock.advance(301)
+    job.memory.limit = 40 * PHOTO
+    assert job.run(step(1, 32)) == 32
+
+
+def test_results_go_on_being_kept_if_most_of_them_fit():
+    (job := Job()).memory.limit = 24 * PHOTO
+    assert sum(job.run(step(number, 32)) for number in range(4)) < 0.4 * 4 * 32 * 16

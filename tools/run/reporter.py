@@ -19,7 +19,6 @@ from pathlib import Path
 
 from dataurl_cache import _tally as tally
 from dataurl_cache._hook.dataurl_cache_patching import tell
-from dataurl_cache._machine import is_running
 from dataurl_cache._settings import Settings
 from dataurl_cache.tools.run.report import ENCODER, Totals, lines_of, programs_in
 
@@ -78,7 +77,7 @@ class Reporter:
 
     def _wait_for_the_job(self) -> None:
         announced, look_at, report_at = {ENCODER}, 0.0, time.monotonic() + _INTERIM
-        while is_running(self._job):
+        while _is_running(self._job):
             if (now := time.monotonic()) > look_at:
                 look_at = now + 0.5
                 self._read_local()
@@ -143,3 +142,10 @@ def _is_locked(file: Path) -> bool:
         fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return False
     return True
+
+
+def _is_running(process: int) -> bool:
+    """False also for one that has ended, and that its parent has not waited for yet."""
+    with suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
