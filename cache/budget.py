@@ -22,11 +22,12 @@ from dataurl_cache.cache.stores import Listing, Store
 from dataurl_cache.cache.trouble import FREE_SPACE, CacheError, Policy, Troubles
 from dataurl_cache.cache.upkeep import is_in_use
 
-_GIVE_UP_AFTER = 1000  # busy records in a row; on a network filesystem each costs a round trip
-_UNMEASURED_SHARE = 0.05  # of the limit: what may be added to a store that was never measured
+# Eviction stops after this many records in use, as each may cost a round trip.
+_GIVE_UP_AFTER = 1000
+_UNMEASURED_SHARE = 0.05  # this share of the limit may be added to a store that was never measured
 _CLAIMS_IN_ROOM = 256  # a process claims 1/256 of the free room at a time, so others can too
 _MOST_WAITING_BYTES = 256 << 20
-_GRACE = 0.1  # seconds; on a local disk, that is enough for nearly every task
+_GRACE = 0.1  # seconds that a training call waits for room to be made
 
 
 class _Full(CacheError):
@@ -222,7 +223,7 @@ class Budget:
         """
         yield from self._hand
         parts = [f"{kind}{digit:x}" for kind in KINDS for digit in range(16)]
-        random.Random().shuffle(parts)  # not with the trainer's generator
+        random.Random().shuffle(parts)  # the global generator is the trainer's
         self._hand = itertools.chain.from_iterable(map(self._store.scan, parts))
         yield from self._hand
 

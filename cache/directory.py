@@ -22,7 +22,7 @@ STORES = ("files", "diskcache")
 _VERSION = "v1"
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by dataurl-cache.\n"
-_IMAGE_FILE = re.compile(rf"/{_VERSION}/{REFERENCES}/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
+_REFERENCE_PATH = re.compile(rf"/{_VERSION}/{REFERENCES}/i[0-9a-f]{{2}}/{IMAGE_PATTERN}$")
 _RECORDS = re.compile(
     rf"(.*)/{_VERSION}/(files|diskcache|{REFERENCES})/([isv][0-9a-f]{{2}}|cache\.db.*)"
 )
@@ -90,7 +90,7 @@ class Directory:
             usable = store != "files" and not diskcache_obstacle(self.path)
             os.makedirs(self.root("diskcache" if usable else "files"), exist_ok=True)
             if not usable:
-                with suppress(OSError):  # without it, the store only has to be measured
+                with suppress(OSError):  # a store without a ledger is measured later
                     ledger = Ledger(self.root("files"))
                     ledger.record(0, ledger.balance()._replace(added=0))
 
@@ -186,9 +186,9 @@ class Directory:
             return None
 
 
-def is_image_file(path: str) -> bool:
+def is_reference_path(path: str) -> bool:
     """Whether a path or URL ends as that of an image file in a cache does."""
-    return bool(_IMAGE_FILE.search(path))
+    return bool(_REFERENCE_PATH.search(path))
 
 
 def holds_records(path: str) -> bool:

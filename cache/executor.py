@@ -82,7 +82,8 @@ class PriorityExecutor:
             batches = sorted([*self._batches, batch], key=lambda batch: batch.background)
             self._start_threads_for(batches)
             self._batches = batches
-            self._has_work.notify(min(len(items), self._width() + 1))  # one watches for a stall
+            # The extra thread watches for a stall.
+            self._has_work.notify(min(len(items), self._width() + 1))
         return batch.future
 
     def map(
@@ -182,7 +183,8 @@ class PriorityExecutor:
             if batch.waiting:
                 alike = sum(b.running for b in self._batches if b.background == batch.background)
                 # One thread is kept from background work, so that a call always starts at once.
-                if alike < min(self._width(), max(1, self._workers - batch.background)):
+                most = max(1, self._workers - 1) if batch.background else self._workers
+                if alike < min(self._width(), most):
                     return batch
         return None
 
@@ -196,6 +198,7 @@ class PriorityExecutor:
         in_parallel = cpu_seconds / min(running, self._cpus)
         in_turns = min(cpu_seconds, running * _SMALL)
         has_waited = seconds - max(in_parallel, in_turns) > max(0.0007, seconds / 4)
-        self._waiting_score = min(max(self._waiting_score + 2 * has_waited - 1, 0), _HIGHEST_SCORE)
+        step = 1 if has_waited else -1
+        self._waiting_score = min(max(self._waiting_score + step, 0), _HIGHEST_SCORE)
         if has_waited and self._waiting_score == _WIDE_AT:
             self._has_work.notify_all()

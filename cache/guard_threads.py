@@ -35,7 +35,7 @@ class Call:
 
     def result(self) -> Any:
         if self._errors:
-            raise self._errors.pop()  # if it stayed here, it would form a cycle with its frames
+            raise self._errors.pop()  # keeping the error would form a cycle with its frames
         return self._result
 
 

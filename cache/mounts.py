@@ -20,7 +20,7 @@ _SWITCH = f"{CLEAR} to make it a `files` store, or set DATAURL_CACHE_DIR to a ne
 
 def filesystem_of(path: str) -> str:
     """The type of the filesystem that holds `path`, or would. It is "unknown" without /proc."""
-    real = Path(os.path.realpath(path))  # before the table is read: it may set off an automount
+    real = Path(os.path.realpath(path))  # this comes first, since it may cause an automount
     try:
         lines = MOUNT_TABLE.read_bytes().splitlines()
     except OSError:
@@ -62,7 +62,7 @@ def _sqlite_fault() -> str | None:
         return "is older than 3.27"
     try:
         with closing(sqlite3.connect(":memory:")) as connection:
-            connection.execute('SELECT "text"')  # as diskcache's triggers quote their strings
+            connection.execute('SELECT "text"')  # diskcache's triggers quote strings like this
     except sqlite3.OperationalError:
         return "was built with SQLITE_DQS=0"
     return None

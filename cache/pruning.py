@@ -8,11 +8,11 @@ from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES, digest_in
 from dataurl_cache.cache.stores import Listing, WholeStore
-from dataurl_cache.cache.stores.shards import is_finished_image
+from dataurl_cache.cache.stores.shards import is_reference_file
 from dataurl_cache.cache.trouble import DamagedRecord
 from dataurl_cache.cache.upkeep import Advance, Removal, all_records, is_in_use, opened, peek_entry
 
-_NOT_LISTED: list[Listing] = []  # one list for all, to save memory
+_NOT_LISTED: list[Listing] = []  # one shared list saves memory
 _ORPHAN_AFTER = 600  # seconds; a younger file may belong to a write that is under way
 
 
@@ -32,22 +32,22 @@ class Rules:
 
 def prune(directory: Directory, rules: Rules, advance: Advance, *, dry_run: bool) -> Removal:
     with opened(directory) as store:
-        plan = _Plan(store, rules, advance)
+        selection = _Selection(store, rules, advance)
     if not dry_run and directory.kind():
         with opened(directory, read_only=False) as store:
-            names = [record.name for record in plan.going if not record.name.startswith(IMAGES)]
+            names = [each.name for each in selection.going if not each.name.startswith(IMAGES)]
             for start in range(0, len(names), 500):  # short transactions leave writers their turn
                 store.delete(names[start : start + 500])
-            for name in {record.name for record in plan.going}.difference(names):
+            for name in {record.name for record in selection.going}.difference(names):
                 if not is_in_use(store, name):  # it may have been handed out meanwhile
                     store.delete([name])
         if rules.max_size is not None:
             directory.set_limit(rules.max_size)
-    freed = sum(record.size for record in plan.going)
-    return Removal(len(plan.going), freed, plan.kept_bytes, plan.kept_until)
+    freed = sum(record.size for record in selection.going)
+    return Removal(len(selection.going), freed, selection.kept_bytes, selection.kept_until)
 
 
-class _Plan:
+class _Selection:
     """Works out what is `going`: first source records, then entries, then image files."""
 
     def __init__(self, store: WholeStore, rules: Rules, advance: Advance) -> None:
@@ -57,7 +57,7 @@ class _Plan:
         self._expired_before = self._now - unused_for
         self._idle_before = self._now - clock.IDLE
         self._naming: dict[str, list[Listing]] = {}
-        """The digests that source records still name. With a limit to meet, those records too."""
+        """Each digest that a source record still names. Only `_shrink` needs those records."""
         self._dropped = set(rules.dropped_digests)
         self._dropped_files: set[str | None] = set()
         self._files = {file.name: file for file in store.scan(IMAGES)}
@@ -145,7 +145,7 @@ class _Plan:
                     self._must_keep(min(size, -room), group[0])
             elif room < 0:
                 self.going += group
-        for sources in self._naming.values():  # whose entry is gone
+        for sources in self._naming.values():  # these source records have lost their entry
             self.going += sources
 
     def _must_keep(self, size: int, file: Listing) -> None:
@@ -156,4 +156,4 @@ class _Plan:
         return not self._is_in_use(group[0]), -group[0].used, group[0].name
 
     def _is_in_use(self, record: Listing) -> bool:
-        return is_finished_image(record.name) and record.used > self._now - clock.IN_USE
+        return is_reference_file(record.name) and record.used > self._now - clock.IN_USE

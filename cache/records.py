@@ -24,7 +24,7 @@ _MOST_STAMPS = 32
 HEAD_BYTES = 1024
 """Enough of an entry to hold its line of JSON."""
 NO_STAMP = "none"
-"""Stands in the record of a file that has no stamp, so that `ls` and `prune` still know of it."""
+"""Recorded for a file whose stamp is not trusted, so that `ls` and `prune` still know of it."""
 
 _parse = json.JSONDecoder().raw_decode
 
@@ -51,7 +51,7 @@ class SourceRecord(NamedTuple):
         return self._replace(other_stamps=others[: _MOST_STAMPS - 1])
 
 
-class ImageFile(NamedTuple):
+class ReferenceFile(NamedTuple):
     """A file that a reference can name, as it was when it was last found to be sound."""
 
     name: str
@@ -83,15 +83,15 @@ class Entry(NamedTuple):
     facts: Facts
     stored: bool = False
     """Whether the store has it too."""
-    file: ImageFile | None = None
-    """If it has one, the store has the image only there, and not as a URL."""
+    file: ReferenceFile | None = None
+    """The file of its reference. With one, the store holds no URL, and makes it from this file."""
 
     @property
     def subtype(self) -> str:
         return self.url[len("data:image/") : self.url.index(";")]
 
     def payload(self) -> bytes:
-        """The file inside the URL."""
+        """The bytes that the URL holds in base64."""
         return pybase64.b64decode(self.url.partition(",")[2])
 
 
@@ -126,7 +126,7 @@ def unpack_entry(name: str, record: bytes) -> Entry:
     return _entry_in(header, native.text_of(b"", body))
 
 
-def with_image(entry: Entry, file: ImageFile, image: bytes) -> Entry:
+def with_image(entry: Entry, file: ReferenceFile, image: bytes) -> Entry:
     return entry._replace(url=data_url(file.name.rpartition(".")[2], image), file=file)
 
 
@@ -141,7 +141,7 @@ def check(name: str, record: bytes) -> bytes:
     return record
 
 
-def peek_entry(name: str, head: bytes) -> Entry:
+def unpack_head(name: str, head: bytes) -> Entry:
     """An entry without its URL, from its first `HEAD_BYTES`. Unchecked, so only for listings."""
     try:
         return _entry_in(_split(head)[0], "")
@@ -154,7 +154,7 @@ def _entry_in(header: dict[str, Any], url: str) -> Entry:
     if file := header.get("file"):
         if not re.fullmatch(IMAGE_PATTERN, file["name"]):
             raise DamagedRecord(key.name, "it names no image file")
-        return Entry(key, url, _facts_in(file["facts"]), True, ImageFile(file["name"]))
+        return Entry(key, url, _facts_in(file["facts"]), True, ReferenceFile(file["name"]))
     return Entry(key, url, _facts_in(header["facts"]), True)
 
 

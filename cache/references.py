@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.keys import IMAGE_SUBTYPES, image_name
 from dataurl_cache.cache.mounts import shared_filesystem
-from dataurl_cache.cache.records import Entry, ImageFile
+from dataurl_cache.cache.records import Entry, ReferenceFile
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.cache.trouble import CacheError
 
@@ -28,14 +28,14 @@ class References:
             return entry
         cache, image = self._cache, entry.payload()
         name = image_name(image, entry.subtype)
-        found = cache.ask(lambda store: cache.image_file(store, name))
+        found = cache.ask(lambda store: cache.reference_file(store, name))
         file = found[0] if isinstance(found, tuple) else None
         if not (cache.is_read_only or found is Miss.TROUBLE or (file and entry.file)):
-            packed = records.pack_entry(entry._replace(file=ImageFile(name)))
+            packed = records.pack_entry(entry._replace(file=ReferenceFile(name)))
             if cache.budget.write(({} if file else {name: image}) | {entry.key.name: packed}):
                 entry = entry._replace(stored=True)
                 [stamp] = self._stamps_of([name])
-                file = file or (ImageFile(name, clock.now(), stamp) if stamp else None)
+                file = file or (ReferenceFile(name, clock.now(), stamp) if stamp else None)
         entry = entry._replace(file=file)
         cache.memory.update(entry.key, entry)
         return entry
@@ -56,7 +56,7 @@ class References:
         return [entry.file is not None and fresh[entry.file] for entry in entries]
 
     def url_of(self, entry: Entry) -> str | None:
-        """For an entry that is fresh, or has just been through `ensure`."""
+        """The `file://` URL of an entry that has just been through `ensure`, if it has one."""
         if entry.file is None:
             return None
         if entry.file.used + clock.IN_USE < clock.now() + clock.DAY:

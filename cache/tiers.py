@@ -17,7 +17,7 @@ from dataurl_cache.cache.guard import Guard
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, ContentKey, source_name
 from dataurl_cache.cache.memory import Shelf
 from dataurl_cache.cache.mounts import load_diskcache
-from dataurl_cache.cache.records import NO_STAMP, Entry, Facts, ImageFile, SourceRecord
+from dataurl_cache.cache.records import NO_STAMP, Entry, Facts, ReferenceFile, SourceRecord
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.cache.trouble import DamagedRecord, Policy, Troubles
 from dataurl_cache.cache.upkeep import peek_entry
@@ -27,7 +27,7 @@ Record = TypeVar("Record", SourceRecord, Entry)
 Wanted = Mapping[str, Callable[[Facts], bool]]
 """The recipes whose entries may serve, in order, each with a test that its entry must pass."""
 
-_LARGEST_SHARING, _WRITES_AT_ONCE = 256 << 10, 16
+_LARGEST_WAITING, _WRITES_AT_ONCE = 256 << 10, 16
 _MOST_REFUSED = 1 << 14
 _STAMP_BYTES = 90
 
@@ -90,7 +90,8 @@ class Cache:
         self._flushing = threading.Lock()
         self._touch_at = -math.inf
         if settings.store != "files":
-            load_diskcache()  # now, since a fork during an import on another thread would deadlock
+            # It is imported now, since a fork during an import on another thread would deadlock.
+            load_diskcache()
 
     def held(self, path: str, wanted: Wanted) -> tuple[SourceRecord, Entry] | None:
         """What memory has for a path. The caller must check the record's stamp."""
@@ -100,7 +101,8 @@ class Cache:
 
     def held_entry(self, digest: str, wanted: Wanted) -> Entry | None:
         for recipe, will_do in wanted.items():
-            entry: Entry | None = self.memory.get((digest, recipe))  # equal to its `ContentKey`
+            # This tuple equals a `ContentKey`.
+            entry: Entry | None = self.memory.get((digest, recipe))
             if entry and will_do(entry.facts):
                 return entry
         return None
@@ -176,11 +178,11 @@ class Cache:
             self.troubles.report(error)
             return Miss.TROUBLE
 
-    def image_file(self, store: Store, name: str) -> tuple[ImageFile, bytes] | Miss | None:
+    def reference_file(self, store: Store, name: str) -> tuple[ReferenceFile, bytes] | Miss | None:
         """The file of a reference, if it is sound, and its bytes."""
         if not isinstance(found := self._read(store, name, records.check), tuple):
             return found
-        return ImageFile(name, found[1], self.directory.stamp_of(name)), found[0]
+        return ReferenceFile(name, found[1], self.directory.stamp_of(name)), found[0]
 
     def flush(self) -> None:
         """Store the small writes that are waiting. Call this before a call's results are used."""
@@ -204,7 +206,7 @@ class Cache:
 
         That takes a tenth off the miss of a small photo, and a third off that of an icon.
         """
-        if not self._guard.has_transactions or sum(map(len, new.values())) > _LARGEST_SHARING:
+        if not self._guard.has_transactions or sum(map(len, new.values())) > _LARGEST_WAITING:
             return self.budget.write(new)
         self._waiting.append((entry, new))
         return True
@@ -240,7 +242,7 @@ class Cache:
         if (entry := self._vet(found[0])) is None:
             return Miss.REFUSED
         if entry.file:
-            if not isinstance(image := self.image_file(store, entry.file.name), tuple):
+            if not isinstance(image := self.reference_file(store, entry.file.name), tuple):
                 return image
             entry = records.with_image(entry, *image)
         return self.hold(entry, found[1])
@@ -255,7 +257,7 @@ class Cache:
             found = unpack(name, stored.record)
         except DamagedRecord as error:
             self.troubles.report(error)
-            if not self.is_read_only:  # or a full cache would have no room for its replacement
+            if not self.is_read_only:  # deleting it makes room for its replacement
                 with suppress(OSError):
                     store.delete([name])
             return Miss.DAMAGED

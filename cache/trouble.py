@@ -31,7 +31,7 @@ UNWRITABLE = (
     f"what can be read is still served; set DATAURL_CACHE_READ_ONLY=1 if that is enough, or {MOVE}"
 )
 
-_MOST_NOTICES = 100  # there is no limit to the keys that a payload may have
+_MOST_NOTICES = 100  # a payload can have any number of skipped places to warn of
 _REMEDIES = {
     errno.ENOSPC: FREE_SPACE,
     errno.EDQUOT: FREE_SPACE,
@@ -114,7 +114,8 @@ class Troubles:
 
     def report(self, error: Exception) -> None:
         self.on_error()
-        self.last = CacheError(str(error), remedy_for(error))  # the error itself holds its frames
+        # The error itself would keep its frames alive.
+        self.last = CacheError(str(error), remedy_for(error))
         self.warn(error)
 
     def warn(self, error: Exception) -> None:

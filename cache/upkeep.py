@@ -14,7 +14,7 @@ from dataurl_cache.cache.mounts import diskcache_obstacle
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Bulk, Listing, Store, WholeStore
 from dataurl_cache.cache.stores.ledger import Ledger
-from dataurl_cache.cache.stores.shards import Shards, is_finished_image, remove_database
+from dataurl_cache.cache.stores.shards import Shards, is_reference_file, remove_database
 from dataurl_cache.cache.trouble import DamagedRecord
 
 Advance = Callable[[int], None]
@@ -71,7 +71,7 @@ def peek_entry(store: Store, name: str) -> Entry | None:
     """An entry without its URL, or None if it or its image file is damaged or gone."""
     with suppress(DamagedRecord):
         head = store.get(name, records.HEAD_BYTES)
-        entry = head and records.peek_entry(name, head.record)
+        entry = head and records.unpack_head(name, head.record)
         return entry if entry and (not entry.file or store.get(entry.file.name, 1)) else None
     return None
 
@@ -79,7 +79,7 @@ def peek_entry(store: Store, name: str) -> Entry | None:
 def is_in_use(store: Store, name: str) -> bool:
     """Whether this is an image file that a request may still name. Ask just before deleting."""
     with suppress(DamagedRecord):
-        stored = store.get(name, at_most=1) if is_finished_image(name) else None
+        stored = store.get(name, at_most=1) if is_reference_file(name) else None
         return stored is not None and stored.used > clock.now() - clock.IN_USE
     return False
 
@@ -151,7 +151,7 @@ def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
     Ledger(directory.root("files")).clear()
     if kind == "diskcache" and diskcache_obstacle(directory.path):
         os.makedirs(directory.root("files"), exist_ok=True)
-    for file in in_use.values():  # whose last use may have been known only to the database
+    for file in in_use.values():  # only the deleted database may have known their last use
         with suppress(OSError):
             Shards(directory.root(kind)).touch(file.name, file.used)
     kept_until = max((file.used + clock.IN_USE for file in in_use.values()), default=None)
@@ -160,7 +160,7 @@ def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
 
 
 def _files_in_use(directory: Directory) -> dict[str, Listing]:
-    files = list(Shards(directory.root("files")).scan(IMAGES, is_finished_image))
+    files = list(Shards(directory.root("files")).scan(IMAGES, is_reference_file))
     with suppress(OSError), opened(directory) as store:
         files += store.scan(IMAGES)
     recent = (file for file in files if file.used > clock.now() - clock.IN_USE)

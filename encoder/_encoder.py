@@ -14,16 +14,16 @@ from dataurl_cache._plan import Plan, Walk
 from dataurl_cache._request import Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import row_slots
-from dataurl_cache._shapes.batches import changed_columns, check_container, rows_in_columns
 from dataurl_cache._shapes.chat import messages_of
+from dataurl_cache._shapes.containers import changed_columns, check_container, rows_in_columns
 from dataurl_cache._sources import as_given
 from dataurl_cache._stats import Stats
 
 T = TypeVar("T")
 Payload = TypeVar("Payload", bound=Iterable[Any])
-Path = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 ImageLike = (
-    Path
+    StrPath
     | bytes
     | bytearray
     | memoryview
@@ -44,9 +44,9 @@ class Encoder:
 
     def __init__(
         self,
-        cache_dir: Path | None = None,
+        cache_dir: StrPath | None = None,
         *,
-        root: Path | None = None,
+        root: StrPath | None = None,
         fetch: str | Iterable[str] | None = None,
         workers: int | None = None,
         max_size: int | str | None = None,
@@ -258,7 +258,7 @@ def engine_of(encoder: Encoder) -> Engine:
 
 
 async def _off_the_loop(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
-    import asyncio  # this is slow, and only a program that has loaded it gets here
+    import asyncio  # it is slow to import, and any caller has it loaded
 
     return await asyncio.to_thread(function, *arguments, **options)
 

@@ -23,7 +23,9 @@ from dataurl_cache._memo import Memo, Meter
 from dataurl_cache._memory import URL_BYTES, process_memory
 from dataurl_cache._request import Request, Result
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import DataUrl, Encoded, FileSource, Source
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.encoded import DataUrl, Encoded
+from dataurl_cache._sources.file import FileSource
 from dataurl_cache._stats import Counts
 from dataurl_cache.cache.executor import PriorityExecutor
 from dataurl_cache.cache.guard_threads import without_deadline
@@ -115,7 +117,7 @@ class Engine:
         waiting, errors = dict(enumerate(images)), dict[int, Exception]()
 
         def work(index: int) -> None:
-            for result in self.fetcher.warm(waiting.pop(index)):  # only memory may keep a URL
+            for result in self.fetcher.warm(waiting.pop(index)):  # no URL is kept here
                 if result.failure:
                     errors[index] = result.failure
 

@@ -16,7 +16,8 @@ from dataurl_cache._imaging.recipe import differences_of
 from dataurl_cache._memo import Meter, Once
 from dataurl_cache._request import Audience, Request, Result, any_entry
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import Encoded, Reference, Snapshot, Source
+from dataurl_cache._sources.base import Snapshot, Source
+from dataurl_cache._sources.encoded import Encoded, Reference
 from dataurl_cache._stats import Counts
 from dataurl_cache.cache.keys import ContentKey, digest_in, digest_of
 from dataurl_cache.cache.records import NO_STAMP, Entry, data_url
@@ -186,7 +187,10 @@ class Fetcher:
     def _look_up_encoded(
         self, request: Request, image: Encoded, reach: Reach, with_url: bool
     ) -> Result:
-        """It is stored only to be a reference. To hash it takes too long for a look in memory."""
+        """A data URL is in the store only if references are on.
+
+        It is found by its hash, which is too slow for the caller's own thread.
+        """
         if reach is Reach.MEMORY:
             return Result(request)
         if with_url and not self.references:
@@ -210,7 +214,8 @@ class Fetcher:
             if isinstance(image, Encoded):
                 return self._cache.hold(self._checked(miss, image, meter))
             assert snapshot is not None
-            if entry := self._cache.held_entry(digest, audience.wanted()):  # made just now
+            # Another thread has just made it.
+            if entry := self._cache.held_entry(digest, audience.wanted()):
                 return entry
             if not (entry := self._from_release_0_1(miss, snapshot)):
                 self._look_for_other_settings(miss, digest)
@@ -230,14 +235,14 @@ class Fetcher:
         return Entry(key, *meter.run(lambda: checked(url)), stored=not self.references)
 
     def _from_release_0_1(self, miss: Result, snapshot: Snapshot) -> Entry | None:
-        """Such an entry names no decoder, and is reused if ours gives the same pixels."""
+        """Reuse an entry that has no decoder version, if decoding again gives the same pixels."""
         audience = miss.request.audience
         key = ContentKey(snapshot.digest, (audience.of_rows or audience.recipe).names().own)
         old = self._cache.unvetted(key) if Miss.REFUSED in miss.misses else None
         return confirmed(old, snapshot.content) if old and audience.accepts(old) else None
 
     def _look_for_other_settings(self, miss: Result, digest: str) -> None:
-        """This lists records, so it is done only for the first few misses of known paths."""
+        """Warn if other settings would have hit. This is slow, so only a few misses are checked."""
         if self._looks_left <= 0 or Miss.NO_RECORD in miss.misses:
             return
         self._looks_left -= 1

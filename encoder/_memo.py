@@ -11,14 +11,16 @@ The rule is the same for each kind of work, such as decodes:
 """
 
 import bisect
-import functools
 import math
 import os
 import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import cachetools
 
 from dataurl_cache import _tally
 from dataurl_cache._memory import process_memory
@@ -28,13 +30,13 @@ from dataurl_cache.cache.trouble import Notices
 
 T = TypeVar("T")
 
-_MOST_IMAGES = 1024  # that may come between two requests, for the second to count as a repeat
+_MOST_IMAGES = 1024  # a repeat counts only if fewer other images than this came between
 _WINDOW = 2048  # the latest requests, from which the distance is taken
 _TRIAL_BYTES = 64 << 20  # kept at the start, before there is any sign of repeats
 _LIFETIME = 300  # seconds
 _MISFITS_TO_WARN = 8
-_MOST_LOSS = 16  # in copies made for nothing, after which keeping is paused
-_WORTH_OF_A_HIT = 2  # in copies
+_MOST_LOSS = 16  # keeping is paused once this many more copies were wasted than hits have paid for
+_WORTH_OF_A_HIT = 2  # a hit pays for this many copies
 _NEW = -1  # the distance of an image that is no repeat
 _DID_NOT_FIT = "they did not fit in memory. --memory-size sets a higher limit"
 
@@ -45,7 +47,7 @@ class Repeats:
     def __init__(self) -> None:
         self._recent: list[int] = []  # distinct hints, the latest first
         self._known: set[int] = set()  # the same, for a quick test
-        self._distances = deque[int]()  # of the latest requests
+        self._distances = deque[int]()  # one for each of the latest requests
         self._sorted: list[int] = []  # the same, in order of size
 
     def add(self, hint: int) -> bool:
@@ -194,7 +196,7 @@ class Memo:
             )
 
 
-@functools.cache
+@cachetools.cached({}, lock=nullcontext())  # as for `process_memory`
 def memo_for(name: str) -> Memo:
     """The process's one memo for a kind of work."""
     return Memo(name, process_memory())

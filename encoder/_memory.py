@@ -7,14 +7,15 @@ what would be spare if they held nothing. So as the job itself grows, they give 
 import ctypes
 import errno
 import fcntl
-import functools
 import json
 import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
+
+import cachetools
 
 from dataurl_cache import _machine, _tally
 from dataurl_cache._settings import Settings
@@ -142,7 +143,8 @@ def _lock(descriptor: int) -> None:
     raise TimeoutError
 
 
-@functools.cache
+# Given a lock, `cached` hands racing threads the same result. A real one could not cross a fork.
+@cachetools.cached({}, lock=nullcontext())
 def process_memory() -> ProcessMemory:
     """The memory of all patches, and of each encoder that has no `memory_size` of its own."""
     return ProcessMemory(Settings.load().memory_size)

@@ -13,22 +13,14 @@ from dataurl_cache._engine import Engine
 from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._request import Request, Result
 from dataurl_cache._shapes import fill, gym_slots, message_slots
-from dataurl_cache._shapes.batches import check_container, copy_for
+from dataurl_cache._shapes.containers import check_container, copy_for
 from dataurl_cache._shapes.holders import Base64Holder
 from dataurl_cache._shapes.layouts import FramesIn, Slot
 from dataurl_cache._shapes.peeking import runs_of_repeats
 from dataurl_cache._shapes.skipped import ELSEWHERE, Finder, Skipped, TooDeep
-from dataurl_cache._sources import (
-    LONGEST_PATH,
-    DataUrl,
-    Encoded,
-    Source,
-    Videos,
-    as_given,
-    as_it_is_now,
-    is_data_url,
-    not_a_source,
-)
+from dataurl_cache._sources import Videos, as_given, as_it_is_now, is_data_url, not_a_source
+from dataurl_cache._sources.base import LONGEST_PATH, Source
+from dataurl_cache._sources.encoded import DataUrl, Encoded
 
 T = TypeVar("T")
 Walk = Callable[[list[Any], FramesIn], list[Slot]]
@@ -91,9 +83,9 @@ class Plan:
         self._audience = self._engine.messages
         self.add_each_row(messages, message_slots, in_place=in_place)
         self.warn_of_skipped()
-        if self._videos.films:
-            self._engine.counts.add({"skipped": len(set(self._videos.films))})
-            self._warn("skipped a video: a local film stays a path, which a server may not read")
+        if self._videos.local_files:
+            self._engine.counts.add({"skipped": len(set(self._videos.local_files))})
+            self._warn("skipped a video: a local file stays a path, which a server may not read")
 
     def add_rows(self, rows: Iterable[Any], walk: Walk) -> None:
         """A list is walked in one go, which is much quicker."""
@@ -176,7 +168,7 @@ class Plan:
             fill(slots, url, keep_shape=keep_shape)
 
     def fill_rows(self, results: Sequence[Result], *, return_exceptions: bool) -> None:
-        """After `add_each_row`. An error names its row, or with `return_exceptions` replaces it."""
+        """The counterpart of `add_each_row`. An error names its row, or else replaces it."""
         failures, spared = self._failures(results), set[int]()
         for index, slots in enumerate(self._slots_by_row if failures else ()):
             if errors := [failures[id(slot)] for slot in slots if id(slot) in failures]:
@@ -187,7 +179,7 @@ class Plan:
         self.fill(results, without=spared)
 
     def fill_sources(self, results: Sequence[Result], *, return_exceptions: bool) -> None:
-        """After `add_sources`."""
+        """The counterpart of `add_sources`."""
         failures = self._failures(results) if return_exceptions else {}
         self.fill(results, without=failures)
         for slot in self.slots:

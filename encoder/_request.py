@@ -8,7 +8,8 @@ from dataurl_cache._imaging.notes import READERS_DIFFER
 from dataurl_cache._imaging.recipe import DEFAULT_SWITCHES, Recipe, Switches, switches_now
 from dataurl_cache._imaging.render import is_rgb_png, render
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import DataUrl, Encoded, Snapshot, Source
+from dataurl_cache._sources.base import Snapshot, Source
+from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, Facts
 from dataurl_cache.cache.tiers import Miss, Wanted
@@ -24,9 +25,9 @@ class Audience:
 
     recipe: Recipe
     original: Recipe | None = None
-    """For an image with alpha, an orientation or more bits, which the server would have applied."""
+    """The recipe that keeps alpha, orientation and depth, since the server would apply them."""
     of_rows: Recipe | None = None
-    """Its entries serve too, unless they have made a PNG of a JPEG. That spares a second copy."""
+    """The recipe for rows. Its entry serves messages too, unless it has made a PNG of a JPEG."""
     _wanted: dict[Switches, Wanted] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -70,7 +71,7 @@ class Audience:
         if self.original and not self._keeps_what_matters(facts):
             url, facts = render(content, recipe := self.original)
         elif self.of_rows and self._may_be_a_png(facts) and is_rgb_png(url):
-            recipe = self.of_rows  # which makes the very same URL
+            recipe = self.of_rows  # that recipe makes the very same URL
         # Another thread may have changed Pillow's switches during the render.
         names = recipe.names(None if switches == DEFAULT_SWITCHES else switches)
         return Entry(ContentKey(snapshot.digest, names.own), url, facts)
@@ -83,7 +84,7 @@ class Audience:
 
 
 class Request(NamedTuple):
-    """An image that is encoded already keeps its bytes, whatever the audience."""
+    """One image to fetch. If it is encoded already, it keeps its bytes whatever the audience."""
 
     image: Source | Encoded
     audience: Audience

@@ -11,16 +11,10 @@ from typing import Any, Self
 import platformdirs
 
 from dataurl_cache._imaging.recipe import Recipe
-from dataurl_cache._sources import (
-    SCHEMES,
-    Resolver,
-    absolute,
-    is_whole,
-    redacted,
-    scheme_of,
-    without_secrets,
-    working_directory,
-)
+from dataurl_cache._sources import Resolver
+from dataurl_cache._sources.paths import absolute, working_directory
+from dataurl_cache._sources.remote import SCHEMES
+from dataurl_cache._sources.urls import is_whole, redacted, scheme_of, without_secrets
 from dataurl_cache.cache.sizes import parse_size
 from dataurl_cache.cache.tiers import CacheSettings
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from dataurl_cache import _tally
 
-_REPORTED = ("store_errors", "sent_inline", "skipped")  # besides the work itself
+_REPORTED = ("store_errors", "sent_inline", "skipped")  # `run`'s report shows these too
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ class _Tally:
             if not self._mapped:
                 self._has_changed.set()
             elif len(text := self._text()) <= _FILE_SIZE:
-                self._mapped[: len(text)] = text  # numbers only grow, so it covers the last one
+                self._mapped[: len(text)] = text  # the text never gets shorter
 
     def finish(self) -> None:
         self._is_exiting = True
@@ -99,7 +99,7 @@ class _Tally:
 
     def _start(self) -> None:
         with suppress(OSError), open(f"{self._folder}/{self._name}", "x+b") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)  # which the mapping keeps once the file is closed
+            fcntl.flock(file, fcntl.LOCK_SH)  # the mapping keeps this lock after the close
             file.write(b" " * _FILE_SIZE)
             file.flush()
             self._mapped = mmap.mmap(file.fileno(), _FILE_SIZE)

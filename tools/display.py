@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from dataurl_cache._inspect.contents import Info, Share, Totals
+from dataurl_cache._inspect.contents import Info, ListTotals, RecipeUsage
 from dataurl_cache._inspect.states import Listed, Shown
-from dataurl_cache._sources import working_directory
+from dataurl_cache._sources.paths import working_directory
 from dataurl_cache.cache.native import writer_in_use
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
@@ -36,10 +36,10 @@ def print_report(report: Report) -> None:
         say("note: {file}: {remark}".format(**each))
     print_failures(report)
     say(
-        f"{_count(report.sources, 'source')}: {report.cached:,} already cached, "
-        f"{report.encoded:,} encoded; {_count(len(report.failed), 'failure')}"
+        f"{_plural(report.sources, 'source')}: {report.cached:,} already cached, "
+        f"{report.encoded:,} encoded; {_plural(len(report.failed), 'failure')}"
         + (f", {report.skipped.total:,} skipped" if report.skipped.total else "")
-        + (f", {_count(report.warnings.total, 'warning')}" if report.warnings.total else "")
+        + (f", {_plural(report.warnings.total, 'warning')}" if report.warnings.total else "")
     )
     if report.formats:
         mix = ", ".join(f"{count:,} {name}" for name, count in report.formats.most_common())
@@ -47,23 +47,23 @@ def print_report(report: Report) -> None:
     if report.encoded:
         say(f"Encoded with {writer_in_use()}")
     if report.copies:
-        copies = _count(report.copies, "source")
+        copies = _plural(report.copies, "source")
         say(f"{copies} only repeat another's bytes, and so count as cached ({report.first_copy})")
     if report.unchecked:
-        say(f"{_count(report.unchecked, 'remote image')} not checked; --fetch http,https would")
+        say(f"{_plural(report.unchecked, 'remote image')} not checked; --fetch http,https would")
     if report.auto_would_keep:
-        jpegs = _count(report.auto_would_keep, "JPEG")
+        jpegs = _plural(report.auto_would_keep, "JPEG")
         say(f"{jpegs} became PNG. --format auto keeps their pixels in about a sixth of the space.")
     if report.dropped and report.may_write():
         places = ", ".join("{file}:{line}".format(**each) for each in islice(report.dropped, 10))
         more = " and more (--json lists all)" if len(report.dropped) > 10 else ""
-        say(f"Dropped {_count(len(report.dropped), 'row')}: {places}{more}")
+        say(f"Dropped {_plural(len(report.dropped), 'row')}: {places}{more}")
     if report.inline:
-        say(f"{_count(report.inline, 'data URL')} in the dataset itself: checked, and not changed")
+        say(f"{_plural(report.inline, 'data URL')} in the dataset itself: checked, and not changed")
     for place in report.retyped:
         say(f"{place} now holds strings, which some trainers' loaders refuse")
     if report.video_frames:
-        frames = _count(report.video_frames, "part")
+        frames = _plural(report.video_frames, "part")
         say(f"{frames} marked _is_video_frame: left as paths, since NeMo RL refuses URLs there")
     if (url := report.largest_url) and (side := report.longest_side):
         say(f"Largest URL: {url['bytes']:,} bytes ({url['source']})")
@@ -103,20 +103,20 @@ def print_failures(report: Report) -> None:
         say(f"failed: {line}{file}{failure['error']}")
 
 
-def print_survey(survey: Survey, shares: list[Share] | None = None) -> None:
+def print_survey(survey: Survey, usages: list[RecipeUsage] | None = None) -> None:
     print_failures(survey.report)
     say(
-        f"{_count(survey.sources, 'source')}: {survey.would_hit:,} would hit "
+        f"{_plural(survey.sources, 'source')}: {survey.would_hit:,} would hit "
         f"({survey.would_hit / max(survey.sources, 1):.0%}), "
         f"{survey.would_encode:,} would be encoded"
     )
-    if shares is not None:
-        say(f"It takes {format_size(sum(each.bytes for each in shares))} of the cache")
-        _print_shares(shares)
+    if usages is not None:
+        say(f"It takes {format_size(sum(each.bytes for each in usages))} of the cache")
+        _print_usages(usages)
 
 
-def _print_shares(shares: list[Share]) -> None:
-    for each in shares:
+def _print_usages(usages: list[RecipeUsage]) -> None:
+    for each in usages:
         say(f"  {each.entries:>9,}  {format_size(each.bytes):>10}  {each.settings}")
 
 
@@ -128,7 +128,7 @@ def _print_notes(notes: Spool) -> None:
             say(f"note: {each['source']}: {each['note']}")
     for note, count in counts.items():
         more = " (--json lists all)" if count > _NOTES_SHOWN else ""
-        say(f"{note}, {_count(count, 'image')}{more}: {_MEANINGS.get(note, '')}")
+        say(f"{note}, {_plural(count, 'image')}{more}: {_MEANINGS.get(note, '')}")
 
 
 def _print_findings(label: str, findings: Findings) -> None:
@@ -145,7 +145,7 @@ def _print_findings(label: str, findings: Findings) -> None:
 def print_estimate(estimate: Estimate) -> None:
     for failure in estimate.failed[:_FINDINGS_SHOWN]:
         say(f"failed: {failure}")
-    say(f"{_count(estimate.sources, 'source')}, of which {estimate.sampled:,} were tried")
+    say(f"{_plural(estimate.sources, 'source')}, of which {estimate.sampled:,} were tried")
     columns = "{:<32} {:>10} {:>10} {:>10} {:>10}".format
     say()
     say(columns("A request, with", "SIZE", "ENCODE", "DECODE", "CACHE"))
@@ -170,7 +170,7 @@ def print_info(info: Info) -> None:
     say(f"size       {format_size(info.bytes)} of {format_size(info.max_bytes)}{share}")
     say(f"sources    {info.sources:,}")
     say(f"entries    {info.entries:,}")
-    _print_shares(info.settings)
+    _print_usages(info.settings)
     if info.references:
         say(f"references {info.references:,}, in {info.references_directory}")
     if info.histogram:
@@ -183,7 +183,7 @@ def print_info(info: Info) -> None:
         say(f"  under {below:>7}  {bucket.entries:>9,}  {bar}".rstrip())
 
 
-def print_entries(entries: Iterable[Listed], totals: Totals) -> None:
+def print_entries(entries: Iterable[Listed], totals: ListTotals) -> None:
     """The path comes last, so that it is never cut and the other columns stay aligned."""
     columns = "{:<9} {:>10} {:>10}  {:<12}  {}".format
     here = f"{working_directory() or '.'}/"
@@ -196,7 +196,7 @@ def print_entries(entries: Iterable[Listed], totals: Totals) -> None:
         notes = ",".join(entry.notes) or "-"
         say(columns(entry.state, size, pixels, notes, entry.source.removeprefix(here)))
     some = f"{listed:,} of " if listed < totals.sources else ""
-    say(f"{some}{_count(totals.sources, 'source')}, {format_size(url_bytes)} of URLs")
+    say(f"{some}{_plural(totals.sources, 'source')}, {format_size(url_bytes)} of URLs")
     if totals.pathless:
         say(
             f"Entries with no path: {totals.pathless:,}, {format_size(totals.pathless_bytes)}. "
@@ -216,7 +216,7 @@ def print_shown(shown: Shown) -> None:
 def print_verified(verified: Verified, *, repaired: bool) -> None:
     for record, error in verified.damage:
         say(f"damaged: {record}: {error}")
-    say(f"{_count(verified.checked, 'record')} checked, {len(verified.damage):,} damaged")
+    say(f"{_plural(verified.checked, 'record')} checked, {len(verified.damage):,} damaged")
     if verified.unchecked:
         say(
             f"{verified.unchecked:,} unchecked: this process cannot reach their sources, "
@@ -228,7 +228,7 @@ def print_verified(verified: Verified, *, repaired: bool) -> None:
 
 def print_removal(removal: Removal, dry_run: bool = False) -> None:
     verb = "Would remove" if dry_run else "Removed"
-    say(f"{verb} {_count(removal.removed, 'record')}, {format_size(removal.freed_bytes)}")
+    say(f"{verb} {_plural(removal.removed, 'record')}, {format_size(removal.freed_bytes)}")
     if removal.kept_until:
         say(
             f"{format_size(removal.kept_bytes)} more must stay until "
@@ -237,5 +237,5 @@ def print_removal(removal: Removal, dry_run: bool = False) -> None:
         )
 
 
-def _count(number: int, noun: str) -> str:
+def _plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -23,7 +23,8 @@ from dataurl_cache._imaging.reading import file_in, pixels_in
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.render import render
 from dataurl_cache._machine import usable_cpus
-from dataurl_cache._sources import BytesSource, Source
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.held import BytesSource
 from dataurl_cache.cache.directory import DEFAULT_MAX_SIZE
 from dataurl_cache.cache.trouble import explain
 from dataurl_cache.tools.datasets.rows import Item
@@ -31,9 +32,9 @@ from dataurl_cache.tools.warm.report import RECORD_OVERHEAD
 from dataurl_cache.tools.warm.work import mark_new
 
 _GENERATIONS = 16
-_RECIPE = "--format auto --send reference"  # under which each server decodes an image only once
-_FILE_SHARE = 3 / 4  # of its base64, which is what a reference stores
-_WEIGHED = 1024  # sources whose sizes are looked at, to draw the sample from
+_RECIPE = "--format auto --send reference"  # with these, each server decodes an image once
+_FILE_SHARE = 3 / 4  # a reference stores the file, which is this share of its base64
+_WEIGHED = 1024  # the sample is drawn from this many sources, by their sizes
 _MOST_HELD = 512 << 20
 _PLAIN = Recipe("png", "stored", 0)
 _RECIPES = {

@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 
 from dataurl_cache._settings import RECIPE_SETTINGS, Settings
-from dataurl_cache._sources import Resolver, redacted, scheme_of
+from dataurl_cache._sources import Resolver
+from dataurl_cache._sources.urls import redacted, scheme_of
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.tools.command import fail, flag, switch
 from dataurl_cache.tools.datasets.folders import splits_under
-from dataurl_cache.tools.datasets.formats import is_image_file, is_shard
+from dataurl_cache.tools.datasets.formats import is_image_file, is_table_file
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import is_same_file, refusal_of
 from dataurl_cache.tools.warm import Shard
@@ -82,7 +83,9 @@ def check_dataset_output(name: str, option: str, inputs: Sequence[str]) -> None:
                     f"{each} holds the splits {', '.join(splits)}, which one output would join; "
                     "name one of them"
                 )
-            clashes = is_shard(name) and Path(name).resolve().is_relative_to(Path(each).resolve())
+            clashes = is_table_file(name) and Path(name).resolve().is_relative_to(
+                Path(each).resolve()
+            )
         else:
             clashes = is_same_file(name, each)
         if clashes:

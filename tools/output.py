@@ -12,7 +12,7 @@ from dataurl_cache.cache.trouble import printable
 
 def say(line: str = "", *, stderr: bool = False) -> None:
     """Print one line as plain text, whatever a file's name has put in it."""
-    if stream := sys.stderr if stderr else sys.stdout:  # which is None if it has been closed
+    if stream := sys.stderr if stderr else sys.stdout:  # a closed stream is None
         print(printable(line), file=stream)
 
 
@@ -67,7 +67,7 @@ def progress_bar(
             bar.update(task, advance=pending, rate=bar.tasks[0].speed or 0)
             pending, shown_at = 0, time.monotonic()
 
-        def advance(done: int) -> None:  # called for each row, while an update is slow
+        def advance(done: int) -> None:  # updating the bar for every row would be slow
             nonlocal pending
             pending += done
             if time.monotonic() > shown_at + 0.1:

@@ -156,7 +156,7 @@ def when_unlocked(path: str, work: Callable[[], T]) -> T:
 def as_os_errors() -> Iterator[None]:
     try:
         yield
-    except diskcache.Timeout as error:  # it stands for any failure to begin a transaction
+    except diskcache.Timeout as error:  # diskcache raises it for any failure to begin a transaction
         raise _translated(error.__context__) from None
     except (sqlite3.Error, ValueError) as error:  # a ValueError comes from a damaged row
         raise _translated(error) from error
@@ -170,6 +170,6 @@ def _translated(error: BaseException | None) -> OSError:
         return NoSpace(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if code.startswith(("READONLY", "CANTOPEN", "PERM")):
         return PermissionError(errno.EACCES, f"cache.db: {error}")
-    if code.startswith(("CORRUPT", "NOTADB")):  # nothing else may get a database discarded
+    if code.startswith(("CORRUPT", "NOTADB")):  # only these two let a database be discarded
         return CorruptDatabase(f"its database is corrupt ({error})", REPAIR)
     return CacheError(f"its database failed ({error})", f"check the disk, or {CLEAR}")

@@ -71,7 +71,7 @@ class DiskStore:
         # used, so that `touch` gives it a row again.
         if file := self._files.read(name, at_most):
             return Stored(file.record, used)
-        if value is not None and self._row(name) == row:  # so it is not a deletion under way
+        if value is not None and self._row(name) == row:  # a deletion would have changed the row
             raise DamagedRecord(name, "its file is missing")
         return None
 
@@ -91,7 +91,8 @@ class DiskStore:
                         self._files.remove(name)
             raise
         for name in records.keys() - files:
-            if name[0] == ENTRIES:  # it was a file if it held the URL that is now an image file
+            # An entry that has become a reference may have left a file behind.
+            if name[0] == ENTRIES:
                 with suppress(OSError):
                     self._files.remove(name)
 
@@ -173,7 +174,7 @@ class DiskStore:
             try:
                 value, used = self._index.get(name)
             except (PermissionError, NoSpace):
-                self._can_open = False  # until a write succeeds
+                self._can_open = False  # a write that succeeds sets it again
                 return self._row(name)
         elif rows := self._reader.query(_ROW, name):
             mode, data, used = rows[0]

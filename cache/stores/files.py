@@ -9,7 +9,7 @@ from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage
 from dataurl_cache.cache.stores.ledger import Ledger
 from dataurl_cache.cache.stores.shards import Shards, is_temporary
 
-_STANDARD_ERROR = 0.02  # of the size estimate; 10% off is then five standard errors
+_STANDARD_ERROR = 0.02  # the size estimate aims for this, so 10% off is five standard errors
 
 
 class FileStore:
@@ -67,7 +67,7 @@ class FileStore:
         self._ledger.record(round(estimate), before)
 
     def close(self) -> None:
-        with suppress(OSError):  # others then count our last claim, which is no smaller
+        with suppress(OSError):  # if this fails, our last claim still counts, which is safe
             self._ledger.publish(0)
 
     def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:

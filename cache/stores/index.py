@@ -59,13 +59,15 @@ class BytesDisk(diskcache.Disk):  # type: ignore[misc]
     def fetch(mode: object, filename: object, value: object, read: bool) -> bytes | InFile:
         if mode == MODE_BINARY:
             return InFile()
-        return value if isinstance(value, bytes) else b""  # which fails its checksum
+        return value if isinstance(value, bytes) else b""  # an empty record fails its checksum
 
     def remove(self, file_path: object) -> None:
         pass
 
 
-class _Cache(diskcache.Cache):  # type: ignore[misc]
+class _SafeCache(diskcache.Cache):  # type: ignore[misc]
+    """A `diskcache.Cache` that takes no setting from its database."""
+
     def __init__(self, directory: str) -> None:
         try:
             super().__init__(directory, timeout=0, disk=BytesDisk, **_SETTINGS)
@@ -113,7 +115,7 @@ class Index:
 
     def close(self) -> None:
         if (cache := self._this_thread.cache) is not None:
-            with self._closing:  # the last to close removes the log, so one must be the last
+            with self._closing:  # SQLite removes its log only if connections close one at a time
                 cache.close()
         self._this_thread.cache = None
         connections.pop((self, threading.get_ident()), None)
@@ -149,7 +151,7 @@ class Index:
             raise
         except CorruptDatabase as error:
             with self._opening:
-                if inode == inode_of(self._path):  # or another thread or process was quicker
+                if inode == inode_of(self._path):  # otherwise someone else has replaced it already
                     remove_database(self._root)
                     self._opened = None, None
             self.close()
@@ -160,7 +162,7 @@ class Index:
                 was_replaced = inode != inode_of(self._path)
                 self._opened = None, None
             self.close()
-            if was_replaced:  # as when another thread has just found it corrupt
+            if was_replaced:  # another thread may just have found it corrupt
                 raise BlockingIOError from None
             raise
 
@@ -188,7 +190,7 @@ class Index:
             # diskcache would expand any `$NAME` in the folder's own path.
             kept = os.dup(folder)
             try:
-                cache = _Cache(f"/proc/self/fd/{kept}")
+                cache = _SafeCache(f"/proc/self/fd/{kept}")
             except BaseException:
                 os.close(kept)
                 raise

@@ -19,10 +19,10 @@ from dataurl_cache.cache.stores import Usage
 from dataurl_cache.cache.stores.writing import FileWriter
 
 _NAME = re.compile(r"(\d+)_(\d+)_(\d+)_(-?\d+)_(\d+)", re.ASCII)
-_MOST_CLOSED_LINES = 100  # with more, a measure is due, which removes them
+_MOST_CLOSED_LINES = 100  # more lines than this call for a new measure, which removes them
 
 
-class _Line(NamedTuple):
+class _Account(NamedTuple):
     """One writer's account for one hour. A line with a higher `serial` replaces it."""
 
     hour: int
@@ -53,7 +53,7 @@ class Ledger:
         self._folder = Path(root, "ledger")
         self._lock = threading.Lock()
         self._writer = int.from_bytes(os.urandom(8))
-        self._mine = _Line(0, self._writer, 0, 0, 0)
+        self._mine = _Account(0, self._writer, 0, 0, 0)
         self._unpublished = 0
 
     def add(self, size: int) -> None:
@@ -66,7 +66,7 @@ class Ledger:
             if not self._unpublished and (claimed == old.claimed == 0):
                 return
             added = self._unpublished + (old.added if old.hour == hour else 0)
-            new = _Line(hour, self._writer, old.serial + 1, added, claimed)
+            new = _Account(hour, self._writer, old.serial + 1, added, claimed)
             if not old.serial:
                 self._folder.mkdir(exist_ok=True)
             os.close(os.open(self._folder / new.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
@@ -79,12 +79,13 @@ class Ledger:
         with self._lock:
             lines = [line for line in self._latest() if line.hour >= first_hour]
             total += self._unpublished
-        total += sum(line.added + line.claimed * (line.writer != self._writer) for line in lines)
+        total += sum(line.added for line in lines)
+        total += sum(line.claimed for line in lines if line.writer != self._writer)
         closed = sum(line.hour < _hour() - 1 for line in lines)
         return Usage(total, measured, not measured or closed > _MOST_CLOSED_LINES)
 
     def balance(self) -> Balance:
-        first_hour = _hour() - 1  # an hour's grace, since hosts' clocks differ
+        first_hour = _hour() - 1  # hosts' clocks differ, so the last hour stays open
         with self._lock:
             added = sum(line.added for line in self._latest() if line.hour >= first_hour)
             return Balance(first_hour, added + self._unpublished)
@@ -106,18 +107,18 @@ class Ledger:
             return measured is not None, int(measured or 0) + int(added), int(sum(since))
         return False, 0, 0
 
-    def _latest(self) -> list[_Line]:
+    def _latest(self) -> list[_Account]:
         return list({line[:2]: line for line in sorted(self._lines())}.values())
 
-    def _lines(self) -> list[_Line]:
+    def _lines(self) -> list[_Account]:
         with suppress(FileNotFoundError):
             names = filter(None, map(_NAME.fullmatch, os.listdir(self._folder)))
-            return [_Line(*map(int, name.groups())) for name in names]
+            return [_Account(*map(int, name.groups())) for name in names]
         return []
 
-    def _remove(self, lines: list[_Line]) -> None:
+    def _remove(self, lines: list[_Account]) -> None:
         for line in lines:
-            with suppress(OSError):  # one that stays is not counted
+            with suppress(OSError):  # an old line that stays is ignored
                 os.unlink(self._folder / line.name)
 
 

@@ -18,7 +18,7 @@ DATABASE = "cache.db"
 REFERENCES = "images"
 """Beside the stores: the folder of image files, which is all that a server needs to read."""
 _OURS = re.compile(rf"(?:{NAME_PATTERN})(?:\.[0-9a-f]{{16}}\.tmp)?")
-_LARGEST_SMALL = 32 << 10  # a source record with the longest path, all of it escaped
+_LARGEST_SMALL = 32 << 10  # no source record is larger, even with the longest path
 _TO_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _GONE = (errno.ENOENT, errno.ESTALE)
 
@@ -27,7 +27,7 @@ def is_temporary(name: str) -> bool:
     return name.endswith(".tmp")
 
 
-def is_finished_image(name: str) -> bool:
+def is_reference_file(name: str) -> bool:
     """Whether this is a file that a reference can name."""
     return name.startswith(IMAGES) and not is_temporary(name)
 
@@ -58,7 +58,7 @@ def _read(descriptor: int, name: str, at_most: int | None) -> Stored:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         raise DamagedRecord(name, "it is not a regular file")
-    os.set_blocking(descriptor, True)  # it was opened without, in case it is a FIFO
+    os.set_blocking(descriptor, True)  # O_NONBLOCK was only for opening a FIFO
     size, pieces = min(status.st_size, at_most or status.st_size), []
     while size and (piece := os.read(descriptor, size)):
         pieces.append(piece)

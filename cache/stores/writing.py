@@ -44,12 +44,12 @@ def _write(path: str, flags: int, data: bytes, mtime: float | None) -> None:
     descriptor = os.open(path, flags, 0o666)
     try:
         try:
-            os.set_blocking(descriptor, True)  # it was opened without, in case it is a FIFO
+            os.set_blocking(descriptor, True)  # O_NONBLOCK was only for opening a FIFO
             rest = memoryview(data)
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
-            if mtime is not None and abs(mtime - time.time()) > 1:  # or it has that time already
-                with suppress(PermissionError):  # mounts that give all files to one owner
+            if mtime is not None and abs(mtime - time.time()) > 1:  # a new file is dated now anyway
+                with suppress(PermissionError):  # some mounts give all files to one owner
                     os.utime(descriptor, (mtime, mtime))
         finally:
             os.close(descriptor)

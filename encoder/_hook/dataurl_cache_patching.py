@@ -21,7 +21,7 @@ def give_up(program: str, reason: object, key: str = "") -> None:
     """Say that a program is not patched. With a `key`, child processes leave it alone too."""
     news = program + " is NOT patched, because " + (str(reason) or repr(reason))
     if os.environ.get("DATAURL_CACHE_REQUIRE"):
-        raise SystemExit("dataurl-cache: " + news)  # which no `except Exception` can swallow
+        raise SystemExit("dataurl-cache: " + news)  # no `except Exception` swallows this
     if key:
         os.environ[_DISABLE] = ",".join([*disabled(), key])
     tell(news)

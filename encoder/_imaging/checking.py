@@ -40,7 +40,7 @@ def vetted(entry: Entry) -> Entry | None:
 
 
 def confirmed(old: Entry, content: object) -> Entry | None:
-    """Reuse an entry that has no decoder version, if decoding again gives the same pixels."""
+    """The entry with our decoder's version, if it had none and our decoder gives its pixels."""
     if old.facts.decoder or not isinstance(content, bytes):
         return None
     if not holds_pixels_of(None, content, old.key.recipe, old.payload()):
@@ -76,9 +76,9 @@ def holds_pixels_of(path: str | None, data: bytes, recipe_name: str, payload: by
     with ExitStack() as images:
         try:
             recipe = Recipe.from_name(recipe_name)
-            if recipe_name not in recipe.names().accepted:  # made under other switches of Pillow's
+            if recipe_name not in recipe.names().accepted:  # Pillow's switches were different then
                 return None
-            if recipe.pixels == "original":  # it has no one set of pixels, so it is made again
+            if recipe.pixels == "original":  # its pixels depend on the reader, so compare bytes
                 return file_in(render(data, recipe)[0]) == payload or None
             rgb, size = _expected(path, data, recipe, images)
         except Exception:
@@ -124,7 +124,7 @@ def _is_flat(image: Image.Image) -> bool:
 def _expected(
     path: str | None, data: bytes, recipe: Recipe, images: ExitStack
 ) -> tuple[Image.Image, Size]:
-    image = open_bytes(data, images)  # which also refuses what is not safe to open
+    image = open_bytes(data, images)  # this also refuses what is not safe to open
     if path is None or recipe.pixels == "displayed" or image.format == "HEIF":
         return decode(image, data, recipe, images)[:2]
     image = images.enter_context(Image.open(path))

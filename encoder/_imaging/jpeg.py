@@ -5,7 +5,8 @@ import re
 
 from PIL import Image
 
-_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not stuffing, a restart or padding
+# Any marker but a stuffed zero, a restart or padding.
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 LONGEST_SIDE = 65_500
 _END, _START_OF_SCAN = 0xD9, 0xDA
 _FRAMES = (0xC0, 0xC1, 0xC2)

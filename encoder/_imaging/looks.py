@@ -14,7 +14,19 @@ EXTENSIONS = (
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
     *(".j2k", ".jpx", ".pcx", ".dds", ".sgi", ".fits", ".dib", ".pfm"),
 )
-FILMS = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".mpg", ".mpeg", ".flv", ".wmv", ".3gp")
+VIDEO_EXTENSIONS = (
+    ".mp4",
+    ".m4v",
+    ".mov",
+    ".webm",
+    ".mkv",
+    ".avi",
+    ".mpg",
+    ".mpeg",
+    ".flv",
+    ".wmv",
+    ".3gp",
+)
 BASE64_START = r"iVBORw0KGg|[/_]9j[/_]|R0lGOD[dl]|UklGR.{6}XRUJQ|SUkqA|TU0AK|Qk.{6}AAAAA"
 
 _BASE64 = re.compile(rf"(?:{BASE64_START})[A-Za-z0-9+/_-]{{24}}")

@@ -1,21 +1,24 @@
 """Open an image's bytes so that Pillow decodes them exactly as it would the file."""
 
 import copy
+import functools
 import io
 import os
+import re
 import tempfile
 import threading
 import warnings
 from contextlib import ExitStack, suppress
+from typing import IO, Any
 
 import PIL
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from dataurl_cache._imaging.heif import heif_decoder, is_heif, open_heif
 from dataurl_cache._imaging.looks import impostor_in
 
 # These decode alike from a path and from memory, and in every release of Pillow that we support.
 _STABLE_FORMATS = ("PNG", "JPEG", "MPO", "GIF", "WEBP")
+_HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.DOTALL)
 _POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
 
 # Pillow decodes an image at its first use, which two threads must not do at once. Each image gets
@@ -40,7 +43,7 @@ def load_borrowed(image: Image.Image) -> None:
         try:
             image.load()
         except Exception as error:
-            failure = copy.copy(error)  # which leaves out its frames
+            failure = copy.copy(error)  # the copy has no traceback
 
             def fail_once() -> None:
                 del vars(image)["load"]
@@ -64,11 +67,11 @@ def open_bytes(data: bytes, images: ExitStack) -> ImageFile.ImageFile:
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
-        if not is_heif(data):
+        if not _HEIF.match(data):
             cause = impostor_in(data) if data else "it is empty"
             message = f"cannot identify image file{f' ({cause})' if cause else ''}"
             raise UnidentifiedImageError(message) from None
-        image = open_heif(file)
+        image = _open_heif(file)
         check_pixel_limit(image.width * image.height)
     images.callback(image.close)
     if image.format == "IPTC":
@@ -93,7 +96,9 @@ def decoder_of(source_format: str | None) -> str | None:
     """What decodes this format here, if another version of it might give other pixels."""
     if source_format is None or source_format in _STABLE_FORMATS:
         return None
-    return heif_decoder() if source_format == "HEIF" else f"Pillow {PIL.__version__}"
+    if source_format == "HEIF":
+        return _heif_plugin() and f"pillow-heif {_heif_plugin().__version__}"
+    return f"Pillow {PIL.__version__}"
 
 
 def memory_of(size: tuple[int, int]) -> int:
@@ -123,3 +128,26 @@ def _path_holding(data: bytes, files: ExitStack) -> str:
     temporary.write(data)
     temporary.flush()
     return temporary.name
+
+
+def _open_heif(file: IO[bytes]) -> ImageFile.ImageFile:
+    """The plugin is not registered, so that the program's own `Image.open` stays as it is."""
+    if _heif_plugin() is None:
+        raise UnidentifiedImageError(
+            "it is a HEIC image, which needs the extra dataurl-cache[heif]"
+        )
+    file.seek(0)
+    try:
+        image: ImageFile.ImageFile = _heif_plugin().HeifImageFile(file)
+    except SyntaxError as error:  # a plugin's way to say that it cannot read a file
+        raise UnidentifiedImageError(f"cannot identify image file ({error})") from None
+    return image
+
+
+@functools.cache
+def _heif_plugin() -> Any:
+    try:
+        import pillow_heif
+    except ImportError:
+        return None
+    return pillow_heif

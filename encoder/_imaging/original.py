@@ -1,4 +1,4 @@
-"""Stand in for a file whose pixels depend on its reader.
+"""Rewrite a file whose pixels depend on its reader, so that every reader sees what it saw before.
 
 Some readers put transparency on white, turn an image upright, or scale 16 bits down, and some do
 not. So the samples, the transparency and the orientation are all kept, and only the other metadata
@@ -29,7 +29,7 @@ def as_original(image: Image.Image, data: bytes) -> tuple[str, bytes]:
     bare = image.copy()
     bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
     file = io.BytesIO()
-    if bare.mode in ("I", "F", "PA", "I;16L"):  # which no PNG can hold
+    if bare.mode in ("I", "F", "PA", "I;16L"):  # no PNG can hold these
         bare.save(file, "TIFF", exif=exif)
         return "tiff", file.getvalue()
     bare = bare if bare.mode in _PNG_MODES else bare.convert("RGB")

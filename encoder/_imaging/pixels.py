@@ -74,5 +74,5 @@ def load(image: Image.Image, recipe: Recipe) -> Size:
         image.draft(None, size)
         image.load()
         return size
-    image.load()  # which, for a few formats, changes the size
+    image.load()  # for a few formats, this changes the size
     return fitted(image.size, recipe.max_pixels, recipe.max_side)

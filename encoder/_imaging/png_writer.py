@@ -30,8 +30,8 @@ _COMPRESSORS: dict[Style, Callable[[], Any]] = {
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _UP = 2
 _LEAST_PIXELS = 128 * 128
-_LAST_BLOCK = b"\x03\0"  # which is empty
-_STRIP_BYTES = 1 << 19  # stays in a core's cache, and spares two copies of a large image
+_LAST_BLOCK = b"\x03\0"  # an empty deflate block, marked as the last
+_STRIP_BYTES = 1 << 19  # a strip of this size stays in a core's cache
 
 # What each of the five filters makes of an alpha of 255: in the first pixel of a row and in the
 # others, for the top row and for the rest.

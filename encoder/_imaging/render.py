@@ -45,7 +45,8 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
         style: Style = "flat" if is_flat else "decode" if recipe.optimize == "decode" else "encode"
         if recipe.pixels == "original":
             output = _original(data, image, recipe, images)
-            recipe = replace(recipe, pixels="displayed")  # if it must be scaled, or made a JPEG
+            # This applies only if it is rewritten below.
+            recipe = replace(recipe, pixels="displayed")
         else:
             output = _reuse(data, image, recipe, style)
         if output is None or 0 < recipe.max_bytes < output.url_length:
@@ -117,12 +118,12 @@ def _rewrite(
         else:
             png = write_png(scaled, style)
             if style == "decode" and image.format == "PNG" and len(png) > 1.5 * len(data):
-                png = write_png(scaled, "flat")  # text and patterns repeat, but not in runs
+                png = write_png(scaled, "flat")  # text has repeats that the "decode" style misses
             output = _Output("png", png, scaled.size, notes)
         return output, output.url_length
 
     longest = max(size)
-    if recipe.format == "jpeg" and recipe.max_bytes:  # which allows us to scale
+    if recipe.format == "jpeg" and recipe.max_bytes:  # a limit in bytes permits scaling
         longest = min(longest, LONGEST_SIDE)
     output = too_large or write(longest)[0]
     if 0 < recipe.max_bytes < output.url_length:

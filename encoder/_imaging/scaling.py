@@ -9,8 +9,9 @@ from PIL import Image
 T = TypeVar("T")
 Size = tuple[int, int]
 
-_LEAST_SHARE, _AIM = 0.7, 0.88  # of a budget of bytes
-_GUESSES = 5  # after which the search only halves its interval
+# The shares of `max_bytes` that a scaled image must fill, and that each guess aims for.
+_LEAST_SHARE, _AIM = 0.7, 0.88
+_GUESSES = 5  # after this many, the search only halves its interval
 
 
 def fitted(size: Size, max_pixels: int, max_side: int = 0) -> Size:

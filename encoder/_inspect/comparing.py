@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dataurl_cache._imaging.checking import holds_pixels_of, is_ours_to_serve
-from dataurl_cache._sources import FileSource, Resolver, Source
+from dataurl_cache._sources import Resolver
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.file import FileSource
 from dataurl_cache.cache.keys import ENTRIES, source_name
 from dataurl_cache.cache.records import NO_STAMP, Entry, SourceRecord
 from dataurl_cache.cache.stores import Store
@@ -50,7 +52,7 @@ def compare_with_source(
             yield None
         elif not is_right:
             with suppress(OSError):
-                if source.read().digest == record.digest:  # or it has changed meanwhile
+                if source.read().digest == record.digest:  # otherwise it has changed meanwhile
                     yield Damage(entry.key.name, f"its pixels are not those of {record.path}")
 
 

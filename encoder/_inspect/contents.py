@@ -3,7 +3,7 @@
 import bisect
 import re
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,12 +27,20 @@ class Bucket:
 
 
 @dataclass
-class Share:
+class RecipeUsage:
     """The entries of one recipe."""
 
-    settings: str
+    settings: str = ""
     entries: int = 0
     bytes: int = 0
+
+    def add(self, store: Store, name: str, entries: int, size: int) -> None:
+        """`name` is one of these entries. The first that can be read gives the settings."""
+        if not self.settings and (entry := peek_entry(store, name)):
+            words = entry.key.recipe.split()
+            self.settings = " ".join(it for it in words if not re.fullmatch("version=.*|.*=0", it))
+        self.entries += entries
+        self.bytes += size
 
 
 @dataclass(frozen=True)
@@ -48,11 +56,11 @@ class Info:
     histogram: list[Bucket]
     references: int
     references_directory: str
-    settings: list[Share]
+    settings: list[RecipeUsage]
 
 
 @dataclass
-class Totals:
+class ListTotals:
     """What `ls` has met. An entry has no path if its image came from memory, a table or a tar."""
 
     sources: int = 0
@@ -78,7 +86,7 @@ class Totals:
 
 def info(directory: Directory, advance: Advance) -> Info:
     bits, counts, total = Counter[int](), Counter[str](), 0
-    shares: dict[str, Share] = {}
+    usages = defaultdict[str, RecipeUsage](RecipeUsage)
     with opened(directory) as store:
         for kind in KINDS:
             for name, size, count in store.sizes(kind):
@@ -86,10 +94,7 @@ def info(directory: Directory, advance: Advance) -> Info:
                 counts[kind] += count
                 if kind == ENTRIES:
                     bits[size.bit_length()] += count
-                    share = shares.setdefault(recipe_in(name), Share(""))
-                    share.settings = share.settings or _settings_of(store, name)
-                    share.entries += count
-                    share.bytes += size * count
+                    usages[recipe_in(name)].add(store, name, count, size * count)
                 advance(count)
     return Info(
         directory=directory.path,
@@ -100,23 +105,20 @@ def info(directory: Directory, advance: Advance) -> Info:
         max_bytes=directory.limit(),
         references=counts[IMAGES],
         references_directory=directory.references,
-        settings=sorted(shares.values(), key=lambda share: -share.bytes),
+        settings=sorted(usages.values(), key=lambda usage: -usage.bytes),
         histogram=[
             Bucket(1 << n, bits[n]) for n in range(min(bits, default=1), max(bits, default=0) + 1)
         ],
     )
 
 
-def shares_of(store: Store, digests: Iterable[set[str]]) -> list[Share]:
+def usage_by_recipe(store: Store, digests: Iterable[set[str]]) -> list[RecipeUsage]:
     """The entries of these contents. The digests of each set start with the same two characters."""
-    shares: dict[str, Share] = {}
+    usages = defaultdict[str, RecipeUsage](RecipeUsage)
     for alike in digests:
         for entry in store.scan(ENTRIES + min(alike)[:2], partial(_is_among, alike)):
-            share = shares.setdefault(recipe_in(entry.name), Share(""))
-            share.settings = share.settings or _settings_of(store, entry.name)
-            share.entries += 1
-            share.bytes += _stored_size(store, entry)
-    return sorted(shares.values(), key=lambda share: -share.bytes)
+            usages[recipe_in(entry.name)].add(store, entry.name, 1, _stored_size(store, entry))
+    return sorted(usages.values(), key=lambda usage: -usage.bytes)
 
 
 def _is_among(digests: set[str], name: str) -> bool:
@@ -127,9 +129,3 @@ def _stored_size(store: Store, entry: Listing) -> int:
     """An entry's size with its image file, which is three quarters of the URL's length."""
     peeked = peek_entry(store, entry.name) if entry.size < records.HEAD_BYTES else None
     return entry.size + (peeked.facts.bytes * 3 // 4 if peeked and peeked.file else 0)
-
-
-def _settings_of(store: Store, name: str) -> str:
-    """An entry's settings in words. They are empty if it is damaged or gone."""
-    words = entry.key.recipe.split() if (entry := peek_entry(store, name)) else []
-    return " ".join(each for each in words if not re.fullmatch(r"version=.*|.*=0", each))

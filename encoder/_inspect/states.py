@@ -13,10 +13,13 @@ from dataurl_cache._fetcher import Reach
 from dataurl_cache._imaging.checking import is_ours_to_serve
 from dataurl_cache._imaging.notes import notes_of
 from dataurl_cache._inspect.comparing import is_missing
-from dataurl_cache._inspect.contents import Totals
-from dataurl_cache._request import Request
+from dataurl_cache._inspect.contents import ListTotals
+from dataurl_cache._request import Request, Result
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import FileSource, Resolver, Source, absolute, working_directory
+from dataurl_cache._sources import Resolver
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.file import FileSource
+from dataurl_cache._sources.paths import absolute, working_directory
 from dataurl_cache.cache import records
 from dataurl_cache.cache.guard_threads import without_deadline
 from dataurl_cache.cache.keys import SOURCES, ContentKey
@@ -54,7 +57,7 @@ def ls(
     engine: Engine,
     resolver: Resolver,
     advance: Advance,
-    totals: Totals,
+    totals: ListTotals,
     *,
     glob: str | None,
     sort: str,
@@ -107,10 +110,11 @@ def _state_of(engine: Engine, source: Source | None, record: SourceRecord) -> St
     if source is None:
         return "unchecked"
     reach = Reach.CONTENT if isinstance(source, FileSource) else Reach.STORE
+    request = Request(source, engine.rows)
     try:
-        result = engine.fetcher.look_up(Request(source, engine.rows), reach, with_url=False)
+        result = engine.fetcher.look_up(request, reach, with_url=False)
     except OSError:
-        return "missing" if is_missing(source) else "unchecked"
+        result = Result(request, misses=(Miss.NO_STAMP,))
     if Miss.CHANGED in result.misses or result.digest not in (record.digest, None):
         return "changed"
     if result.entry:
@@ -135,7 +139,7 @@ def looking_engine(settings: Settings) -> Iterator[Engine]:
 def show(engine: Engine, request: Request) -> tuple[Shown, Entry | None]:
     """Whether a request would hit, and the entry that the model would get, if any."""
     result, image = engine.fetcher.fetch(request), request.image
-    if result.error:  # which leaves no word of why it missed
+    if result.error:  # a failed result does not say why it missed
         with suppress(Exception):
             result.misses = engine.fetcher.look_up(request, with_url=False).misses
     if Miss.TROUBLE in result.misses and engine.cache.directory.kind():

@@ -65,6 +65,6 @@ def fingerprint_of(tree: ast.FunctionDef) -> str:
     """A hash of a function's code, whatever its comments, docstring, annotations and layout."""
     arguments = [each.arg for each in ast.walk(tree.args) if isinstance(each, ast.arg)]
     defaults = [each for each in (*tree.args.defaults, *tree.args.kw_defaults) if each]
-    body = tree.body[ast.get_docstring(tree) is not None :]
+    body = tree.body if ast.get_docstring(tree) is None else tree.body[1:]
     code = " ".join([*arguments, *map(ast.unparse, [*tree.decorator_list, *defaults, *body])])
     return digest_of(code.encode())[:16]

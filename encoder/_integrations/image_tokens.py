@@ -31,7 +31,7 @@ class TokenCounter:
         self._mark = str(self._processor.image_token)
         if isinstance(self._answer(_TRIAL_SIZES[0]), str):  # in version 4, Gemma 3 has another mark
             self._mark = str(getattr(self._processor, "boi_token", self._mark))
-        with suppress(Exception):  # it has none, or one that takes other arguments
+        with suppress(Exception):  # some processors have no formula that we can call
             self._has_formula = all(
                 self._by_formula(s) == self._by_running(s) for s in _TRIAL_SIZES
             )

@@ -36,7 +36,7 @@ def shared(name: str, theirs: Callable[..., Any]) -> Callable[..., Any]:
     return around("Pillow", ours[name], theirs)
 
 
-class _Decoded(NamedTuple):
+class _Recording(NamedTuple):
     pixels: Any
     answers: list[tuple[int, int]]
     """What the decoder returned for each piece of the file."""
@@ -52,17 +52,17 @@ def _load(original: Original, image: Any) -> Any:
         settings = image.decoderconfig, image.decodermaxblock, bool(image.info.get("interlace"))
         key = digest, image.mode, image.size, *image.tile, settings, ImageFile.LOAD_TRUNCATED_IMAGES
 
-        def decode() -> _Decoded | None:
+        def decode() -> _Recording | None:
             recorder = _Recorder(image, digest)
             meter.run(lambda: _load_with(recorder.start, image, original))
-            return recorder.decoded
+            return recorder.recording
 
-        decoded, is_new, _ = memo.once(
+        recording, is_new, _ = memo.once(
             key, decode, lambda each: memory_of(image.size) if each else None
         )
-        if decoded is None or is_new:
+        if recording is None or is_new:
             return original()
-        return _load_with(_Replayer(decoded).start, image, original)
+        return _load_with(_Replayer(recording).start, image, original)
 
 
 def _is_a_plain_decode(image: Any) -> bool:
@@ -105,12 +105,12 @@ def _load_with(make_decoder: Callable[[Any], object], image: Any, load: Original
 
 
 class _Recorder:
-    """Pillow's decoder. It notes what that does, and sets `decoded` if all went well."""
+    """Pillow's decoder. It notes what that does, and sets `recording` if all went well."""
 
     pulls_fd = False
 
     def __init__(self, image: Any, digest: str) -> None:
-        self.decoded: _Decoded | None = None
+        self.recording: _Recording | None = None
         self._image, self._digest, self._tile = image, digest, image.tile[0]
         self._answers: list[tuple[int, int]] = []
 
@@ -126,8 +126,8 @@ class _Recorder:
         if consumed < 0 <= error:
             # Nothing of ours may fail inside Pillow's `load`, which cannot be tried again.
             with suppress(OSError, MemoryError):
-                if _digest_of_file(self._image) == self._digest:  # or the file has been rewritten
-                    self.decoded = _Decoded(self._image.im.copy(), self._answers)
+                if _digest_of_file(self._image) == self._digest:  # it may have been rewritten
+                    self.recording = _Recording(self._image.im.copy(), self._answers)
         return consumed, error
 
 
@@ -136,8 +136,8 @@ class _Replayer:
 
     pulls_fd = False
 
-    def __init__(self, decoded: _Decoded) -> None:
-        self._pixels, self._answers = decoded.pixels, iter(decoded.answers)
+    def __init__(self, recording: _Recording) -> None:
+        self._pixels, self._answers = recording.pixels, iter(recording.answers)
 
     def start(self, config: tuple[Any, ...]) -> "_Replayer":
         return self

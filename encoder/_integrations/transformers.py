@@ -25,17 +25,18 @@ _SHARE = "DATAURL_CACHE_SHARE"
 _MOST_LAYOUTS = 64
 
 _code: dict[tuple[object, type], Code] = {}
-_layouts: dict[Hashable, batches.Layout] = {}
+_layouts: dict[Hashable, batches.BatchLayout] = {}
 _unshared = Repeats()
 
 
-class _Settings(NamedTuple):
+class _Conditions(NamedTuple):
     """All that a processor's result depends on, besides its images."""
 
     code: Code
     values: str
+    """A key of the processor's attributes, the call's arguments and torch's defaults."""
     form: str
-    """Of the result, which `return_tensors` chooses."""
+    """The type of the result, which `return_tensors` chooses."""
 
 
 def patch(module: ModuleType) -> None:
@@ -56,7 +57,7 @@ def patch(module: ModuleType) -> None:
 
 
 def _decode(function: Any, original: Original, image: Any, *more: Any, **options: Any) -> Any:
-    """Its other argument is a timeout, for URLs."""
+    """Decode a path once. The function's other argument matters only for URLs."""
     if is_inside_work() or type(image) is not str or not os.path.isfile(image):
         return original()
     with Meter(_DECODES) as meter:
@@ -83,7 +84,7 @@ def _process(
             load_borrowed(image)
     with Meter(_RUNS, len(flat)) as meter:
         try:
-            settings = _Settings(code, *_settings_of(processor, more, options))
+            settings = _Conditions(code, *_settings_of(processor, more, options))
             hints = _each_once(hint_of, flat)
             if len(set(hints)) < len(hints) and not more:
                 batch = batches.numbered(_each_once(_key_of_images, images))
@@ -100,7 +101,7 @@ def _process_distinct(
     process: Callable[[list[Any]], Any],
     samples: Any,
     batch: list[int],
-    settings: _Settings,
+    settings: _Conditions,
     meter: Meter,
 ) -> Any:
     layout = _layout_for(process, samples, settings, meter)
@@ -123,8 +124,8 @@ def _process_distinct(
 
 
 def _layout_for(
-    process: Callable[[list[Any]], Any], samples: Any, settings: _Settings, meter: Meter
-) -> batches.Layout:
+    process: Callable[[list[Any]], Any], samples: Any, settings: _Conditions, meter: Meter
+) -> batches.BatchLayout:
     lengths = {len(each) if type(each) in (list, tuple) else None for each in samples}
     is_mixed = 0 in lengths or (None in lengths and len(lengths) > 1)
     # Version 4 guesses where the channels are from the first image, and is misled by a thin one.
@@ -156,7 +157,8 @@ def _once(
         own.append(run())
         has_paths = any(type(image) is str for image in flat)
         with suppress(Unshareable, MemoryError):
-            if not has_paths or _key_of_images(images) == key:  # or a file changed during the run
+            # A file may have changed during the run.
+            if not has_paths or _key_of_images(images) == key:
                 has_arrays = not all(isinstance(each, str | Image.Image) for each in flat)
                 return to_keep(own[0], may_be_a_view=has_arrays)
         return None
@@ -173,7 +175,7 @@ def _process_unshared(original: Original, images: list[Any], reason: str) -> Any
     """Run the original, and count the repeats, which tell the user whether a remedy would pay."""
     with Meter(_RUNS, len(images)) as meter:
         result = meter.run(original, len(images))
-        with suppress(Exception):  # such as an image that the processor has closed, or not loaded
+        with suppress(Exception):  # the processor may have closed an image, or not loaded it
             repeats = sum(_unshared.add(hash(hint_of(image))) for image in images)
             meter.figures[f"{_tally.UNSHARED}although they seem to be repeats: {reason}"] += repeats
         return result
@@ -199,7 +201,7 @@ def _known_code(function: Any, kind: type) -> Code:
 
 
 def _settings_of(processor: Any, more: tuple[Any, ...], options: dict[str, Any]) -> tuple[str, str]:
-    """Keys of its attributes, its classes', its arguments and torch's defaults; and of the form."""
+    """The `values` and the `form` of a call's conditions."""
     if options.get("videos") is not None:
         raise Unshareable("the input is a video")
     if str(options.get("device") or getattr(processor, "device", None) or "cpu") != "cpu":

@@ -86,7 +86,7 @@ def _add_ollama(message: Any, slots: list[Slot]) -> None:
     place: Any
     key: Any
     for place, key in places_in(message, "images"):
-        if type(place[key]).__name__ == "Image" and hasattr(place[key], "value"):  # its SDK's own
+        if type(place[key]).__name__ == "Image" and hasattr(place[key], "value"):  # Ollama's class
             place, key = Attributes(place[key]), "value"
         if isinstance(given := as_given(place[key]), str) and given.startswith("data:image/"):
             given = given.partition(",")[2].strip()

@@ -74,7 +74,7 @@ def _add_turn(turn: Any, messages: list[Message]) -> None:
         call = {"id": turn.get("call_id"), "type": "function", "function": function}
         messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), call]
     elif kind == "function_call_output":
-        content = _parts_of(turn.get("output"))
+        content = _chat_parts(turn.get("output"))
         messages.append({"role": "tool", "tool_call_id": turn.get("call_id"), "content": content})
     elif kind in (None, "message"):
         role = turn.get("role") or turn.get("from") or "user"
@@ -85,19 +85,19 @@ def _add_turn(turn: Any, messages: list[Message]) -> None:
         ollamas = message_slots([{"images": turn.get("images")}], lambda text: [])
         parts = [
             *(_image_part(slot[2]) for slot in ollamas),
-            *_parts_of(contents[0] if contents else []),
+            *_chat_parts(contents[0] if contents else []),
         ]
         messages.append({"role": _ROLES.get(role, role), "content": parts, **kept})
-    elif kind != "reasoning":  # which is not sent back in Chat Completions
+    elif kind != "reasoning":  # Chat Completions does not send reasoning back
         raise ValueError(f"Chat Completions has no form for an item of the type {kind!r}")
 
 
-def _parts_of(content: Any) -> list[Any]:
+def _chat_parts(content: Any) -> list[Any]:
     is_one = isinstance(content, str | Mapping)
-    return [_part_of(part) for part in ([content] if is_one else content)]
+    return [_chat_part(part) for part in ([content] if is_one else content)]
 
 
-def _part_of(part: Any) -> Any:
+def _chat_part(part: Any) -> Any:
     """The Chat Completions form of a part, or None for a placeholder."""
     if isinstance(part, str):
         return _text_part(part)

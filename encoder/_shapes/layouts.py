@@ -55,7 +55,7 @@ should go inside it too. This is a plain tuple because a batch has thousands.
 FramesIn = Callable[[str], list[str]]
 """Gives the paths of the frames in a folder, and nothing for any other text.
 
-It is asked about every text that names a video, and so also learns of the films.
+It is asked about every text that names a video, and so also learns of the video files.
 """
 
 SEQUENCES = (list, tuple, np.ndarray)  # pandas gives arrays for Parquet's lists

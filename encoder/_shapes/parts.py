@@ -34,7 +34,8 @@ from dataurl_cache._shapes.layouts import (
     Keys,
     Slot,
 )
-from dataurl_cache._sources import Embedded, Given, as_given, scheme_of
+from dataurl_cache._sources import Embedded, Given, as_given
+from dataurl_cache._sources.urls import scheme_of
 
 
 def message_parts(messages: Iterable[Any], under: Keys = PARTS) -> list[Any]:
@@ -100,7 +101,7 @@ def add_cells(holder: Any, key: Any, slots: list[Slot]) -> None:
 
 
 def add_frames(holder: Any, key: Any, frames_in: FramesIn, slots: list[Slot]) -> None:
-    """Add the frames of the video at `holder[key]`. A film, or a list of films, has none."""
+    """Add the frames of the video at `holder[key]`. A video file has none."""
     video = holder[key]
     if isinstance(video, str):
         frames = Frames(holder, key, paths := frames_in(video))
@@ -170,7 +171,7 @@ def _add_untyped(part: Any, slots: list[Slot]) -> None:
             if isinstance(data, bytes):
                 data = pybase64.b64encode_as_string(data)
             url = f"data:{label};base64,{data.replace('-', '+').replace('_', '/')}"
-            slots.append((GeminiPart(part), inline_key, url, False))  # only to be checked
+            slots.append((GeminiPart(part), inline_key, url, False))  # it is only checked
     for key in ("function_response", "functionResponse"):
         if (response := part.get(key)) is not None:
             slots += image_slots(message_parts([response], ("parts",)))

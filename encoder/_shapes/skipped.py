@@ -19,7 +19,9 @@ from dataurl_cache._shapes.holders import fields_of, place_of
 from dataurl_cache._shapes.layouts import COLUMNS, IMAGE_PARTS, PART_KEYS, VIDEO_COLUMNS, Slot
 from dataurl_cache._shapes.parts import image_slots, source_in
 from dataurl_cache._shapes.peeking import DEEPEST, LEAVES, items_of, own_dict_of, plain
-from dataurl_cache._sources import LONGEST_PATH, Resolver, is_url, redacted, scheme_of
+from dataurl_cache._sources import Resolver, is_url
+from dataurl_cache._sources.base import LONGEST_PATH
+from dataurl_cache._sources.urls import redacted, scheme_of
 
 NO_SOURCE = "an image with an empty or null source"
 ELSEWHERE = "an image outside the places that are encoded"
@@ -52,7 +54,8 @@ _IMAGE_KEY = re.compile(
     r"(image|img|photo|picture|screenshot|frame|video)s?([_ -]?(path|file|filename|dir|\d+)s?)?$",
     re.IGNORECASE,
 )
-_CONTAINER = re.compile(r"^\S*(docker|container|sandbox)|:[^/]*$", re.IGNORECASE)  # its "image"
+# "image" can also mean a Docker image.
+_CONTAINER = re.compile(r"^\S*(docker|container|sandbox)|:[^/]*$", re.IGNORECASE)
 _FILE_KEY = re.compile(r"(path|file|file_?name)s?$", re.IGNORECASE)
 
 Trail = tuple[Any, Any] | None

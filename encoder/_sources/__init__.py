@@ -12,43 +12,14 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from dataurl_cache._imaging.looks import FILMS, has_image_extension, is_bare_base64
-from dataurl_cache._sources.base import LONGEST_PATH, Snapshot, Source
-from dataurl_cache._sources.encoded import DataUrl, Encoded, Reference, is_reference
+from dataurl_cache._imaging.looks import VIDEO_EXTENSIONS, has_image_extension, is_bare_base64
+from dataurl_cache._sources.base import LONGEST_PATH, Source
+from dataurl_cache._sources.encoded import Encoded, Reference, is_reference
 from dataurl_cache._sources.file import FileSource
 from dataurl_cache._sources.held import BytesSource, ImageSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
-from dataurl_cache._sources.remote import SCHEMES, RemoteSource
-from dataurl_cache._sources.urls import is_whole, redacted, scheme_of, without_secrets
-
-__all__ = [
-    "LONGEST_PATH",
-    "SCHEMES",
-    "BytesSource",
-    "DataUrl",
-    "Embedded",
-    "Encoded",
-    "FileSource",
-    "Given",
-    "Reference",
-    "RemoteSource",
-    "Resolver",
-    "Snapshot",
-    "Source",
-    "Videos",
-    "absolute",
-    "as_given",
-    "as_it_is_now",
-    "is_data_url",
-    "is_reference",
-    "is_url",
-    "is_whole",
-    "not_a_source",
-    "redacted",
-    "scheme_of",
-    "without_secrets",
-    "working_directory",
-]
+from dataurl_cache._sources.remote import RemoteSource
+from dataurl_cache._sources.urls import is_whole, redacted, scheme_of
 
 _ACCEPTED = (
     "a path or URL (str or PathLike), an image file's bytes (bytes, bytearray or memoryview), "
@@ -64,13 +35,13 @@ class Embedded(NamedTuple):
     label: str | None = None
 
 
-class Opened(NamedTuple):
+class BinaryFile(NamedTuple):
     """A binary file object, which has not been read yet."""
 
     file: Any
 
 
-Given = str | bytes | Embedded | Opened | Image.Image | Source
+Given = str | bytes | Embedded | BinaryFile | Image.Image | Source
 """A source as the caller gave it, in one of a few plain forms."""
 
 
@@ -94,7 +65,7 @@ def as_given(value: object) -> Given | None:
         if value.dtype == np.uint8 and is_plain and value.size:
             return Image.fromarray(np.array(value[..., 0] if value.shape[2:] == (1,) else value))
     elif isinstance(value, io.RawIOBase | io.BufferedIOBase) or "b" in _mode_of(value):
-        return Opened(value)
+        return BinaryFile(value)
     return None
 
 
@@ -115,7 +86,7 @@ def as_it_is_now(given: Given) -> Given:
     if isinstance(given, Image.Image):
         (source := ImageSource(given)).detach()
         return source
-    return BytesSource.read_from(given.file) if isinstance(given, Opened) else given
+    return BytesSource.read_from(given.file) if isinstance(given, BinaryFile) else given
 
 
 def is_url(given: Given) -> bool:
@@ -202,23 +173,23 @@ class Resolver:
 
 
 class Videos:
-    """Gives a walk the frames of a folder, and notes each local film that it asks about."""
+    """Gives a walk the frames of a folder, and notes each video file that it asks about."""
 
     def __init__(self, resolver: Resolver) -> None:
-        self.films: list[str] = []
+        self.local_files: list[str] = []
         self._resolver = resolver
 
     def __call__(self, given: str) -> list[str]:
         is_local = not (is_url(given) or scheme_of(given) or self._resolver.remote_root)
-        if is_local and given.lower().endswith(FILMS):
-            self.films.append(given)
+        if is_local and given.lower().endswith(VIDEO_EXTENSIONS):
+            self.local_files.append(given)
         return self._resolver.frames_in(given)
 
 
-def _held(given: Embedded | Opened | Image.Image | Source) -> Source:
+def _held(given: Embedded | BinaryFile | Image.Image | Source) -> Source:
     if isinstance(given, Embedded):
         return BytesSource(*given)
-    if isinstance(given, Opened):
+    if isinstance(given, BinaryFile):
         return BytesSource.read_from(given.file)
     return ImageSource(given) if isinstance(given, Image.Image) else given
 

@@ -60,7 +60,7 @@ class Input(ABC):
         if isinstance(error, OSError) and error.errno:
             return OSError(error.errno, error.strerror, name)
         message = f"{name}: {str(error) or type(error).__name__}"
-        with suppress(TypeError):  # a class that needs other arguments
+        with suppress(TypeError):  # some classes need other arguments
             return type(error)(message)
         return OSError(message)
 

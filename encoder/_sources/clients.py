@@ -48,7 +48,7 @@ _PAUSES: tuple[float, ...] = (0.2, 1.0)
 LONGEST_THROTTLE = 30.0  # seconds of pauses in all, for a server that asks us to slow down
 _CONTENT_HASH = re.compile(r'"?[0-9a-f]{32,}(-\d+)?"?', re.IGNORECASE)
 
-_chance = random.SystemRandom()  # not the trainer's generator
+_chance = random.SystemRandom()  # the global generator is the trainer's
 _clients: dict[object, "Client"] = {}
 _making: dict[int, threading.Lock] = {}  # by process, since a forked child needs one of its own
 
@@ -122,7 +122,7 @@ class _Web:
         async with self._request(method, url, headers) as response:
             if response.status in (429, 503) and "Retry-After" in response.headers:
                 raise error_for(response.status, response.headers["Retry-After"])
-            return _trusted_etag(response) if response.ok else None  # then the download decides
+            return _trusted_etag(response) if response.ok else None  # the source is then read
 
     async def download(self, url: str) -> Download:
         async with self._request("GET", url, {}) as response:
@@ -171,7 +171,7 @@ class _S3:
         try:
             return self._validator_in(await self._call("head_object", url))
         except Exception as error:
-            if isinstance(plain_error(error), ConnectionResetError):  # then the download decides
+            if isinstance(plain_error(error), ConnectionResetError):  # the source is then read
                 return None
             raise
 

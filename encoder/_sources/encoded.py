@@ -7,7 +7,7 @@ from abc import abstractmethod
 from dataurl_cache._imaging.reading import file_in
 from dataurl_cache._sources.base import Input
 from dataurl_cache._sources.file import FileSource
-from dataurl_cache.cache.directory import is_image_file
+from dataurl_cache.cache.directory import is_reference_path
 from dataurl_cache.cache.keys import digest_in, digest_of
 
 
@@ -59,4 +59,4 @@ class Reference(Encoded):
 
 
 def is_reference(given: object) -> bool:
-    return isinstance(given, str) and given.startswith("file://") and is_image_file(given)
+    return isinstance(given, str) and given.startswith("file://") and is_reference_path(given)

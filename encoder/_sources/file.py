@@ -60,7 +60,7 @@ class FileSource(Source):
             with open(self.name, "rb", buffering=0, opener=_open_without_blocking) as file:
                 before = os.fstat(file.fileno())
                 _check(before)
-                os.set_blocking(file.fileno(), True)  # or Lustre may end a read early
+                os.set_blocking(file.fileno(), True)  # otherwise Lustre may end a read early
                 trust = trust_in(self.name, before)
                 settles_at = before.st_ctime + trust.settles_after if trust else math.inf
                 if settle and 0 <= (wait := settles_at - started) <= 2 * TICK:

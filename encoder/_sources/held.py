@@ -114,6 +114,6 @@ class ImageSource(Source):
             raise ValueError("it has no pixels")
         try:
             load_borrowed(self._image)
-        except (AssertionError, AttributeError):  # which is all that Pillow has to say
+        except (AssertionError, AttributeError):  # Pillow has no clearer error for this
             raise ValueError("its file was closed before it was read") from None
         return self._image.copy()

@@ -54,7 +54,7 @@ def without_secrets(url: str) -> str:
     assert parts, "only a URL has secrets"
     scheme, login, rest, query = parts[1].lower(), parts[2], parts[3], parts[4]
     in_path = []
-    if scheme not in ("s3", "gs"):  # whose keys may hold any character
+    if scheme not in ("s3", "gs"):  # an object's key may hold `#` and `;`
         if "#" in url[parts.start(3) :]:
             return without_secrets(url[: url.index("#", parts.start(3))])
         if found := _PATH_PARAMETER.search(rest):

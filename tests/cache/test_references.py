@@ -131,9 +131,9 @@ def test_a_file_outlives_prune_for_a_day_from_when_it_was_last_handed_out(image,
 
 
 def test_prune_spares_a_file_that_is_handed_out_while_it_runs(image, cli, clock, monkeypatch):
-    file, plan = file_of(refer(image)), pruning._Plan
+    file, plan = file_of(refer(image)), pruning._Selection
     clock.advance(days=8)
-    monkeypatch.setattr(pruning, "_Plan", lambda *given: (plan(*given), refer(image))[0])
+    monkeypatch.setattr(pruning, "_Selection", lambda *given: (plan(*given), refer(image))[0])
     cli("prune", "--unused-for", "1d")
     assert file.exists()
 

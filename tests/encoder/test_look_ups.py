@@ -10,7 +10,7 @@ from PIL import Image
 
 from dataurl_cache import Encoder, _engine
 from dataurl_cache._memo import Once
-from dataurl_cache._sources import FileSource
+from dataurl_cache._sources.file import FileSource
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
 from support import counts, jsonl, make_images, noise, payload_of, photo, pixels, saved, until

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dataurl_cache import Encoder, _memo
+from dataurl_cache import Encoder, _machine, _memo, _memory
 from dataurl_cache._imaging import reading
 from dataurl_cache._memo import Memo, Once
 from dataurl_cache.cache.memory import Memory
@@ -142,3 +142,11 @@ def test_nothing_is_kept_for_a_while_if_most_repeats_find_their_result_gone(cloc
 def test_results_go_on_being_kept_if_most_of_them_fit():
     (job := Job()).memory.limit = 24 * PHOTO
     assert sum(job.run(step(number, 32)) for number in range(4)) < 0.4 * 4 * 32 * 16
+
+
+@pytest.mark.parametrize("get", [lambda: _memo.memo_for("work"), _memory.process_memory])
+def test_threads_that_come_first_together_get_one_memo_and_one_memory(get, monkeypatch):
+    together = threading.Barrier(4)
+    monkeypatch.setattr(_machine, "job_name", lambda: str(together.wait(30)))
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(lambda _: get(), range(4)))) == 1

@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dataurl_cache import Encoder, _request
+from dataurl_cache import _request
 from dataurl_cache._hook import dataurl_cache_patching
 from dataurl_cache._hook.dataurl_cache_table import INTEGRATIONS
 from dataurl_cache._integrations import CannotPatch
 from dataurl_cache._integrations.exact import fingerprint
+from dataurl_cache._plan import Plan
 from support import noise, photo, saved
 from support.pngs import zeroed
 from support.venvs import run
@@ -136,7 +137,7 @@ def test_a_function_that_we_do_not_know_is_left_alone(program, key):
 @pytest.mark.parametrize("key", FUNCTIONS)
 def test_an_error_of_ours_falls_back_with_one_warning(patched, key, monkeypatch, capsys):
     theirs, ours, _ = patched(key)
-    monkeypatch.setattr(Encoder, "_entered", None)
+    monkeypatch.setattr(Plan, "__enter__", None)
     assert ours(noise()) == ours(noise()) == theirs(noise())
     assert capsys.readouterr().err.count("failed (TypeError") == 1
 

@@ -28,7 +28,7 @@ def starts_like_a_tar(head: bytes) -> bool:
 
 
 def images_in_tar(file: IO[bytes]) -> Iterator[Member]:
-    stream: Any = _Tally(file)
+    stream: Any = _MeasuredStream(file)
     try:
         with tarfile.open(fileobj=stream, mode="r|") as tar:
             for number, info in enumerate(iter(tar.next, None), 1):
@@ -51,7 +51,7 @@ def _image(tar: tarfile.TarFile, info: tarfile.TarInfo, number: int) -> Member |
     is_named_so = has_image_extension(info.name)
     if not info.isfile() or (content := tar.extractfile(info)) is None:
         return Member(number, info.name, skipped="a link in a tar file") if is_named_so else None
-    head = content.read(263)  # which reaches the mark of a tar file
+    head = content.read(263)  # a tar file's mark ends at this byte
     is_a_holder = starts_like_a_tar(head) or head.startswith((b"PAR1", b"ARROW1"))
     if is_a_holder or info.name.lower().endswith(_HOLDERS):
         return Member(number, info.name, skipped="an archive or a table in a tar file, not opened")
@@ -66,7 +66,7 @@ def _image(tar: tarfile.TarFile, info: tarfile.TarInfo, number: int) -> Member |
     return Member(number, info.name, head + content.read())
 
 
-class _Tally:
+class _MeasuredStream:
     """A stream that knows its length so far, and where its last byte that is not zero ends."""
 
     def __init__(self, file: IO[bytes]) -> None:

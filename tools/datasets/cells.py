@@ -82,7 +82,8 @@ class Splitter:
     def _stands_as_it_is(self, text: str) -> bool:
         if self._delimiter != "\t" or self._quotes_all or not self._is_whole(text):
             return False
-        if self._ends_in_quotes(text):  # in the last cell, that may be the first of several lines
+        # An open quote in the last cell may start a cell of several lines.
+        if self._ends_in_quotes(text):
             following = self._next.text if isinstance(self._next, Line) else None
             is_in_last_cell = not self._ends_in_quotes(text.rpartition("\t")[0])
             if is_in_last_cell and following is not None and not self._is_whole(following):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from dataurl_cache.cache.directory import holds_records
 from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.tools.datasets.formats import is_shard
+from dataurl_cache.tools.datasets.formats import is_table_file
 
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")
 
@@ -59,7 +59,7 @@ def _is_folder(child: os.DirEntry[str]) -> bool:
 
 def splits_under(top: str) -> set[str]:
     """The splits, such as train and test, that the tables in a folder belong to."""
-    tables = (path for path in files_under(top) if isinstance(path, str) and is_shard(path))
+    tables = (path for path in files_under(top) if isinstance(path, str) and is_table_file(path))
     names = [os.path.relpath(path, top) for path in tables]
     if os.path.exists(os.path.join(top, "dataset_dict.json")):
         return {name.partition("/")[0] for name in names}

@@ -31,7 +31,7 @@ def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def is_shard(path: str) -> bool:
+def is_table_file(path: str) -> bool:
     """Whether this is a dataset's table, and not a `cache-*` file that `datasets` left there."""
     folder, name = os.path.split(path)
     is_a_leftover = name.startswith("cache-") and os.path.exists(os.path.join(folder, "state.json"))

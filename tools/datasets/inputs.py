@@ -20,17 +20,12 @@ from dataurl_cache._shapes import row_slots
 from dataurl_cache._shapes.layouts import Slot
 from dataurl_cache._shapes.peeking import DEEPEST
 from dataurl_cache._shapes.skipped import ELSEWHERE, NO_SOURCE, Finder, TooDeep
-from dataurl_cache._sources import (
-    BytesSource,
-    DataUrl,
-    Encoded,
-    FileSource,
-    Resolver,
-    Source,
-    Videos,
-    is_data_url,
-    redacted,
-)
+from dataurl_cache._sources import Resolver, Videos, is_data_url
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.encoded import DataUrl, Encoded
+from dataurl_cache._sources.file import FileSource
+from dataurl_cache._sources.held import BytesSource
+from dataurl_cache._sources.urls import redacted
 from dataurl_cache.tools.datasets import formats
 from dataurl_cache.tools.datasets.archives import COMPRESSED_IMAGE, images_in_tar, starts_like_a_tar
 from dataurl_cache.tools.datasets.delimited import image_columns, labels_in
@@ -102,9 +97,9 @@ class Reader:
                 yield self._lone_image(path, top)
             elif os.path.basename(path) in _METADATA and os.path.isfile(path):
                 yield from self._in_metadata(path)
-            elif formats.is_shard(path) and formats.is_installed("pyarrow"):
+            elif formats.is_table_file(path) and formats.is_installed("pyarrow"):
                 yield from self._in_file(path)
-            elif formats.is_shard(path) or formats.is_image_file(path):
+            elif formats.is_table_file(path) or formats.is_image_file(path):
                 yield Item(path, skipped=[Finding(os.path.relpath(path, top), reason)])
             else:
                 yield from self._in_other_file(path, os.path.relpath(path, top))
@@ -142,7 +137,7 @@ class Reader:
                     yield self._lone_image(name, name)
                 elif impostor := impostor_in(unpacked_head):
                     yield _fatal(name, impostor)
-                elif "\0" in head or formats.is_shard(name):
+                elif "\0" in head or formats.is_table_file(name):
                     yield _fatal(name, _UNKNOWN)
                 else:
                     yield from self._in_text(text, name)
@@ -217,9 +212,9 @@ class Reader:
             if columns and not any(map(value.get, columns)):
                 item.skipped.append(Finding(columns[0], NO_SOURCE))
         slots = row_slots([value], videos := Videos(self._resolver), fields)
-        for film in videos.films:
-            if fault := _fault_of(self._resolver.file(film).name):
-                item.warnings.append(Finding(redacted(film), f"a film that is {fault}"))
+        for video in videos.local_files:
+            if fault := _fault_of(self._resolver.file(video).name):
+                item.warnings.append(Finding(redacted(video), f"a video file that is {fault}"))
         for skipped in Finder(slots, self._resolver, self._is_image_file).in_row(value):
             if skipped.steps[0] not in labels:
                 advice = (
@@ -264,9 +259,9 @@ def _is_keyed(row: Row, fields: Sequence[str]) -> bool:
     return are_rows and has_ids and bool(row_slots(list(whole.values()), fields=fields))
 
 
-def _fault_of(film: str) -> str | None:
+def _fault_of(video: str) -> str | None:
     try:
-        return None if os.path.getsize(film) else "empty"
+        return None if os.path.getsize(video) else "empty"
     except (OSError, ValueError):
         return "missing"
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from dataurl_cache._shapes.layouts import Slot
-from dataurl_cache._sources import DataUrl, Encoded, Source
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.encoded import DataUrl, Encoded
 
 Form = Literal["lines", "array", "paths", "table", "delimited", "tar", "keyed"]
 MAX_ROW = 256 << 20
@@ -42,7 +43,6 @@ class BadRow(NamedTuple):
     line: int
     error: str
     is_last: bool = False
-    """Whether the rest of the file could not be read."""
 
 
 @dataclass(slots=True)
@@ -60,7 +60,7 @@ class _QuickDecoder(json.JSONDecoder):
     def raw_decode(self, s: str, idx: int = 0) -> tuple[Any, int]:
         try:
             return super().raw_decode(s, idx)
-        except ValueError:  # perhaps only a number that is too long for `int`
+        except ValueError:  # a number may just be too long for `int`
             return DECODER.raw_decode(s, idx)
 
 

@@ -13,7 +13,7 @@ from dataurl_cache.tools.datasets.compression import decompressing
 STDIN = "-"
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
 
-_HEAD_BYTES = 263  # which reaches the mark of a tar file
+_HEAD_BYTES = 263  # a tar file's mark ends at this byte
 
 
 class Opened(NamedTuple):

@@ -12,7 +12,7 @@ from dataurl_cache.tools.datasets.rows import DECODER, Row, to_json
 
 Convert = Callable[[Any], Any]
 
-_ROWS_READ = 32  # at once; each may hold megabytes of images
+_ROWS_READ = 32  # few are read at once, since each may hold megabytes
 _BYTES_WRITTEN = 32 << 20
 
 
@@ -32,7 +32,7 @@ def read_table(path: str, head: bytes) -> Iterator[Row]:
 def _batches(file: BinaryIO, head: bytes) -> Iterator[Any]:
     if head.startswith(b"PAR1"):
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        for group in range(parquet.num_row_groups):  # all at once, pyarrow would hold on to each
+        for group in range(parquet.num_row_groups):  # asked for all, pyarrow keeps all in memory
             yield from parquet.iter_batches(_ROWS_READ, [group], use_threads=False)
     elif head.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(file)

@@ -15,7 +15,8 @@ from dataurl_cache.tools.datasets.rows import DECODER, BadRow, Form, Line, Row
 
 PIECE = 1 << 18
 _DOCUMENT = re.compile(r'\[\s*([{"\]]|$)|\{\r?$')
-_BLANK = " \t\r\n\x0c\x1a\ufeff"  # with DOS's end-of-file mark, and the BOMs that `cat` strands
+# Besides white space, this has DOS's end-of-file mark, and the BOM of a joined file.
+_BLANK = " \t\r\n\x0c\x1a\ufeff"
 _SPACE = re.compile(f"[{_BLANK}]*")
 _LINE_ENDS = ("\n", "\r")
 _YAML = re.compile(r"(#.*\n|---\n)*\w+:\n- \w+: ")

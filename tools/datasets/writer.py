@@ -119,7 +119,7 @@ def open_writer(
     name, compression = split_name(path)
     path = os.path.realpath(path)
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
-    os.umask(umask := os.umask(0o077))  # which is the only way to read it
+    os.umask(umask := os.umask(0o077))  # the umask can be read only by setting it
     try:
         with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
             with ExitStack() as stack:

@@ -30,7 +30,8 @@ def run(
     environment = {
         **os.environ,
         **_variables(settings),
-        **{name: value for name, value in chosen.items() if value},  # or an outer `run`'s stay
+        # An outer `run` keeps its other choices.
+        **{name: value for name, value in chosen.items() if value},
         "PYTHONPATH": os.pathsep.join(filter(None, [hook, os.environ.get("PYTHONPATH")])),
         "DATAURL_CACHE_RUN": os.pathsep.join([version, *_package_folders()]),
     }

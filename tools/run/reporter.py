@@ -26,7 +26,7 @@ _Figures = dict[str, dict[str, int]]
 
 _INTERIM = 1800  # seconds between reports, in case the job's end takes this process with it
 _ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
-_IN_MEMORY = "/dev/shm"  # which a job is less likely to fill or to empty than TMPDIR
+_IN_MEMORY = "/dev/shm"  # a job is less likely to fill or empty this than TMPDIR
 
 
 class Reporter:
@@ -59,7 +59,7 @@ class Reporter:
 
     def _watch(self) -> None:
         for ending in _ENDINGS:
-            signal.signal(ending, signal.SIG_IGN)  # what ends the job is the time to report
+            signal.signal(ending, signal.SIG_IGN)  # this process must outlive the job, to report
         os.closerange(0, 2)
         os.closerange(3, 1 << 16)
         is_over = threading.Event()
@@ -102,7 +102,8 @@ class Reporter:
         ended = [file for file in _files_in(self._local) if not _is_locked(file)]
         self._read(self._local)
         for file in ended:
-            if figures := self._running.pop(file.name, None):  # or it has only just been made
+            # A file that was only just made has none.
+            if figures := self._running.pop(file.name, None):
                 _add(figures, self._ended)
                 self._peak_memory = max(self._peak_memory, figures[tally.PROCESS][tally.MEMORY])
                 file.unlink(missing_ok=True)

@@ -35,12 +35,12 @@ def info(
     if inputs:
         survey = survey_of(settings, inputs, field, Survey())
         with upkeep.opened(options.directory_of(settings)) as store:
-            shares = contents.shares_of(store, survey.digests())
+            usages = contents.usage_by_recipe(store, survey.digests())
         totals = {
-            name: sum(getattr(each, name) for each in shares) for name in ("entries", "bytes")
+            name: sum(getattr(each, name) for each in usages) for name in ("entries", "bytes")
         }
-        about = survey.fields() | totals | {"settings": list(map(asdict, shares))}
-        print_json(about) if json else display.print_survey(survey, shares)
+        about = survey.fields() | totals | {"settings": list(map(asdict, usages))}
+        print_json(about) if json else display.print_survey(survey, usages)
         raise typer.Exit(1 if survey.report.is_incomplete else 0)
     with progress_bar() as advance:
         result = contents.info(options.directory_of(settings), advance)
@@ -74,7 +74,7 @@ def ls(
                 engine,
                 options.resolver_for_records(settings),
                 advance,
-                totals := contents.Totals(),
+                totals := contents.ListTotals(),
                 glob=glob,
                 sort=order,
                 limit=limit,
@@ -106,7 +106,7 @@ def show(
     options.check_root(settings)
     source = settings.resolver()(path)
     if isinstance(source, str):
-        source = settings.resolver().file(path)  # whose error says that it is not fetched
+        source = settings.resolver().file(path)  # reading it will say that URLs are not fetched
     directory = options.directory_of(settings)
     with upkeep.opened(directory) as store, states.looking_engine(settings) as engine:
         if save is not None:

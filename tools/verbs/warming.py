@@ -55,31 +55,31 @@ def warm(
     """
     options.check_inputs(*inputs)
     options.check_root(settings)
-    share = options.parse_shard(shard)
+    part = options.parse_shard(shard)
     if processor is None and (max_image_tokens or trust_remote_code):
         raise typer.BadParameter("it is needed to count tokens", param_hint="--processor")
-    if processor is not None and (dry_run or share.of > 1):
+    if processor is not None and (dry_run or part.of > 1):
         raise typer.BadParameter("it needs whole rows, and their sizes", param_hint="--processor")
     if dry_run:
         if ray or good_rows is not None:
             raise typer.BadParameter(
                 "it goes with neither --ray nor --good-rows", param_hint="--dry-run"
             )
-        survey = survey_of(settings, inputs, field, Survey(), share, jobs)
+        survey = survey_of(settings, inputs, field, Survey(), part, jobs)
         print_json(survey.fields()) if json else display.print_survey(survey)
         raise typer.Exit(1 if survey.report.failed else 0)
     if good_rows is not None:
         options.check_dataset_output(good_rows, "--good-rows", inputs)
-        if share.of > 1:
+        if part.of > 1:
             raise typer.BadParameter("a shard checks too few images", param_hint="--good-rows")
-    job = (inputs, Reader(settings.resolver(), field or (), exact=bool(good_rows)), share)
+    job = (inputs, Reader(settings.resolver(), field or (), exact=bool(good_rows)), part)
     open_executor = _ray_executor() if ray else partial(local_executor, jobs=jobs)
     counter = None if processor is None else _token_counter(processor, trust_remote_code)
-    sizes = RowSizes(counter, max_image_tokens) if share.of == 1 else None
+    sizes = RowSizes(counter, max_image_tokens) if part.of == 1 else None
     report = Report(strict, drops_rows=good_rows is not None, sizes=sizes)
     count = _counting(partial(warming.count_sources, *job), report)
     with (
-        _reporting(report, settings, json, good_rows, share.of),
+        _reporting(report, settings, json, good_rows, part.of),
         open_executor(Task(settings)) as executor,
         progress_bar(count, "encoding", "images") as report.advance,
     ):
@@ -125,7 +125,7 @@ def survey_of(
 ) -> Survey:
     options.check_inputs(*inputs)
     options.check_root(settings)
-    with upkeep.opened(options.directory_of(settings)):  # which raises if the cache cannot be read
+    with upkeep.opened(options.directory_of(settings)):  # this raises if the cache cannot be read
         pass
     job = (inputs, Reader(settings.resolver(), fields or ()), shard)
     with (

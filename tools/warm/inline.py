@@ -10,7 +10,8 @@ from dataurl_cache._request import Audience, Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import fill, is_gym_row
 from dataurl_cache._shapes.layouts import COLUMNS, Slot
-from dataurl_cache._sources import Encoded, Source
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.encoded import Encoded
 from dataurl_cache.cache.trouble import COMMAND
 from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.rows import Item, Row

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from cachetools import FIFOCache
 
 from dataurl_cache._integrations.image_tokens import Refused
-from dataurl_cache._sources import LONGEST_PATH, FileSource, Resolver
-from dataurl_cache._sources.base import Input
+from dataurl_cache._sources import Resolver
+from dataurl_cache._sources.base import LONGEST_PATH, Input
+from dataurl_cache._sources.file import FileSource
 from dataurl_cache.cache.keys import digest_in, path_hash
 from dataurl_cache.cache.trouble import Notices
 from dataurl_cache.tools.datasets.rows import Finding, Item
@@ -39,7 +40,7 @@ class Outcome(NamedTuple):
     stored: bool = True
     url_bytes: int = 0
     entry_bytes: int = 0
-    """The same, with the second URL that messages may need."""
+    """The length of its URL, and of the second one that messages may need."""
     size: tuple[int, int] = (0, 0)
     source_format: str = ""
     is_jpeg_as_png: bool = False
@@ -50,7 +51,7 @@ class Outcome(NamedTuple):
     troubles: Sequence[tuple[str, str]] = ()
     """Each remedy for the cache's trouble so far, with its message."""
     digest: str = ""
-    """If it was only probed, it has this, and `encoded` says whether it would be."""
+    """Set only by a dry run, in which `encoded` says whether it would be encoded."""
 
 
 class Spool:

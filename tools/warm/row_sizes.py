@@ -10,7 +10,7 @@ from dataurl_cache._sources.base import Input
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.rows import Item
 
-_BITS = 40  # for a URL's length, below its number of tokens
+_BITS = 40  # a URL's length takes the low bits of a number, and its tokens the rest
 
 
 class RowSizes:

@@ -14,7 +14,8 @@ from dataurl_cache._imaging.notes import notes_of
 from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._request import Result
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import DataUrl, Encoded, Source
+from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache.cache.keys import digest_in, path_hash
 from dataurl_cache.cache.records import Entry
 from dataurl_cache.cache.trouble import COMMAND, explain
@@ -26,10 +27,8 @@ _BATCH_TEXT = 2 << 20
 _TRIES_ALONE = 3
 _MOST_DEATHS = 15
 _BLANK = "it would be sent as one flat colour, although its file shows a picture"
-_BLANK_REMEDIES = (
-    "use --pixels displayed, here and in training, or save it as an opaque 8-bit image",
-    "save it as an opaque 8-bit image, on a ground on which it shows",
-)
+_IF_STORED = "use --pixels displayed, here and in training, or save it as an opaque 8-bit image"
+_IF_DISPLAYED = "save it as an opaque 8-bit image, on a ground on which it shows"
 
 Submit = Callable[[list[Source | Encoded]], Future[list[Outcome]]]
 
@@ -97,7 +96,7 @@ def _warm(engine: Engine, image: Source | Encoded) -> Outcome:
         and isinstance(image, Source)
         and _loses_its_picture(image, entry)
     ):
-        remedy = _BLANK_REMEDIES[engine.rows.recipe.pixels == "displayed"]
+        remedy = _IF_DISPLAYED if engine.rows.recipe.pixels == "displayed" else _IF_STORED
         return Outcome(error=f"{image.label}: {_BLANK}; {remedy}")
     return outcome_of(engine, results)
 

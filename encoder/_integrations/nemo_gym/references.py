@@ -11,12 +11,13 @@ from dataurl_cache._integrations import falling_back, nothing, tell
 from dataurl_cache._shapes import fill
 from dataurl_cache._shapes.layouts import Slot
 from dataurl_cache._shapes.parts import image_slots, message_parts
-from dataurl_cache._sources import is_reference, redacted
+from dataurl_cache._sources.encoded import is_reference
+from dataurl_cache._sources.urls import redacted
 from dataurl_cache.cache import clock
 
 _METHODS = ("create_chat_completion", "create_response", "create_tokenize")
 _FIELDS = ("messages", "input")
-_TOO_LONG = (b"context length", b"max_tokens")  # as Gym itself tells such an answer
+_TOO_LONG = (b"context length", b"max_tokens")  # Gym knows an overlong prompt by these words
 _ABOUT_A_FILE = re.compile(rb"file:|local.(file|media)|no such file|/v1/images/", re.IGNORECASE)
 _PAUSE = 600  # seconds
 _REFUSED = (

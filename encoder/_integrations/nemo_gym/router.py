@@ -26,8 +26,9 @@ _STATE = np.dtype(
         ("totals", "i8", _MOST_REPLICAS),
         ("prompts", "u8", _SLOTS),
         ("replicas", "i8", _SLOTS),
-        ("peaks", "i8", 3),  # of the requests under way: in this step, and in the two before it
-        ("arrived", "i8"),  # in this step
+        # The most requests under way in this step, and in each of the two before it.
+        ("peaks", "i8", 3),
+        ("arrived", "i8"),  # the sessions that have begun in this step
     ]
 )
 
@@ -58,7 +59,7 @@ class Router:
             state["loads"][replica] += requests
             peaks, under_way = state["peaks"], state["loads"].sum()
             peaks[0] = max(peaks[0], under_way)
-            if not under_way and state["arrived"]:  # an agent's later turn is no step
+            if not under_way and state["arrived"]:  # an agent's later turn does not end a step
                 state["peaks"], state["arrived"] = (0, *peaks[:2]), 0
 
     @contextmanager

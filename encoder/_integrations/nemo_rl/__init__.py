@@ -30,7 +30,8 @@ from dataurl_cache._integrations.nemo_rl.normalize import normalize
 from dataurl_cache._plan import Plan
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import gym_parts
-from dataurl_cache._sources import Encoded, is_data_url, is_reference
+from dataurl_cache._sources import is_data_url
+from dataurl_cache._sources.encoded import Encoded, is_reference
 from dataurl_cache.cache.trouble import log
 
 _PROGRAM = "NeMo RL"
@@ -97,7 +98,7 @@ def _all_or_nothing(rows: Any) -> Iterator[None]:
 
 
 def resolve_to_image(image_path_or_image: Any) -> Image.Image:
-    """For a source that is still to be encoded. Gives the pixels that the server will get."""
+    """NeMo RL's function. It gives the pixels that the server gets once the source is encoded."""
     caller = sys._getframe(1)
     if f"{caller.f_globals.get('__name__')}.{caller.f_code.co_qualname}".startswith(_WITHOUT_GYM):
         falling_back(_PROGRAM, _tell_of_unused_settings, nothing)()
@@ -132,7 +133,7 @@ def _tell_of_unused_settings() -> None:
 
 
 def resolve_as_sent(image_path_or_image: Any) -> Image.Image:
-    """For what the server reads for itself, such as a video's frames or a tool's file."""
+    """The same where the server reads a path for itself, as for a video's frames."""
     source = image_path_or_image
     if is_reference(source) or (isinstance(source, str) and is_data_url(source)):
         return resolve_to_image(source)
@@ -145,7 +146,7 @@ def _resolve_as_nemo_rl_does(source: Any) -> Image.Image:
 
 
 def _call_original(name: str, argument: object) -> Any:
-    if name not in _originals:  # in an actor, which got our function by name
+    if name not in _originals:  # an actor may have our function, but no patch yet
         for module in _MODULES:
             with suppress(ImportError):
                 importlib.import_module(module)
@@ -163,7 +164,8 @@ def patch(module: ModuleType) -> None:
     # The driver and the actor must agree, so this is settled before either has a function of ours.
     callers = (Path(folder, "environments", "nemo_gym.py") for folder in module.__path__)
     source = b"".join(path.read_bytes() for path in callers if path.is_file())
-    sends_no_image = b"def run_rollouts" in source and b"image" not in source  # as up to 0.7.0
+    # True up to NeMo RL 0.7.0.
+    sends_no_image = b"def run_rollouts" in source and b"image" not in source
     if not sends_no_image and not any(name.encode() in source for name in _ENCODERS):
         raise CannotPatch(
             f"this NeMo RL is unknown: its nemo_gym.py calls neither {' nor '.join(_ENCODERS)}. "
@@ -218,7 +220,7 @@ def _patch_loaded_modules() -> None:
 def _patch_actors_modules() -> None:
     """Without `run`, an actor gets our functions through its class alone."""
     if _CALLER in sys.modules:
-        with suppress(ImportError):  # imported later, it would take our `resolve_to_image`
+        with suppress(ImportError):  # a later import would bind the wrong `resolve_to_image`
             importlib.import_module(_VIDEO)
     _patch_loaded_modules()
 

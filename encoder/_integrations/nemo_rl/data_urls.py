@@ -33,7 +33,7 @@ def as_vllm_shows(data: bytes) -> Image.Image:
     with ExitStack() as images:
         image = open_bytes(data, images)
         image.load()
-        with suppress(Exception):  # as vLLM does for a tag that is damaged
+        with suppress(Exception):  # vLLM too ignores a damaged tag
             ImageOps.exif_transpose(image, in_place=True)
         if _may_be_transparent(image):
             shown = Image.new("RGB", image.size, "white")

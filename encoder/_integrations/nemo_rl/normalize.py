@@ -8,10 +8,11 @@ import pybase64
 
 from dataurl_cache._encoder import default_encoder, engine_of
 from dataurl_cache._shapes import gym_parts
-from dataurl_cache._shapes.batches import check_container
+from dataurl_cache._shapes.containers import check_container
 from dataurl_cache._shapes.layouts import IMAGE_KEYS, IMAGE_PARTS, VIDEO_KEYS, VIDEO_PARTS, Slot
 from dataurl_cache._shapes.parts import source_in
-from dataurl_cache._sources import Resolver, Source, is_url
+from dataurl_cache._sources import Resolver, is_url
+from dataurl_cache._sources.base import Source
 
 _SUBTYPES = {
     ".mp4": "mp4",

@@ -28,12 +28,12 @@ _FRESH_PAGES = 32 << 20  # glibc maps a block of this size anew each time
 UNKNOWN_LAYOUT = "the processor lays out its batches in a way that we could not establish"
 
 
-class Layout(NamedTuple):
+class BatchLayout(NamedTuple):
     """What the trial batch has shown."""
 
     exact_ways: list[Way]
     key: str
-    """Of its result."""
+    """The key of the trial batch's result."""
 
 
 def numbered(keys: Sequence[Hashable]) -> list[int]:
@@ -64,7 +64,7 @@ def row_by_row(process: Process, batch: Sequence[int]) -> Any:
     return with_values(result, values)
 
 
-def layout_of(process: Callable[[list[Any]], Any], images_a_sample: int) -> Layout:
+def layout_of(process: Callable[[list[Any]], Any], images_a_sample: int) -> BatchLayout:
     """`images_a_sample` is 0 if the samples are bare images, and else 1, or 2 for any more."""
     noise = np.random.default_rng(0)
     wide, tall = (
@@ -84,7 +84,7 @@ def layout_of(process: Callable[[list[Any]], Any], images_a_sample: int) -> Layo
             with suppress(Unshareable):
                 if key_of(dict(way(process_some, batch))) == expected:
                     ways.append(way)
-    return Layout(ways, expected)
+    return BatchLayout(ways, expected)
 
 
 def _form_of(result: Any) -> Hashable:

@@ -126,7 +126,7 @@ class Code:
         namespace = function.__globals__
         self._bind(namespace, names, module)
         for cell in function.__closure__ or ():
-            with suppress(ValueError):  # it is empty
+            with suppress(ValueError):  # a cell may be empty
                 self._visit(cell.cell_contents, module)
         # The same names may be attributes of the modules that it uses or imports.
         imported = (name for name in names if name.partition(".")[0] in (*_FOLLOWED, "torch"))
@@ -141,7 +141,7 @@ def _module_of(value: Any) -> str:
     if isinstance(value, ModuleType):
         return value.__name__
     value = getattr(value, "__func__", value) if not isinstance(value, type) else value
-    if isinstance(value, FunctionType):  # whose `__module__` is another's after `functools.wraps`
+    if isinstance(value, FunctionType):  # `functools.wraps` falsifies `__module__`
         return str(value.__globals__.get("__name__"))
     if isinstance(value, BuiltinFunctionType):
         return value.__module__ or type(value.__self__).__module__

@@ -60,7 +60,7 @@ def _copy(result: T, copy_tensor: Any) -> T:
         value = value.copy(order="K")
     elif is_tensor(value):
         value = copy_tensor(value)
-    elif isinstance(value, UserDict):  # as transformers' `BatchFeature` is
+    elif isinstance(value, UserDict):  # transformers' `BatchFeature` is one
         value = with_values(value, value.data)
         vars(value).update(_copy(vars(value), copy_tensor))
     else:

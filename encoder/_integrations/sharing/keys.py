@@ -15,11 +15,11 @@ from PIL import ExifTags, Image
 
 from dataurl_cache._imaging.recipe import switches_now
 from dataurl_cache._integrations.sharing import Unshareable
-from dataurl_cache._sources import FileSource
+from dataurl_cache._sources.file import FileSource
 from dataurl_cache.cache.keys import digest_of
 
 _PLAIN = (type(None), bool, int, float)
-_SAMPLES = 64  # along each side of an image, for its hint
+_SAMPLES = 64  # a hint samples this many pixels along each side
 _STRIP_PIXELS = 1 << 16  # a strip of this size stays in a core's cache
 
 
@@ -90,7 +90,7 @@ def pixel_digest(image: Image.Image, new_hash: Callable[[], Any] = xxhash.xxh3_1
         return bytes(digest.digest())
     for top in range(0, height, step := _STRIP_PIXELS // width):
         strip = core.crop((0, top, width, min(top + step, height)))
-        capsule = strip.__arrow_c_array__()  # which owns the bytes below
+        capsule = strip.__arrow_c_array__()  # it owns the bytes that are read below
         samples = _array_in_capsule(capsule, b"arrow_array").contents.children[0].contents
         digest.update((ctypes.c_char * samples.length).from_address(samples.buffers[1]))
     return bytes(digest.digest())

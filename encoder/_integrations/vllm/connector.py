@@ -16,7 +16,7 @@ from dataurl_cache._imaging.opening import load_borrowed, memory_of
 from dataurl_cache._integrations import CannotPatch, Original, around, falling_back, nothing
 from dataurl_cache._memo import Meter, memo_for
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources import is_reference
+from dataurl_cache._sources.encoded import is_reference
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.keys import digest_of
 
@@ -76,11 +76,11 @@ def described(options: dict[str, Any]) -> str | None:
 
 def _decoding_once(stock: Any) -> Callable[[Original, bytes], Any]:
     options = dict(vars(stock))
-    budget = options.pop("decoded_budget", None)  # the one thing that a decode does to its request
+    budget = options.pop("decoded_budget", None)  # a decode charges this, so a hit must too
 
     def decode(original: Original) -> tuple[int, Any]:
         if isinstance((decoded := original()).media, Image.Image):
-            load_borrowed(decoded.media)  # which up to version 0.19 is left for later
+            load_borrowed(decoded.media)  # up to version 0.19, vLLM leaves it lazy
         return next(_serials), decoded
 
     def load_bytes(original: Original, data: bytes) -> Any:

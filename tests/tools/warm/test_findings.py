@@ -47,14 +47,14 @@ def test_copies_are_counted_in_a_new_cache_and_in_a_warm_one(cli):
         lambda film: asking([{"type": "video_url", "video_url": {"url": film}}]),
     ],
 )
-def test_a_film_that_is_missing_or_empty_is_a_warning(cli, image, holding):
+def test_a_video_file_that_is_missing_or_empty_is_a_warning(cli, image, holding):
     Path("empty.mp4").touch(), Path("good.mp4").write_bytes(b"film")
     films = "good.mp4", "empty.mp4", "gone.mp4", "https://127.0.0.1:9/a.mp4"
     rows = jsonl([{"image": "image.png"}, *map(holding, films)])
     warnings = cli.json("warm", "-", "--strict", input=rows, code=1)["warnings"]
-    assert [(each["line"], each["reason"][15:]) for each in warnings] == [
-        (3, "empty"),
-        (4, "missing"),
+    assert [(each["line"], each["reason"]) for each in warnings] == [
+        (3, "a video file that is empty"),
+        (4, "a video file that is missing"),
     ]
 
 

@@ -96,7 +96,7 @@ def test_ctrl_c_ends_with_a_summary_and_leaves_no_worker(workers):
         preexec_fn=lambda: (os.setpgid(0, 0), signal.signal(signal.SIGINT, signal.SIG_DFL)),
         **pipes,
     ) as process:
-        process.stdin.write("\n".join(paths).encode() + b"\n" * (1 << 20))
+        process.stdin.write("\n".join(paths).encode() + (b"\n" + b" " * 1023) * 1024)
         process.stdin.flush()
         os.killpg(process.pid, signal.SIGINT)
         report, stderr = json.load(process.stdout), process.stderr.read()

@@ -172,7 +172,7 @@ def test_ctrl_c_ends_with_a_summary_and_a_rerun_resumes(cli):
     )
     with process:
         # More blank lines than a pipe holds: once they are written, the paths have been read.
-        process.stdin.write("\n".join(paths).encode() + b"\n" * (1 << 20))
+        process.stdin.write("\n".join(paths).encode() + (b"\n" + b" " * 1023) * 1024)
         process.stdin.flush()
         process.send_signal(signal.SIGINT)
         report = json.load(process.stdout)

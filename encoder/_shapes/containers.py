@@ -65,7 +65,7 @@ def copy_for(slots: Iterable[Slot], row: Any) -> Any:
 
     def copied(value: Any) -> Any:
         if id(value) not in copies:
-            copies[id(value)] = value  # which ends a cycle
+            copies[id(value)] = value  # a cycle then ends here
             inner = ((key, item) for key, item in items_of(value) if type(item) not in LEAVES)
             changes = {key: new for key, item in inner if (new := copied(item)) is not item}
             if changes or id(value) in holders:
