@@ -1,6 +1,7 @@
 """One look-up serves every method and verb, and each gets the entry that suits it."""
 
 import io
+import os
 import threading
 import time
 from pathlib import Path
@@ -9,11 +10,28 @@ import pytest
 from PIL import Image
 
 from dataurl_cache import Encoder, _engine
+from dataurl_cache._encoder import engine_of
+from dataurl_cache._fetcher import Reach
 from dataurl_cache._memo import Once
+from dataurl_cache._request import Request
+from dataurl_cache._settings import Settings
 from dataurl_cache._sources.file import FileSource
+from dataurl_cache.cache.budget import Budget
+from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.warm.report import Outcome, Report
-from support import counts, jsonl, make_images, noise, payload_of, photo, pixels, saved, until
+from support import (
+    counts,
+    fresh_run,
+    jsonl,
+    make_images,
+    noise,
+    payload_of,
+    photo,
+    pixels,
+    saved,
+    until,
+)
 from support.pngs import zeroed
 
 FILES = {
@@ -143,3 +161,78 @@ def test_equal_files_that_two_workers_encode_at_once_count_as_one_encode():
         Item("rows", new=sources), dict.fromkeys("ab", Outcome(entry_name="v", encoded=True))
     )
     assert (report.encoded, report.cached) == (1, 1)
+
+
+def test_show_says_when_a_file_must_be_read_each_time(cli, image, clock):
+    is_read = Miss.NO_STAMP.value
+    assert is_read not in cli.json("show", image)["reason"]
+    assert is_read not in cli.json("show", image, "--check", "content")["reason"]
+    clock.ahead = os.stat(image).st_ctime - time.time()
+    assert is_read in cli.json("show", image)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "miss"), [("another", Miss.CHANGED), (None, Miss.NO_STAMP)], ids=str
+)
+def test_a_look_up_that_may_not_read_gives_the_reason_of_the_stamp(image, stamp, miss, monkeypatch):
+    fresh_run([image])
+    monkeypatch.setattr(FileSource, "stamp", lambda source: stamp)
+    monkeypatch.setattr(FileSource, "read", None)
+    with _engine.Engine(Settings.load()) as engine:
+        request = Request(FileSource(str(image)), engine.rows)
+        assert engine.fetcher.look_up(request, Reach.STORE).misses == (miss,)
+
+
+def test_warming_reads_a_jpeg_once_for_both_of_its_forms(encoder, cli, monkeypatch):
+    noise().save("a.jpg")
+    reads, read = [], FileSource.read
+    monkeypatch.setattr(FileSource, "read", lambda it, **how: reads.append(it) or read(it, **how))
+    encoder.prefetch([{"image": "a.jpg"}]).result()
+    assert (len(reads), cli.json("info")["entries"]) == (1, 2)
+
+
+def test_a_data_url_is_checked_without_the_store_unless_references_are_on(image, cli, cache_dir):
+    url = Encoder().encode(image, keep=False)
+    assert cli.json("warm", "-", input=jsonl([{"image": url}]))["inline"] == 1
+    assert not cache_dir.exists()
+
+
+def test_a_memory_hit_does_not_wait_for_another_calls_writes(encoder, image, monkeypatch):
+    url = encoder.encode(image)
+    with monkeypatch.context() as patches:
+        patches.setattr(Cache, "flush", None)
+        assert encoder.encode(image) is url
+
+
+def test_a_calls_small_writes_share_transactions_and_are_stored_when_it_ends(encoder, monkeypatch):
+    first, *paths = make_images("images", 41)
+    encoder.encode(first)
+    writes, write = [], Budget.write
+    monkeypatch.setattr(Budget, "write", lambda it, new: writes.append(len(new)) or write(it, new))
+    encoder.encode_many(paths[:-1]), encoder.encode_base64(paths[-1])
+    assert (sum(writes), len(writes) <= 6) == (80, True)
+    assert fresh_run(paths) == {"disk_hits": 40}
+
+
+def test_a_small_write_that_fails_is_made_again_at_the_next_use(encoder, image, monkeypatch):
+    data = image.read_bytes()
+    with monkeypatch.context() as patches:
+        patches.setattr(Budget, "write", lambda it, new: False)
+        encoder.encode(data)
+    encoder.encode(data)
+    assert fresh_run([image]) == {"content_hits": 1}
+
+
+def test_a_close_in_the_middle_of_a_call_is_carried_out_when_the_call_ends(image, monkeypatch):
+    """The read stands for a signal handler, which also runs on the thread of the call."""
+    closes, read = [], FileSource.read
+
+    def interrupted_read(source):
+        encoder.close()
+        assert closes == []
+        return read(source)
+
+    monkeypatch.setattr(FileSource, "read", interrupted_read)
+    monkeypatch.setattr(Cache, "close", lambda cache: closes.append(cache))
+    (encoder := Encoder()).decode(image)
+    assert closes == [engine_of(encoder).cache]

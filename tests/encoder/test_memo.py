@@ -150,3 +150,12 @@ def test_threads_that_come_first_together_get_one_memo_and_one_memory(get, monke
     monkeypatch.setattr(_machine, "job_name", lambda: str(together.wait(30)))
     with ThreadPoolExecutor(4) as threads:
         assert len(set(threads.map(lambda _: get(), range(4)))) == 1
+
+
+def test_a_meter_counts_the_work_that_was_done_apart_from_a_trial(figures):
+    with _memo.Meter("work", 5) as meter:
+        meter.run(object, images=0)
+        assert "worked" not in meter.figures
+        meter.run(object, images=2)
+    assert figures.of("work") == (5, 2)
+    assert 0 < figures["work"]["worked"] <= figures["work"]["spent"]

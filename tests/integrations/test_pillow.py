@@ -5,13 +5,14 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFile, PngImagePlugin, WebPImagePlugin
 
-from dataurl_cache import Encoder
+from dataurl_cache import Encoder, _memo
 from dataurl_cache._integrations import pillow
 from dataurl_cache._integrations.sharing.keys import pixel_digest
 from support import noise, oriented, photo, pixels, saved
@@ -244,3 +245,34 @@ print({row["image"].resize((100, 100)).size for row in rows.cast_column("image",
     assert done.stdout == "False\n{(100, 100)}\n"
     assert "Pillow, decodes: 8 images, 1 done" in done.stderr
     assert "Pillow, resizes: 8 images, 1 done" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ((20.0, 10),),
+        (np.array([20, 10]),),
+        ((20, 10), 3.0),
+        ((20, 10), 0),
+        ((20, 10), 3, [0, 0, 50, 50]),
+        ((20, 10), 3, (0, 0, 50, Fraction(50))),
+        ((20, 10), 3, None, 0.5),
+        ((20, 10), 3, None, Fraction(2)),
+        ((200, 150),),
+    ],
+    ids=repr,
+)
+def test_a_resize_that_is_unusual_or_cheap_is_left_to_pillow(arguments, as_stock, figures):
+    image = photo()
+    as_stock(lambda: image.resize(*arguments))
+    assert figures.of("resizes") == (0, 0)
+
+
+def test_without_repeats_no_file_is_hashed(monkeypatch, figures):
+    monkeypatch.setattr(_memo, "_TRIAL_BYTES", 1)
+    load = pillow.shared("load", ImageFile.ImageFile.load)
+    load(Image.open(io.BytesIO(saved(noise()))))
+    monkeypatch.setattr(pillow, "digest_of", None)
+    for seed in range(1, 9):
+        load(Image.open(io.BytesIO(saved(noise(seed)))))
+    assert figures.of("decodes") == (9, 9)

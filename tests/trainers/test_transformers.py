@@ -1,6 +1,7 @@
 import importlib
 import inspect
 import pickle
+import random
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 import transformers
 from transformers.image_processing_utils import BaseImageProcessor
 
+from dataurl_cache._integrations.sharing import batches
 from dataurl_cache._integrations.sharing.code import Code
 from support import noise, photo, saved
 from support.likeness import likeness
@@ -200,3 +202,18 @@ def test_a_helper_that_draws_from_torch_is_unknown_code(qwen, monkeypatch):
     monkeypatch.setattr(torch, "stack", torch.rand_like)
     code = Code(type(qwen).__call__, type(qwen))
     assert "rand_like" in code.unknown
+
+
+def test_only_torchs_random_functions_are_unknown_code():
+    assert [Code(each).unknown for each in (torch.stack, torch.nn.functional.normalize)] == [
+        None
+    ] * 2
+    assert Code(torch.randn).unknown
+    assert Code(random.random).unknown
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_large_batch_is_joined_in_torchs_own_layout(memory_format):
+    parts = [torch.rand(1, 3, 1024, 1024).to(memory_format=memory_format) for _ in range(3)]
+    ours, theirs = batches._joined(parts), torch.cat(parts)
+    assert (ours.stride(), torch.equal(ours, theirs)) == (theirs.stride(), True)
