@@ -47,7 +47,7 @@ class Miss(Enum):
 
     NO_RECORD = "this path has no record"
     CHANGED = "its times, size or inode have changed since it was cached"
-    NO_STAMP = "it must be read each time, being very new or without a trusted ETag"
+    NO_STAMP = "it must be read, since it is very new or has no stamp that can be trusted"
     NO_ENTRY = "its bytes are not cached"
     REFUSED = "its entry was made by another version of its decoder"
     DAMAGED = "what is cached for it is damaged"
@@ -107,15 +107,19 @@ class Cache:
                 return entry
         return None
 
-    def by_stamp(self, path: str, stamp: str, wanted: Wanted, *, with_url: bool) -> Entry | Miss:
-        def look_up(store: Store) -> Entry | Miss:
+    def by_path(
+        self, path: str, wanted: Wanted, *, with_url: bool
+    ) -> tuple[SourceRecord, Entry | Miss] | Miss:
+        """What the store has for a path. The caller must check the record's stamp."""
+
+        def look_up(store: Store) -> tuple[SourceRecord, Entry | Miss] | Miss:
             record = self._source_record(store, path)
             if isinstance(record, Miss):
                 return record
-            if not record.matches(stamp):
-                return Miss.NO_STAMP if record.stamp == NO_STAMP else Miss.CHANGED
+            if record.stamp == NO_STAMP and not record.other_stamps:
+                return Miss.NO_STAMP
             in_memory = self.held_entry(record.digest, wanted)
-            return in_memory or self._entry(store, record.digest, wanted, with_url)
+            return record, in_memory or self._entry(store, record.digest, wanted, with_url)
 
         return self.ask(look_up)
 

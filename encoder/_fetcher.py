@@ -20,7 +20,7 @@ from dataurl_cache._sources.base import Snapshot, Source
 from dataurl_cache._sources.encoded import Encoded, Reference
 from dataurl_cache._stats import Counts
 from dataurl_cache.cache.keys import ContentKey, digest_in, digest_of
-from dataurl_cache.cache.records import NO_STAMP, Entry, data_url
+from dataurl_cache.cache.records import NO_STAMP, Entry, SourceRecord, data_url
 from dataurl_cache.cache.references import References
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.cache.trouble import Notices, Policy
@@ -97,26 +97,26 @@ class Fetcher:
         image, cache = request.image, self._cache
         if isinstance(image, Encoded):
             return self._look_up_encoded(request, image, reach, with_url)
-        wanted = request.audience.wanted()
-        record, entry = cache.held(image.name, wanted) or (None, None)
-        is_held = entry is not None and image.stamp_covers(entry.facts.source_format)
-        if reach is Reach.MEMORY and not (is_held and image.has_quick_stamp):
-            return Result(request)
-        stamp = image.stamp()
-        if is_held and record and record.matches(stamp):
-            return Result(request, entry, "memory_hits")
+        wanted, found = request.audience.wanted(), None
+        may_stamp = image.has_quick_stamp or reach is not Reach.MEMORY
+        if may_stamp and (held := cache.held(image.name, wanted)):
+            found = _if_unchanged(image, held)
+        if isinstance(found, Entry):
+            return Result(request, found, "memory_hits")
         if reach is Reach.MEMORY:
             return Result(request)
 
-        found = cache.by_stamp(image.name, stamp, wanted, with_url=with_url) if stamp else None
-        if isinstance(found, Entry) and image.stamp_covers(found.facts.source_format):
+        if image.has_stamp and found is not Miss.NO_STAMP:
+            # The store is asked first, so that a new source is spared a `stat` or a request.
+            found = _if_unchanged(image, cache.by_path(image.name, wanted, with_url=with_url))
+        if isinstance(found, Entry):
             return Result(request, found, "disk_hits")
-        misses: tuple[Miss, ...] = (found,) if isinstance(found, Miss) else ()
+        misses: tuple[Miss, ...] = (found,) if found else ()
         if reach is Reach.STORE:
             return Result(request, misses=misses or (Miss.NO_STAMP,))
 
         snapshot = image.read(settle=self._lets_files_settle)
-        if snapshot.stamp is None or (stamp and snapshot.stamp == NO_STAMP):
+        if snapshot.stamp in (None, NO_STAMP):
             misses += (Miss.NO_STAMP,)
         return self._by_content(request, snapshot, misses, with_url=with_url)
 
@@ -279,3 +279,15 @@ def _read_alone(request: Request) -> Result:
     """The look-up that leaves the store out. Making the entry then looks in memory by content."""
     snapshot = request.image.read() if isinstance(request.image, Source) else None
     return Result(request, misses=(Miss.NO_RECORD,), snapshot=snapshot)
+
+
+def _if_unchanged(source: Source, stored: tuple[SourceRecord, Entry | Miss] | Miss) -> Entry | Miss:
+    """What the cache has for a path, if the source's stamp shows that it still holds."""
+    if isinstance(stored, Miss):
+        return stored
+    record, found = stored
+    if isinstance(found, Entry) and not source.stamp_covers(found.facts.source_format):
+        return Miss.NO_STAMP
+    if (stamp := source.stamp()) is None:
+        return Miss.NO_STAMP
+    return found if record.matches(stamp) else Miss.CHANGED

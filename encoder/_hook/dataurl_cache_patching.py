@@ -64,7 +64,7 @@ def around(
 
     @functools.wraps(theirs)
     def patched(*arguments: "Any", **options: "Any") -> "Any":
-        original = Original(functools.partial(theirs, *arguments, **options))
+        original = Original(theirs, functools.partial(theirs, *arguments, **options))
         try:
             return ours(original, *arguments, **options)
         except Exception as error:
@@ -81,7 +81,8 @@ def around(
 class Original:
     """A call of the program's own function. Calling it again gives the same result."""
 
-    def __init__(self, call: "Callable[[], Any]") -> None:
+    def __init__(self, function: "Callable[..., Any]", call: "Callable[[], Any]") -> None:
+        self.function = function
         self.has_failed = False
         self._call = call
         self._results = []  # type: list[Any]

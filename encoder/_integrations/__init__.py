@@ -5,9 +5,12 @@ An integration is a row in the hook's table, and a module here by the same name.
 """
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
+from dataurl_cache import _tally
 from dataurl_cache._hook.dataurl_cache_patching import (
     CannotPatch,
     Original,
@@ -24,6 +27,7 @@ __all__ = [
     "around",
     "falling_back",
     "give_up",
+    "install",
     "namespaces",
     "nothing",
     "replace_everywhere",
@@ -38,6 +42,18 @@ def namespaces() -> dict[str, dict[str, Any]]:
         with suppress(AttributeError):  # a plain `vars` would make a lazy module load itself
             found[name] = object.__getattribute__(module, "__dict__")
     return found
+
+
+def install(program: str, owner: Any, name: str, ours: Callable[..., Any]) -> None:
+    """Put `ours` around a class's method or a module's function, and report the program patched.
+
+    `ours` takes the `Original` call before the function's own arguments.
+    """
+    patched = around(program, ours, theirs := getattr(owner, name))
+    setattr(owner, name, patched)
+    if isinstance(owner, ModuleType):
+        replace_everywhere(name, theirs, patched)
+    _tally.add(program, {})
 
 
 def replace_everywhere(name: str, theirs: object, ours: object) -> None:

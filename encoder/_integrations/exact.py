@@ -10,10 +10,9 @@ from typing import Any
 
 from PIL import Image
 
-from dataurl_cache import _tally
 from dataurl_cache._encoder import Encoder, encoder_for
 from dataurl_cache._imaging.opening import load_borrowed
-from dataurl_cache._integrations import CannotPatch, around, replace_everywhere
+from dataurl_cache._integrations import CannotPatch, install
 from dataurl_cache.cache.keys import digest_of
 
 
@@ -30,11 +29,7 @@ def replace(
                 f"this version's {module.__name__}.{name} is not the one that we know. "
                 "Upgrade dataurl-cache, or use the version that its manual lists."
             )
-    encoder = exact_encoder_for(program)
-    name = next(iter(known))
-    theirs = getattr(module, name)
-    replace_everywhere(name, theirs, around(program, partial(ours, encoder), theirs))
-    _tally.add(program, {})
+    install(program, module, next(iter(known)), partial(ours, exact_encoder_for(program)))
 
 
 def exact_encoder_for(program: str) -> Encoder:

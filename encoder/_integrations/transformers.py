@@ -12,7 +12,7 @@ from PIL import Image
 
 from dataurl_cache import _tally
 from dataurl_cache._imaging.opening import load_borrowed
-from dataurl_cache._integrations import Original, around, replace_everywhere
+from dataurl_cache._integrations import Original, install
 from dataurl_cache._integrations.sharing import Unshareable, batches
 from dataurl_cache._integrations.sharing.code import Code
 from dataurl_cache._integrations.sharing.copies import size_of, to_hand_out, to_keep
@@ -47,36 +47,30 @@ def patch(module: ModuleType) -> None:
     for name in ("BaseImageProcessor", "BaseImageProcessorFast"):
         base: Any = vars(module).get(name)
         if base and base.__module__ == module.__name__ and "__call__" in vars(base):
-            ours = functools.partial(_process, base.__call__)
-            base.__call__ = around(_PROGRAM, ours, base.__call__)
-            _tally.add(_PROGRAM, {})
-    if module.__name__.endswith(".image_utils") and hasattr(module, name := "load_image_as_tensor"):
-        theirs = getattr(module, name)
-        ours = functools.partial(_decode, theirs)
-        replace_everywhere(name, theirs, around(_PROGRAM, ours, theirs))
+            install(_PROGRAM, base, "__call__", _process)
+    if module.__name__.endswith(".image_utils") and hasattr(module, "load_image_as_tensor"):
+        install(_PROGRAM, module, "load_image_as_tensor", _decode)
 
 
-def _decode(function: Any, original: Original, image: Any, *more: Any, **options: Any) -> Any:
+def _decode(original: Original, image: Any, *more: Any, **options: Any) -> Any:
     """Decode a path once. The function's other argument matters only for URLs."""
     if is_inside_work() or type(image) is not str or not os.path.isfile(image):
         return original()
     with Meter(_DECODES) as meter:
         try:
-            code = _known_code(function, object)
+            code = _known_code(original.function, object)
             return _once(_DECODES, code, [image], functools.partial(meter.run, original))
         except Unshareable as reason:
             meter.figures[_tally.because(str(reason))] += 1
         return meter.run(original)
 
 
-def _process(
-    call: Any, original: Original, processor: Any, images: Any, *more: Any, **options: Any
-) -> Any:
+def _process(original: Original, processor: Any, images: Any, *more: Any, **options: Any) -> Any:
     if is_inside_work():
         return original()
     flat = _flattened(images)
     try:
-        code = _known_code(call, type(processor))
+        code = _known_code(original.function, type(processor))
     except Unshareable as reason:
         return _process_unshared(original, flat, str(reason))
     for image in flat:
@@ -89,7 +83,7 @@ def _process(
             if len(set(hints)) < len(hints) and not more:
                 batch = batches.numbered(_each_once(_key_of_images, images))
                 if len(set(batch)) < len(batch):
-                    process = functools.partial(call, processor, **options)
+                    process = functools.partial(original.function, processor, **options)
                     return _process_distinct(process, images, batch, settings, meter)
             return _once(_RUNS, settings, images, lambda: meter.run(original, len(flat)), hints)
         except Unshareable as reason:

@@ -70,12 +70,14 @@ class Source(Input):
 
     is_held = False
     """Whether it is in the caller's memory, so that it cannot be read again later."""
+    has_stamp = False
+    """Whether it may have a stamp, so that a look-up by its name can be of use."""
     has_quick_stamp = False
     """Whether `stamp` is usually quick enough to be asked on the caller's own thread."""
 
-    @abstractmethod
     def stamp(self) -> str | None:
         """A token that changes whenever the content does, or None if only a read can tell."""
+        return None
 
     def stamp_covers(self, image_format: str | None) -> bool:
         """Whether the stamp can be relied on for an image of this format."""

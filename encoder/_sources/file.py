@@ -26,7 +26,7 @@ class FileSource(Source):
     def __init__(self, path: str, given: str | None = None, *, trust_stat: bool = True) -> None:
         self.name = path
         self._given = given or path
-        self._trust_stat = trust_stat
+        self.has_stamp = trust_stat
 
     @property
     def given(self) -> str:
@@ -39,7 +39,7 @@ class FileSource(Source):
         return self.name if self.given == self._given and not self._is_url() else self.given
 
     def stamp(self) -> str | None:
-        return current_stamp(self.name) if self._trust_stat else None
+        return current_stamp(self.name) if self.has_stamp else None
 
     def stamp_covers(self, image_format: str | None) -> bool:
         return shows_every_edit(image_format)

@@ -65,9 +65,6 @@ class BytesSource(Source):
     def origin(self) -> str:
         return digest_of(self._data)
 
-    def stamp(self) -> None:
-        return None
-
     def read(self, *, settle: bool = False) -> Snapshot:
         if self._error:
             raise self._error
@@ -83,9 +80,6 @@ class ImageSource(Source):
     def __init__(self, image: Image.Image) -> None:
         self._image: Image.Image | Exception = image
         self.name = f"<{image.mode} image of {image.width}x{image.height}>"
-
-    def stamp(self) -> None:
-        return None
 
     def detach(self) -> None:
         try:

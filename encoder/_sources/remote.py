@@ -23,7 +23,7 @@ class RemoteSource(Source):
         self.name = without_secrets(url)
         self._url = url
         self._schemes = schemes
-        self._trust_stamp = trust_stamp
+        self.has_stamp = trust_stamp
 
     @property
     def origin(self) -> str:
@@ -31,7 +31,7 @@ class RemoteSource(Source):
         return digest_of(self._url.encode(errors="surrogatepass"))
 
     def stamp(self) -> str | None:
-        if not self._trust_stamp:
+        if not self.has_stamp:
             return None
         return _as_stamp(self._ask(lambda client: client.validator(self._url)))
 

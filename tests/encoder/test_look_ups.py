@@ -15,6 +15,7 @@ from dataurl_cache._fetcher import Reach
 from dataurl_cache._memo import Once
 from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
+from dataurl_cache._sources import stamps
 from dataurl_cache._sources.file import FileSource
 from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.tiers import Cache, Miss
@@ -236,3 +237,19 @@ def test_a_close_in_the_middle_of_a_call_is_carried_out_when_the_call_ends(image
     monkeypatch.setattr(Cache, "close", lambda cache: closes.append(cache))
     (encoder := Encoder()).decode(image)
     assert closes == [engine_of(encoder).cache]
+
+
+def test_a_new_source_is_not_asked_for_its_stamp(image, monkeypatch):
+    monkeypatch.setattr(FileSource, "stamp", None)
+    assert fresh_run([image]) == {"encoded": 1}
+
+
+@pytest.mark.parametrize(("name", "filesystem"), [("a.bmp", "ext4"), ("a.png", "fuse")])
+def test_a_source_that_is_read_each_time_is_found_in_memory_without_the_store(
+    name, filesystem, encoder, monkeypatch
+):
+    monkeypatch.setattr(stamps, "filesystem_of", lambda path: filesystem)
+    noise().save(name)
+    url = encoder.encode(name)
+    monkeypatch.setattr(Cache, "ask", None)
+    assert encoder.encode(name) is url

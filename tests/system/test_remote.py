@@ -144,14 +144,14 @@ def test_an_object_out_of_reach_is_not_taken_for_deleted(s3, web, cli, monkeypat
 
 
 @pytest.mark.parametrize("scheme", ["http", "s3"])
-def test_a_hit_is_one_request_for_metadata(web, scheme, monkeypatch):
+def test_a_first_miss_is_one_download_and_a_hit_one_request_for_metadata(web, scheme, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
     web.files["/bucket/a"] = OLD
     url = f"{web.url}/bucket/a" if scheme == "http" else "s3://bucket/a"
     with Encoder(fetch=scheme) as first, Encoder(fetch=scheme) as second:
         for encoder in (first, first, second):
             encoder.encode(url)
-    assert [method for method, _ in web.requests] == ["HEAD", "GET", "HEAD", "HEAD"]
+    assert [method for method, _ in web.requests] == ["GET", "HEAD", "HEAD"]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from PIL import Image
 
 from dataurl_cache import _tally
 from dataurl_cache._imaging.opening import load_borrowed
-from dataurl_cache._integrations import CannotPatch, Original, around
+from dataurl_cache._integrations import CannotPatch, Original, install
 from dataurl_cache._integrations.sharing.keys import pixel_digest, traits_of
 from dataurl_cache._integrations.vllm.connector import described, serial_of
 from dataurl_cache._memo import Meter, memo_for
@@ -46,7 +46,7 @@ def share_processing() -> None:
     if list(inspect.signature(base.apply).parameters)[1:2] != ["inputs"]:
         raise CannotPatch("this version's is not as we know it. Decodes are still shared.")
     hashes = _way_to_hashes(base, processing.ProcessorInputs)
-    base.apply = around("vLLM", functools.partial(_apply, hashes), base.apply)
+    install("vLLM", base, "apply", functools.partial(_apply, hashes))
 
 
 def _way_to_hashes(base: Any, inputs_class: Any) -> Hashes:
