@@ -31,7 +31,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _UP = 2
 _LEAST_PIXELS = 128 * 128
 _LAST_BLOCK = b"\x03\0"  # an empty deflate block, marked as the last
-_STRIP_BYTES = 1 << 19  # a strip of this size stays in a core's cache
+_STRIP_PIXELS = 1 << 18  # a strip of this size stays in a core's cache
 
 # What each of the five filters makes of an alpha of 255: in the first pixel of a row and in the
 # others, for the top row and for the rest.
@@ -109,10 +109,11 @@ def _strips_of(image: Image.Image) -> Iterator[tuple[object, int]]:
     """Its pixels, at four bytes each, and the number of their rows.
 
     Pillow's Arrow view copies nothing. It shows only an image that lies in one block of memory,
-    and is wrong if the rows are padded.
+    so a larger one is copied in strips. The view is wrong if the rows are padded.
     """
     core: Any = Image.core  # type: ignore[attr-defined]
-    step = max(1, core.get_block_size() // 4 // image.width - 1)
+    is_one_block = 4 * image.width * (image.height + 1) <= core.get_block_size()
+    step = image.height if is_one_block else max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, step):
         box = 0, top, image.width, min(top + step, image.height)
         strip = image if image.height <= step else image.crop(box)
@@ -129,7 +130,7 @@ def _up_filtered(image: Image.Image) -> Iterator[Rows]:
     That takes one subtraction, and compresses to within a tenth of the best choice of filters.
     """
     width, height = image.size
-    step = max(1, _STRIP_BYTES // (3 * width))
+    step = max(1, _STRIP_PIXELS // width)
     above = np.zeros(3 * width, np.uint8)
     for top in range(0, height, step):
         strip = image.crop((0, top, width, min(top + step, height)))
