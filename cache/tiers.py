@@ -208,7 +208,7 @@ class Cache:
     def _write(self, entry: Entry, new: dict[str, bytes]) -> bool:
         """A small write counts as stored at once, and waits to share a transaction with others.
 
-        That takes a tenth off the miss of a small photo, and a third off that of an icon.
+        That takes about a tenth off the miss of a small photo.
         """
         if not self._guard.has_transactions or sum(map(len, new.values())) > _LARGEST_WAITING:
             return self.budget.write(new)
