@@ -139,6 +139,17 @@ def test_damage_is_the_callers_error_and_a_second_try_goes_as_stocks(use, as_sto
     assert isinstance(as_stock(two_tries)[0], str)
 
 
+def test_a_cut_off_file_fails_each_time_and_keeps_its_own_decoder(as_stock):
+    def tile_after_failing():
+        image = Image.open(io.BytesIO(SHARED["JPEG"][:-1000]))
+        for _ in range(2):
+            with pytest.raises(OSError, match="truncated"):
+                image.load()
+        return image.tile
+
+    assert as_stock(tile_after_failing)[0].codec_name == "jpeg"
+
+
 def test_a_file_that_changes_during_the_decode_is_not_kept_as_its_old_self(as_stock, monkeypatch):
     old, new = (saved(noise(seed, (200, 150)), compress_level=0) for seed in (1, 2))
     prepare = ImageFile.ImageFile.load_prepare

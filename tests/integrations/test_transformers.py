@@ -273,3 +273,13 @@ def test_a_method_that_is_replaced_by_a_property_is_unknown_code(qwen, monkeypat
     monkeypatch.setattr(Qwen, "preprocess", property(lambda self: theirs.__get__(self)))
     qwen(photo()), qwen(photo())
     assert figures.of("processors") == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("form", "is_shared"),
+    [(lambda a: [[a, a], [a], [a, a]], True), (lambda a: [[a], [], [a]], False)],
+    ids=["samples of several lengths", "an empty sample"],
+)
+def test_a_batch_is_put_together_only_if_each_sample_has_an_image(qwen, form, is_shared, figures):
+    assert_as_stock(qwen, lambda: form(photo()), times=1)
+    assert ("lays out its batches" not in figures.reasons()) == is_shared
