@@ -10,8 +10,9 @@ import orjson
 from PIL import Image
 
 from dataurl_cache import Encoder
-from dataurl_cache._encoder import engine_of, local_image
+from dataurl_cache._encoder import engine_of
 from dataurl_cache._integrations.nemo_rl.data_urls import as_vllm_shows, settle_data_urls
+from dataurl_cache._plan import Plan
 
 GENERATIONS = 16
 
@@ -45,7 +46,7 @@ def ours(prompts, seen=None, **settings):
     parts = [_image(source) for sources in prompts for source in sources]
     with Encoder("cache", format="auto", **settings) as encoder:
         for part in parts:
-            image = local_image(part["image_url"], (engine := engine_of(encoder)).settings)
+            image = Plan(engine := engine_of(encoder)).one_image(part["image_url"])
             picture = engine.decode(image, as_vllm_shows)
             if seen is not None:
                 seen.append(picture)
