@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dataurl_cache.cache.errors import CacheError, Troubles, log
 from dataurl_cache.cache.keys import IMAGE_PATTERN
 from dataurl_cache.cache.mounts import diskcache_obstacle, load_diskcache, shared_filesystem
 from dataurl_cache.cache.stores import WholeStore
@@ -14,7 +15,6 @@ from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.ledger import Ledger
 from dataurl_cache.cache.stores.shards import REFERENCES
 from dataurl_cache.cache.stores.writing import FileWriter
-from dataurl_cache.cache.trouble import CacheError, Troubles, log
 
 DEFAULT_MAX_SIZE = 50 << 30
 STORES = ("files", "diskcache")

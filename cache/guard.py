@@ -22,9 +22,9 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
+from dataurl_cache.cache.errors import CacheError, Troubles
 from dataurl_cache.cache.guard_threads import Call, GuardExecutor, start_thread, this_thread
 from dataurl_cache.cache.stores import Listing, Store, Stored, Usage
-from dataurl_cache.cache.trouble import CacheError, Troubles
 
 T = TypeVar("T")
 

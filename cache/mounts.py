@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from dataurl_cache.cache.trouble import CLEAR, CacheError
+from dataurl_cache.cache.errors import CLEAR, CacheError
 
 MOUNT_TABLE = Path("/proc/self/mounts")
 LOCAL = (

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.errors import DamagedRecord
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES, digest_in
 from dataurl_cache.cache.stores import Listing, WholeStore
 from dataurl_cache.cache.stores.shards import is_reference_file
-from dataurl_cache.cache.trouble import DamagedRecord
 from dataurl_cache.cache.upkeep import Advance, Removal, all_records, is_in_use, opened, peek_entry
 
 _NOT_LISTED: list[Listing] = []  # one shared list saves memory

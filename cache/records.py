@@ -9,6 +9,7 @@ import pybase64
 import xxhash
 
 from dataurl_cache.cache import native
+from dataurl_cache.cache.errors import DamagedRecord
 from dataurl_cache.cache.keys import (
     IMAGE_PATTERN,
     IMAGES,
@@ -17,7 +18,6 @@ from dataurl_cache.cache.keys import (
     digest_of,
     source_name,
 )
-from dataurl_cache.cache.trouble import DamagedRecord
 
 _CHECKSUM_BYTES = 16
 _MOST_STAMPS = 32

@@ -11,15 +11,15 @@ from typing import NamedTuple, TypeVar
 from cachetools import FIFOCache
 
 from dataurl_cache.cache import clock, records
-from dataurl_cache.cache.budget import Budget
 from dataurl_cache.cache.directory import Directory
+from dataurl_cache.cache.errors import DamagedRecord, Policy, Troubles
 from dataurl_cache.cache.guard import Guard
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, ContentKey, source_name
-from dataurl_cache.cache.memory import Shelf
 from dataurl_cache.cache.mounts import load_diskcache
 from dataurl_cache.cache.records import NO_STAMP, Entry, Facts, ReferenceFile, SourceRecord
+from dataurl_cache.cache.shelves import Shelf
+from dataurl_cache.cache.size_limit import SizeLimit
 from dataurl_cache.cache.stores import Store
-from dataurl_cache.cache.trouble import DamagedRecord, Policy, Troubles
 from dataurl_cache.cache.upkeep import peek_entry
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class Cache:
             troubles,
         )
         self.memory = memory
-        self.budget = Budget(
+        self.size_limit = SizeLimit(
             guard, lambda: guard.ask(lambda _: directory.space()), troubles, policy
         )
         self.is_read_only = settings.read_only
@@ -193,16 +193,18 @@ class Cache:
         with self._flushing:
             writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
             joined = {name: new[name] for _, new in writes for name in new}
-            if not writes or (self.budget.has_room_to_spare(joined) and self.budget.write(joined)):
+            if not writes or (
+                self.size_limit.has_room_to_spare(joined) and self.size_limit.write(joined)
+            ):
                 return
             for entry, new in writes:
-                if not self.budget.write(new) and entry.key.name in new:
+                if not self.size_limit.write(new) and entry.key.name in new:
                     self.memory.update(entry.key, entry)
                     self.refused[entry.key.digest] = None
 
     def close(self) -> None:
         self.flush()
-        self.budget.finish()
+        self.size_limit.finish()
         self._guard.close()
 
     def _write(self, entry: Entry, new: dict[str, bytes]) -> bool:
@@ -211,7 +213,7 @@ class Cache:
         That takes about a tenth off the miss of a small photo.
         """
         if not self._guard.has_transactions or sum(map(len, new.values())) > _LARGEST_WAITING:
-            return self.budget.write(new)
+            return self.size_limit.write(new)
         self._waiting.append((entry, new))
         return True
 

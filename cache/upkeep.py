@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import STORES, Directory
+from dataurl_cache.cache.errors import DamagedRecord
 from dataurl_cache.cache.keys import IMAGES, KINDS, SOURCES
 from dataurl_cache.cache.mounts import diskcache_obstacle
 from dataurl_cache.cache.records import Entry, SourceRecord
 from dataurl_cache.cache.stores import Bulk, Listing, Store, WholeStore
 from dataurl_cache.cache.stores.ledger import Ledger
 from dataurl_cache.cache.stores.shards import Shards, is_reference_file, remove_database
-from dataurl_cache.cache.trouble import DamagedRecord
 
 Advance = Callable[[int], None]
 """Called with the number of records read since its last call, to show progress."""

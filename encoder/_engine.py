@@ -13,26 +13,26 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from PIL import Image
 
-from dataurl_cache import _tally
 from dataurl_cache._fetcher import Fetcher
-from dataurl_cache._imaging.checking import vetted
 from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins, memory_of
 from dataurl_cache._imaging.reading import parts_of, pixels_in
-from dataurl_cache._machine import usable_cpus
-from dataurl_cache._memo import Memo, Meter
-from dataurl_cache._memory import URL_BYTES, process_memory
+from dataurl_cache._imaging.vetting import vetted
 from dataurl_cache._request import Request, Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache._sources.file import FileSource
 from dataurl_cache._stats import Counts
+from dataurl_cache.cache.errors import TRAINING, Policy
 from dataurl_cache.cache.executor import PriorityExecutor
 from dataurl_cache.cache.guard_threads import without_deadline
-from dataurl_cache.cache.memory import Memory, Shelf
+from dataurl_cache.cache.machine import usable_cpus
+from dataurl_cache.cache.memory_budget import URL_BYTES, process_memory
 from dataurl_cache.cache.records import Entry
+from dataurl_cache.cache.reuse import Memo, Meter
+from dataurl_cache.cache.shelves import Memory, Shelf
 from dataurl_cache.cache.tiers import Cache
-from dataurl_cache.cache.trouble import TRAINING, Policy
+from dataurl_cache.tools.run import tally
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -231,7 +231,7 @@ class Engine:
             hits = [hit for hit in hits if hit.entry]
         if hits:
             self.counts.add({"memory_hits": len(hits)})
-            _tally.add(self.counts.encodes, {_tally.SEEN: len(hits)})
+            tally.add(self.counts.encodes, {tally.SEEN: len(hits)})
         return results
 
     def _decode(

@@ -8,22 +8,22 @@ from functools import partial
 
 from cachetools import FIFOCache
 
-from dataurl_cache._imaging.checking import confirmed
 from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit
 from dataurl_cache._imaging.reading import checked
 from dataurl_cache._imaging.recipe import differences_of
-from dataurl_cache._memo import Meter, Once
+from dataurl_cache._imaging.vetting import confirmed
+from dataurl_cache._references import References
 from dataurl_cache._request import Audience, Request, Result, any_entry
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Snapshot, Source
 from dataurl_cache._sources.encoded import Encoded, Reference
 from dataurl_cache._stats import Counts
+from dataurl_cache.cache.errors import Notices, Policy
 from dataurl_cache.cache.keys import ContentKey, digest_in, digest_of
 from dataurl_cache.cache.records import NO_STAMP, Entry, SourceRecord, data_url
-from dataurl_cache.cache.references import References
+from dataurl_cache.cache.reuse import Meter, Once
 from dataurl_cache.cache.tiers import Cache, Miss
-from dataurl_cache.cache.trouble import Notices, Policy
 
 _AS_IT_IS = "version=1 format=unchanged"  # the recipe of what is encoded already
 _MOST_ORIGINS = 1 << 14

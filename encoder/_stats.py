@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
-from dataurl_cache import _tally
+from dataurl_cache.tools.run import tally
 
 _REPORTED = ("store_errors", "sent_inline", "skipped")  # `run`'s report shows these too
 
@@ -60,8 +60,8 @@ class Counts:
 
     def report_as(self, program: str) -> None:
         self.program = program
-        self.encodes = _tally.work_of(program, "encodes")
-        self.decodes = _tally.work_of(program, "decodes")
+        self.encodes = tally.work_of(program, "encodes")
+        self.decodes = tally.work_of(program, "decodes")
 
     def add(self, amounts: Mapping[str, float]) -> None:
         if (totals := self._by_thread.get(threading.get_ident())) is None:
@@ -69,7 +69,7 @@ class Counts:
         for field, amount in amounts.items():
             totals[field] += amount
             if amount and field in _REPORTED:
-                _tally.add(self.program, {field: int(amount)})
+                tally.add(self.program, {field: int(amount)})
 
     def stats(self) -> Stats:
         return sum((Stats(**each) for each in list(self._by_thread.values())), Stats())

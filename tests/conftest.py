@@ -11,10 +11,12 @@ import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
 
-from dataurl_cache import Encoder, _encoder, _memo, _memory, _request, _tally
-from dataurl_cache._hook import dataurl_cache_patching
+from dataurl_cache import Encoder, _encoder, _request
 from dataurl_cache._sources import stamps
+from dataurl_cache.cache import memory_budget, reuse
 from dataurl_cache.tools.cli import app
+from dataurl_cache.tools.run import tally
+from dataurl_cache.tools.run.hook import dataurl_cache_patching
 from support import STORES, Clock, noise
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1", no_proxy="*")
@@ -35,9 +37,9 @@ def cache_dir(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(_encoder, "_default", None)
     monkeypatch.setattr(stamps, "_filesystems", {})
-    monkeypatch.setattr(_memory, "TABLE", str(tmp_path_factory.mktemp("memory") / "table"))
-    _memory.process_memory.cache_clear()
-    _memo.memo_for.cache_clear()
+    monkeypatch.setattr(memory_budget, "TABLE", str(tmp_path_factory.mktemp("memory") / "table"))
+    memory_budget.process_memory.cache_clear()
+    reuse.memo_for.cache_clear()
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "cache"
     if _encoder._default:
@@ -115,7 +117,7 @@ def rewrite_unseen(monkeypatch):
 def figures(monkeypatch, cache_dir):
     """What the test's calls report, by kind of work. No test may pass by falling back."""
     counted, failed = Figures(), set()
-    monkeypatch.setattr(_tally, "add", lambda name, amounts: counted[name].update(amounts))
+    monkeypatch.setattr(tally, "add", lambda name, amounts: counted[name].update(amounts))
     monkeypatch.setattr(dataurl_cache_patching, "_told", failed)
     counted.failed = failed
     yield counted

@@ -15,7 +15,7 @@ from typer.core import TyperCommand
 
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import guard
-from dataurl_cache.cache.trouble import CacheError, describe, explain
+from dataurl_cache.cache.errors import CacheError, describe, explain
 from dataurl_cache.tools.output import say
 
 Text = str | None

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from dataurl_cache._inspect.contents import Info, ListTotals, RecipeUsage
-from dataurl_cache._inspect.states import Listed, Shown
 from dataurl_cache._sources.paths import working_directory
 from dataurl_cache.cache.native import writer_in_use
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.estimate import Estimate
+from dataurl_cache.tools.inspect.contents import Info, ListTotals, RecipeUsage
+from dataurl_cache.tools.inspect.states import Listed, Shown
 from dataurl_cache.tools.output import say
-from dataurl_cache.tools.warm.report import Findings, Report, Spool
+from dataurl_cache.tools.warm.findings import Findings, Report, Spool
 from dataurl_cache.tools.warm.survey import Survey
 
 _FINDINGS_SHOWN, _NOTES_SHOWN = 10, 50

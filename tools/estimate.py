@@ -22,13 +22,13 @@ from dataurl_cache._imaging.opening import load_plugins
 from dataurl_cache._imaging.reading import file_in, pixels_in
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.render import render
-from dataurl_cache._machine import usable_cpus
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.held import BytesSource
 from dataurl_cache.cache.directory import DEFAULT_MAX_SIZE
-from dataurl_cache.cache.trouble import explain
+from dataurl_cache.cache.errors import explain
+from dataurl_cache.cache.machine import usable_cpus
 from dataurl_cache.tools.datasets.rows import Item
-from dataurl_cache.tools.warm.report import RECORD_OVERHEAD
+from dataurl_cache.tools.warm.findings import RECORD_OVERHEAD
 from dataurl_cache.tools.warm.work import mark_new
 
 _GENERATIONS = 16

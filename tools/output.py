@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from dataurl_cache.cache.trouble import printable
+from dataurl_cache.cache.errors import printable
 
 
 def say(line: str = "", *, stderr: bool = False) -> None:

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from PIL import Image, ImageDraw
 
-from dataurl_cache._inspect.states import Listed
+from dataurl_cache.cache.errors import DamagedRecord
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.stores import Store
-from dataurl_cache.cache.trouble import DamagedRecord
 from dataurl_cache.cache.upkeep import read_entry
+from dataurl_cache.tools.inspect.states import Listed
 
 MOST_TILES = 100
 _SIDE, _GAP, _CAPTION = 192, 12, 34

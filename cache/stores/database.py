@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 import diskcache
 
-from dataurl_cache.cache.trouble import CLEAR, REPAIR, CacheError, log
+from dataurl_cache.cache.errors import CLEAR, REPAIR, CacheError, log
 
 T = TypeVar("T")
 

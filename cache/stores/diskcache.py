@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 
 import diskcache
 
+from dataurl_cache.cache.errors import DamagedRecord
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES
 from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage
 from dataurl_cache.cache.stores.database import (
@@ -20,7 +21,6 @@ from dataurl_cache.cache.stores.database import (
 )
 from dataurl_cache.cache.stores.index import BytesDisk, Index, InFile
 from dataurl_cache.cache.stores.shards import DATABASE, Shards, is_temporary, remove_database
-from dataurl_cache.cache.trouble import DamagedRecord
 
 _LARGEST_INLINE = 32 * 1024
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import diskcache
 from diskcache.core import MODE_BINARY, MODE_RAW
 
+from dataurl_cache.cache.errors import CacheError
 from dataurl_cache.cache.stores.database import (
     CorruptDatabase,
     as_os_errors,
@@ -20,12 +21,11 @@ from dataurl_cache.cache.stores.database import (
     when_unlocked,
 )
 from dataurl_cache.cache.stores.shards import DATABASE, remove_database
-from dataurl_cache.cache.trouble import CacheError
 
 T = TypeVar("T")
 
 _SETTINGS = diskcache.DEFAULT_SETTINGS | {
-    "eviction_policy": "none",  # `Budget` evicts. diskcache's policies would make reads write.
+    "eviction_policy": "none",  # `SizeLimit` evicts. diskcache's policies would make reads write.
     "cull_limit": 0,
     "sqlite_mmap_size": 0,  # with a map, a file that is cut short would kill the process
     "sqlite_synchronous": 0,  # a record torn by a power cut fails its check, and is made again

@@ -8,10 +8,10 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from dataurl_cache.cache.errors import CacheError, DamagedRecord
 from dataurl_cache.cache.keys import IMAGES, KINDS, NAME_PATTERN
 from dataurl_cache.cache.stores import Bulk, Listing, Stored
 from dataurl_cache.cache.stores.writing import FileWriter
-from dataurl_cache.cache.trouble import CacheError, DamagedRecord
 
 SHARDS = [f"{kind}{byte:02x}" for byte in range(256) for kind in KINDS]
 DATABASE = "cache.db"

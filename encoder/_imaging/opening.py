@@ -14,7 +14,7 @@ from typing import IO, Any
 import PIL
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from dataurl_cache._imaging.looks import impostor_in
+from dataurl_cache._imaging.sniffing import impostor_in
 
 # These decode alike from a path and from memory, and in every release of Pillow that we support.
 _STABLE_FORMATS = ("PNG", "JPEG", "MPO", "GIF", "WEBP")

@@ -5,7 +5,11 @@ from typing import Any
 
 import pybase64
 
-from dataurl_cache._imaging.looks import has_image_extension, is_bare_base64, starts_like_an_image
+from dataurl_cache._imaging.sniffing import (
+    has_image_extension,
+    is_bare_base64,
+    starts_like_an_image,
+)
 from dataurl_cache._shapes.holders import (
     AnthropicBlock,
     Attributes,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from dataurl_cache._imaging.looks import (
+from dataurl_cache._imaging.sniffing import (
     EXTENSIONS,
     has_image_extension,
     is_bare_base64,

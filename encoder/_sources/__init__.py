@@ -12,7 +12,7 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from dataurl_cache._imaging.looks import VIDEO_EXTENSIONS, has_image_extension, is_bare_base64
+from dataurl_cache._imaging.sniffing import VIDEO_EXTENSIONS, has_image_extension, is_bare_base64
 from dataurl_cache._sources.base import LONGEST_PATH, Source
 from dataurl_cache._sources.encoded import Encoded, Reference, is_reference
 from dataurl_cache._sources.file import FileSource

@@ -6,10 +6,10 @@ import pytest
 
 from dataurl_cache import Encoder
 from dataurl_cache.cache import guard
+from dataurl_cache.cache.errors import Troubles
 from dataurl_cache.cache.guard import Guard, Unanswered
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.shards import Shards
-from dataurl_cache.cache.trouble import Troubles
 from support import assert_right, fresh_run, make_images, run_python, until, until_it_hits
 
 

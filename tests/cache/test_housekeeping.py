@@ -9,8 +9,8 @@ import pytest
 
 from dataurl_cache import Encoder
 from dataurl_cache._sources.stamps import Trust
-from dataurl_cache.cache import budget
-from dataurl_cache.cache.budget import Budget
+from dataurl_cache.cache import size_limit
+from dataurl_cache.cache.size_limit import SizeLimit
 from dataurl_cache.cache.stores import files
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.shards import SHARDS
@@ -48,7 +48,7 @@ def test_no_miss_waits_for_an_eviction(store, held, clock, warnings):
     idle, new = (make_images("images", 10, 128, first) for first in (0, 10))
     fresh_run(idle, max_size=int(10.5 * EACH))
     clock.advance(days=8)
-    release = held(Budget, "_evict")
+    release = held(SizeLimit, "_evict")
     with Encoder() as encoder:
         assert_right(encoder.encode_many(new), new)
         release.set()
@@ -59,9 +59,9 @@ def test_no_miss_waits_for_an_eviction(store, held, clock, warnings):
 def test_writes_that_wait_for_room_are_bounded(store, held, clock, monkeypatch, warnings):
     idle, new = (make_images("images", 10, 128, first) for first in (0, 10))
     fresh_run(idle, max_size=int(10.5 * EACH))
-    monkeypatch.setattr(budget, "_MOST_WAITING_BYTES", int(3.5 * EACH))
+    monkeypatch.setattr(size_limit, "_MOST_WAITING_BYTES", int(3.5 * EACH))
     clock.advance(days=8)
-    release = held(Budget, "_evict")
+    release = held(SizeLimit, "_evict")
     with Encoder() as encoder:
         encoder.encode_many(new)
         release.set()

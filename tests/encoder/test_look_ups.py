@@ -12,15 +12,15 @@ from PIL import Image
 from dataurl_cache import Encoder, _engine
 from dataurl_cache._encoder import engine_of
 from dataurl_cache._fetcher import Reach
-from dataurl_cache._memo import Once
 from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import stamps
 from dataurl_cache._sources.file import FileSource
-from dataurl_cache.cache.budget import Budget
+from dataurl_cache.cache.reuse import Once
+from dataurl_cache.cache.size_limit import SizeLimit
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.tools.datasets.rows import Item
-from dataurl_cache.tools.warm.report import Outcome, Report
+from dataurl_cache.tools.warm.findings import Outcome, Report
 from support import (
     counts,
     fresh_run,
@@ -208,8 +208,10 @@ def test_a_memory_hit_does_not_wait_for_another_calls_writes(encoder, image, mon
 def test_a_calls_small_writes_share_transactions_and_are_stored_when_it_ends(encoder, monkeypatch):
     first, *paths = make_images("images", 41)
     encoder.encode(first)
-    writes, write = [], Budget.write
-    monkeypatch.setattr(Budget, "write", lambda it, new: writes.append(len(new)) or write(it, new))
+    writes, write = [], SizeLimit.write
+    monkeypatch.setattr(
+        SizeLimit, "write", lambda it, new: writes.append(len(new)) or write(it, new)
+    )
     encoder.encode_many(paths[:-1]), encoder.encode_base64(paths[-1])
     assert (sum(writes), len(writes) <= 6) == (80, True)
     assert fresh_run(paths) == {"disk_hits": 40}
@@ -218,7 +220,7 @@ def test_a_calls_small_writes_share_transactions_and_are_stored_when_it_ends(enc
 def test_a_small_write_that_fails_is_made_again_at_the_next_use(encoder, image, monkeypatch):
     data = image.read_bytes()
     with monkeypatch.context() as patches:
-        patches.setattr(Budget, "write", lambda it, new: False)
+        patches.setattr(SizeLimit, "write", lambda it, new: False)
         encoder.encode(data)
     encoder.encode(data)
     assert fresh_run([image]) == {"content_hits": 1}

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from dataurl_cache._hook.dataurl_cache_table import INTEGRATIONS
-from dataurl_cache._integrations import transformers as integration
+from dataurl_cache.tools.run.hook.dataurl_cache_table import INTEGRATIONS
+from dataurl_cache.tools.run.programs import transformers as integration
 from support.likeness import likeness, spoil
 
 

@@ -108,7 +108,7 @@ def test_run_works_from_an_installed_wheel(checkout, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/site:{tmp_path}/nemo")
     script = "from nemo_rl.data.multimodal_utils import *; print(resolve_to_image.__code__)"
     where = run(tmp_path / "site/bin/dataurl-cache", "run", sys.executable, "-c", script)
-    assert f"{tmp_path}/site/dataurl_cache/_integrations" in where
+    assert f"{tmp_path}/site/dataurl_cache/tools/run/programs" in where
 
 
 def test_the_sdist_holds_all_that_its_tests_need(checkout):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from dataurl_cache import Encoder, _request
-from dataurl_cache._inspect import comparing
+from dataurl_cache.tools.inspect import comparing
 from support import (
     command,
     fresh_run,

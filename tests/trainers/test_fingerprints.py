@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from dataurl_cache._hook.dataurl_cache_table import INTEGRATIONS
-from dataurl_cache._integrations.exact import fingerprint_of
+from dataurl_cache.tools.run.hook.dataurl_cache_table import INTEGRATIONS
+from dataurl_cache.tools.run.programs.png_savers import fingerprint_of
 
 NOT_ON_PYPI = ("slime", "nemo_rl_datasets")
 
@@ -29,6 +29,6 @@ def test_each_fingerprint_is_the_real_functions(key):
         for each in ast.parse(found[0].read_text()).body
         if isinstance(each, ast.FunctionDef)
     }
-    integration = importlib.import_module(f"dataurl_cache._integrations.{key}")
+    integration = importlib.import_module(f"dataurl_cache.tools.run.programs.{key}")
     known = integration.KNOWN | getattr(integration, "KNOWN_WITH_LIMIT", {})
     assert {name: fingerprint_of(functions[name]) for name in known} == known

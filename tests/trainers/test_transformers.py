@@ -11,8 +11,8 @@ import torch
 import transformers
 from transformers.image_processing_utils import BaseImageProcessor
 
-from dataurl_cache._integrations.sharing import batches
-from dataurl_cache._integrations.sharing.code import Code
+from dataurl_cache.tools.run.sharing import batches
+from dataurl_cache.tools.run.sharing.code import Code
 from support import noise, photo, saved
 from support.likeness import likeness
 from support.pngs import zeroed

@@ -4,7 +4,7 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from dataurl_cache._imaging.looks import has_image_extension, starts_like_an_image
+from dataurl_cache._imaging.sniffing import has_image_extension, starts_like_an_image
 from dataurl_cache._sources.base import MAX_SOURCE_BYTES
 from dataurl_cache.tools.datasets.compression import split_name
 from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS, why_not_taken

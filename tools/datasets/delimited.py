@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from dataurl_cache._imaging.looks import has_image_extension, is_bare_base64
+from dataurl_cache._imaging.sniffing import has_image_extension, is_bare_base64
 from dataurl_cache.tools.datasets.cells import Splitter
 from dataurl_cache.tools.datasets.rows import BadRow, Line, Number, Row
 

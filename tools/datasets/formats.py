@@ -6,7 +6,12 @@ import os
 import re
 from typing import Any
 
-from dataurl_cache._imaging.looks import HEIF, READABLE, has_image_extension, starts_like_an_image
+from dataurl_cache._imaging.sniffing import (
+    HEIF,
+    READABLE,
+    has_image_extension,
+    starts_like_an_image,
+)
 
 TABLE_ENDINGS = (".parquet", ".pq", ".arrow", ".feather")
 _NEEDS_PYARROW = "a Parquet or Arrow file needs the extra dataurl-cache[parquet]"

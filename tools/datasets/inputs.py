@@ -10,7 +10,7 @@ from typing import IO, TextIO
 
 from PIL import Image
 
-from dataurl_cache._imaging.looks import (
+from dataurl_cache._imaging.sniffing import (
     BASE64_START,
     has_image_extension,
     impostor_in,
@@ -30,7 +30,7 @@ from dataurl_cache.tools.datasets import formats
 from dataurl_cache.tools.datasets.archives import COMPRESSED_IMAGE, images_in_tar, starts_like_a_tar
 from dataurl_cache.tools.datasets.delimited import image_columns, labels_in
 from dataurl_cache.tools.datasets.folders import files_under
-from dataurl_cache.tools.datasets.marks import Marks
+from dataurl_cache.tools.datasets.placeholders import Marks
 from dataurl_cache.tools.datasets.rows import DECODER, QUICK_DECODER, BadRow, Finding, Item, Row
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
 from dataurl_cache.tools.datasets.text import read_rows, rows_by_key

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from dataurl_cache._imaging.looks import has_image_extension
+from dataurl_cache._imaging.sniffing import has_image_extension
 from dataurl_cache.tools.datasets import rows
 from dataurl_cache.tools.datasets.compression import split_name
 from dataurl_cache.tools.datasets.delimited import header_in, read_delimited

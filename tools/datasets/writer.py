@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from dataurl_cache._imaging.looks import has_image_extension
+from dataurl_cache._imaging.sniffing import has_image_extension
 from dataurl_cache.tools.datasets.compression import compressing, split_name
 from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS, tables
 from dataurl_cache.tools.datasets.rows import NOT_UTF8, Row, is_not_utf8, to_json

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from dataurl_cache import _tally as tally
 from dataurl_cache.cache.sizes import format_size
+from dataurl_cache.tools.run import tally
 
 Totals = Mapping[str, Counter[str]]
 

@@ -17,9 +17,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from dataurl_cache import _tally as tally
-from dataurl_cache._hook.dataurl_cache_patching import tell
 from dataurl_cache._settings import Settings
+from dataurl_cache.tools.run import tally
+from dataurl_cache.tools.run.hook.dataurl_cache_patching import tell
 from dataurl_cache.tools.run.report import ENCODER, Totals, lines_of, programs_in
 
 _Figures = dict[str, dict[str, int]]

@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 import typer
 
 from dataurl_cache._imaging.notes import READERS_DIFFER
-from dataurl_cache._inspect import comparing, contents, states
 from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import upkeep
@@ -16,6 +15,7 @@ from dataurl_cache.cache.stores import Store
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools.command import Text, fail, flag, switch, verb
 from dataurl_cache.tools.datasets.writer import is_same_file
+from dataurl_cache.tools.inspect import comparing, contents, states
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.sheet import MOST_TILES, contact_sheet
 from dataurl_cache.tools.verbs.warming import survey_of

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache._inspect import comparing
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import pruning, upkeep
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools.command import Text, fail, flag, load_settings, switch, verb
 from dataurl_cache.tools.datasets.streams import STDIN
+from dataurl_cache.tools.inspect import comparing
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.verbs.warming import survey_of
 from dataurl_cache.tools.warm.survey import Survey

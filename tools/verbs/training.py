@@ -9,11 +9,11 @@ import typer
 from dataurl_cache._settings import RECIPE_SETTINGS, Settings
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools import estimate as estimating
-from dataurl_cache.tools import run as running
 from dataurl_cache.tools import warm as warming
 from dataurl_cache.tools.command import fail, flag, grouped_by, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.output import print_json
+from dataurl_cache.tools.run import launch
 
 _ALL = tuple(setting.name for setting in fields(Settings))
 _HEADINGS = {
@@ -50,7 +50,7 @@ def run(
     """
     options.check_root(settings)
     try:
-        running.run(command, settings, route, share or [], require=require)
+        launch.run(command, settings, route, share or [], require=require)
     except OSError as error:
         fail(f"{command[0]}: {error.strerror}", 127 if error.errno == errno.ENOENT else 126)
 

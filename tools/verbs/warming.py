@@ -8,17 +8,17 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache._integrations.image_tokens import TokenCounter
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache import upkeep
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools import warm as warming
+from dataurl_cache.tools.check.tokens import TokenCounter
 from dataurl_cache.tools.command import Text, fail, flag, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.warm import inline as inlining
+from dataurl_cache.tools.warm.findings import Report
 from dataurl_cache.tools.warm.jobs import local_executor
-from dataurl_cache.tools.warm.report import Report
 from dataurl_cache.tools.warm.row_sizes import RowSizes
 from dataurl_cache.tools.warm.survey import Survey
 from dataurl_cache.tools.warm.work import BatchExecutor, Task

@@ -14,7 +14,7 @@ from dataurl_cache.tools.datasets.inputs import Reader, sparing
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import open_writer
-from dataurl_cache.tools.warm.report import Report
+from dataurl_cache.tools.warm.findings import Report
 from dataurl_cache.tools.warm.work import BatchExecutor, encode_items, mark_new
 
 

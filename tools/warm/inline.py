@@ -12,11 +12,11 @@ from dataurl_cache._shapes import fill, is_gym_row
 from dataurl_cache._shapes.layouts import COLUMNS, Slot
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import Encoded
-from dataurl_cache.cache.trouble import COMMAND
+from dataurl_cache.cache.errors import COMMAND
 from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.rows import Item, Row
 from dataurl_cache.tools.datasets.writer import open_writer
-from dataurl_cache.tools.warm.report import Outcome, Report
+from dataurl_cache.tools.warm.findings import Outcome, Report
 from dataurl_cache.tools.warm.work import (
     BatchExecutor,
     encode_items,

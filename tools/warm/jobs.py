@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataurl_cache._engine import Engine
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import Encoded
-from dataurl_cache.tools.warm.report import Outcome
+from dataurl_cache.tools.warm.findings import Outcome
 from dataurl_cache.tools.warm.work import (
     BatchExecutor,
     Task,

@@ -5,9 +5,9 @@ import math
 from collections import Counter
 from typing import Any
 
-from dataurl_cache._integrations.image_tokens import TokenCounter
 from dataurl_cache._sources.base import Input
 from dataurl_cache.cache.keys import path_hash
+from dataurl_cache.tools.check.tokens import TokenCounter
 from dataurl_cache.tools.datasets.rows import Item
 
 _BITS = 40  # a URL's length takes the low bits of a number, and its tokens the rest

@@ -9,18 +9,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dataurl_cache._engine import Engine
-from dataurl_cache._imaging.checking import is_one_colour, shows_a_picture
 from dataurl_cache._imaging.notes import notes_of
 from dataurl_cache._imaging.reading import limits_broken_by
+from dataurl_cache._imaging.vetting import is_one_colour, shows_a_picture
 from dataurl_cache._request import Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
+from dataurl_cache.cache.errors import COMMAND, explain
 from dataurl_cache.cache.keys import digest_in, path_hash
 from dataurl_cache.cache.records import Entry
-from dataurl_cache.cache.trouble import COMMAND, explain
 from dataurl_cache.tools.datasets.rows import Item
-from dataurl_cache.tools.warm.report import Outcome, Report
+from dataurl_cache.tools.warm.findings import Outcome, Report
 
 BATCH_SOURCES = 16
 _BATCH_TEXT = 2 << 20
@@ -69,7 +69,7 @@ def submit_to(engine: Engine, work: Callable[[Source | Encoded], Outcome]) -> Su
         for index, each in enumerate(outcomes):
             if not each.stored or digest_in(each.entry_name) in cache.refused:
                 outcomes[index] = each._replace(
-                    stored=False, write_trouble=cache.budget.trouble, troubles=troubles
+                    stored=False, write_trouble=cache.size_limit.trouble, troubles=troubles
                 )
             elif troubles:
                 outcomes[index] = each._replace(troubles=troubles)

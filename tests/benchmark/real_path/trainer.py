@@ -11,8 +11,8 @@ from PIL import Image
 
 from dataurl_cache import Encoder
 from dataurl_cache._encoder import engine_of
-from dataurl_cache._integrations.nemo_rl.data_urls import as_vllm_shows, settle_data_urls
 from dataurl_cache._plan import Plan
+from dataurl_cache.tools.run.programs.nemo_rl.data_urls import as_vllm_shows, settle_data_urls
 
 GENERATIONS = 16
 

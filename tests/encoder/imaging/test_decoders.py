@@ -11,8 +11,8 @@ import pytest
 from PIL import GifImagePlugin
 
 from dataurl_cache import Encoder
-from dataurl_cache._imaging import checking, png_reuse, render
 from dataurl_cache._imaging import pixels as decoding
+from dataurl_cache._imaging import png_reuse, render, vetting
 from support import counts, fresh_run, noise, payload_of, pixels, pngs, saved
 
 
@@ -62,7 +62,7 @@ def test_an_entry_that_records_no_version_is_checked_once(monkeypatch, format, i
             first_release.setattr(render, "resized", lambda *given: noise(1))
         encoder.encode("a")
     assert fresh_run(["a"]) == {"content_hits" if is_right else "encoded": 1}
-    monkeypatch.setattr(checking, "holds_pixels_of", None)
+    monkeypatch.setattr(vetting, "holds_pixels_of", None)
     assert "encoded" not in fresh_run(["a"])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from dataurl_cache._settings import Settings
-from dataurl_cache.cache.budget import Budget
+from dataurl_cache.cache.size_limit import SizeLimit
 from dataurl_cache.tools.warm import jobs, work
 from support import command, fresh_run, jsonl, make_images, row
 
@@ -110,8 +110,10 @@ def test_a_worker_joins_its_writes_only_far_from_the_limit(limit, records_at_onc
     task = work.Task(Settings.load(max_size=limit, store="diskcache"))
     first, *others = map(task.settings.resolver(), make_images("images", 9, 16))
     work.warm_in_worker(task, [first])
-    writes, write = [], Budget.write
-    monkeypatch.setattr(Budget, "write", lambda it, new: writes.append(len(new)) or write(it, new))
+    writes, write = [], SizeLimit.write
+    monkeypatch.setattr(
+        SizeLimit, "write", lambda it, new: writes.append(len(new)) or write(it, new)
+    )
     assert all(each.stored for each in work.warm_in_worker(task, others))
     work._worker_engine(task, cpus=1).close()
     assert set(writes) == {records_at_once}

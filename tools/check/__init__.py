@@ -1,0 +1,1 @@
+"""`check`: will every row of a dataset train?"""

@@ -1,0 +1,90 @@
+"""Data URLs in rows, of which NeMo RL and vLLM would make different pictures.
+
+vLLM turns an image upright and puts its transparency on white. NeMo RL does neither, nor do older
+versions of vLLM. So such a URL is replaced by one of the picture that vLLM shows today.
+"""
+
+import functools
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from PIL import Image, ImageOps
+
+from dataurl_cache._imaging.notes import turn_upright
+from dataurl_cache._imaging.opening import open_bytes
+from dataurl_cache._imaging.png_reuse import chunks_in
+from dataurl_cache._imaging.reading import file_in
+from dataurl_cache._shapes import fill, gym_slots
+from dataurl_cache._sources import is_data_url
+from dataurl_cache.cache.keys import digest_of
+from dataurl_cache.cache.reuse import Meter, memo_for
+from dataurl_cache.tools.run.programs.png_savers import exact_encoder_for
+from dataurl_cache.tools.run.tally import work_of
+
+_CHECKS = work_of("NeMo RL", "data URLs that may be turned or transparent")
+_UNCHANGED = ""
+# The user's limits do not apply to a data URL, so they do not apply to its replacement.
+_encoder = functools.cache(lambda: exact_encoder_for("NeMo RL"))
+
+
+def as_vllm_shows(data: bytes) -> Image.Image:
+    """The RGB pixels of an image file, with no metadata."""
+    with ExitStack() as images:
+        image = open_bytes(data, images)
+        image.load()
+        with suppress(Exception):  # vLLM too ignores a damaged tag
+            ImageOps.exif_transpose(image, in_place=True)
+        if _may_be_transparent(image):
+            shown = Image.new("RGB", image.size, "white")
+            shown.paste(rgba := image.convert("RGBA"), mask=rgba.getchannel("A"))
+            return shown
+        image.info.clear()
+        return image.convert("RGB")
+
+
+def settle_data_urls(rows: Iterable[Any]) -> None:
+    """Replace each data URL in the rows whose picture depends on its reader."""
+    settled: dict[int, str] = {}  # by `id`, since a prompt's rows hold the same long string
+    for slot in gym_slots(rows, lambda folder: []):
+        if isinstance(url := slot[2], str) and is_data_url(url):
+            if id(url) not in settled:
+                settled[id(url)] = _settled(url)
+            if settled[id(url)] != _UNCHANGED:
+                fill([slot], settled[id(url)], keep_shape=False)
+
+
+def _settled(url: str) -> str:
+    try:
+        if not _may_depend_on_reader(data := file_in(url)):
+            return _UNCHANGED
+        with Meter(_CHECKS) as meter:
+            (memo := memo_for(_CHECKS)).wants(digest := digest_of(data))
+            return memo.once(digest, lambda: meter.run(lambda: _url_as_shown(data)), len).item
+    except Exception:  # a data URL that is not sound stays, for its server to judge
+        return _UNCHANGED
+
+
+def _may_depend_on_reader(data: bytes) -> bool:
+    """No pixel is decoded for this. A PNG may have its orientation after its pixels."""
+    with ExitStack() as images:
+        image = open_bytes(data, images)
+        if _may_be_transparent(image) or turn_upright(image) is not None:
+            return True
+        kinds = [kind for kind, _ in chunks_in(data)] if image.format == "PNG" else [b"IDAT"]
+        return bool({*kinds[kinds.index(b"IDAT") :]} - {b"IDAT", b"IEND"})
+
+
+def _url_as_shown(data: bytes) -> str:
+    with ExitStack() as images:
+        image = open_bytes(data, images)
+        image.load()
+        if turn_upright(image) is None:
+            alpha = image.convert("RGBA").getchannel("A") if _may_be_transparent(image) else None
+            if alpha is None or alpha.getextrema() == (255, 255):
+                return _UNCHANGED
+    return _encoder().encode(as_vllm_shows(data))
+
+
+def _may_be_transparent(image: Image.Image) -> bool:
+    return image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info

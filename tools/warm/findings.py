@@ -1,0 +1,282 @@
+"""What `warm` and `inline` found, in memory that does not grow with the number of faults."""
+
+import json
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cachetools import FIFOCache
+
+from dataurl_cache._sources import Resolver
+from dataurl_cache._sources.base import LONGEST_PATH, Input
+from dataurl_cache._sources.file import FileSource
+from dataurl_cache.cache.errors import Notices
+from dataurl_cache.cache.keys import digest_in, path_hash
+from dataurl_cache.tools.check.tokens import Refused
+from dataurl_cache.tools.datasets.rows import Finding, Item
+from dataurl_cache.tools.warm.row_sizes import RowSizes
+
+_JSON_FIELDS = (
+    *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
+    *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped", "retyped"),
+    *("stored_bytes", "seconds", "formats", "auto_would_keep", "remarks", "copies", "unchecked"),
+)
+RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
+_EXAMPLES_OF_A_KIND = 100
+_MOST_EXAMPLES = 1000
+
+
+class Outcome(NamedTuple):
+    """What became of one source. Without the URL it is small, for a worker to send."""
+
+    error: str | None = None
+    url: str = ""
+    entry_name: str = ""
+    encoded: bool = False
+    stored: bool = True
+    url_bytes: int = 0
+    entry_bytes: int = 0
+    """The length of its URL, and of the second one that messages may need."""
+    size: tuple[int, int] = (0, 0)
+    source_format: str = ""
+    is_jpeg_as_png: bool = False
+    notes: Sequence[str] = ()
+    faults: Sequence[str] = ()
+    """What a server may refuse in a data URL that is left as it is."""
+    write_trouble: str | None = None
+    troubles: Sequence[tuple[str, str]] = ()
+    """Each remedy for the cache's trouble so far, with its message."""
+    digest: str = ""
+    """Set only by a dry run, in which `encoded` says whether it would be encoded."""
+
+
+class Spool:
+    """A list of JSON objects that moves to a temporary file when it grows."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._length = 0
+
+    def append(self, item: dict[str, Any]) -> None:
+        self._file.write(json.dumps(item).encode() + b"\n")
+        self._length += 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._file.seek(0)
+        return map(json.loads, self._file)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+@dataclass
+class Findings:
+    """Skipped images, or warnings. All are counted, and the first few of each kind are listed."""
+
+    total: int = 0
+    listed: list[dict[str, Any]] = field(default_factory=list)
+    kinds: Counter[Finding] = field(default_factory=Counter)
+    """Counts by kind, where `where` is a pattern such as `messages[].content[]` or `*.heic`."""
+
+    def add(self, item: Item, finding: Finding) -> None:
+        self.total += 1
+        if item.line is None or (item.row and item.row.form == "tar"):
+            pattern = "*" + os.path.splitext(finding.where)[1].lower()
+        else:
+            pattern = re.sub(r"\[\d+]", "[]", finding.where)
+        kind = Finding(pattern, finding.reason)
+        if kind in self.kinds or len(self.kinds) < _MOST_EXAMPLES:
+            self.kinds[kind] += 1
+            if self.kinds[kind] <= _EXAMPLES_OF_A_KIND and len(self.listed) < _MOST_EXAMPLES:
+                self.listed.append({"file": item.file, "line": item.line, **finding._asdict()})
+
+
+@dataclass
+class Report:
+    """What a run of `warm` or `inline` has found so far."""
+
+    strict: bool = False
+    """Whether a skipped image or a warning counts as a failure."""
+    drops_rows: bool = False
+    """Whether an output is written without the bad rows, rather than not at all."""
+    is_incomplete: bool = False
+    sources: int = 0
+    good_rows: int = 0
+    inline: int = 0
+    unchecked: int = 0
+    """The http(s) URLs that were not fetched."""
+    copies: int = 0
+    """The sources that have the same bytes as an earlier one."""
+    first_copy: str = ""
+    contents: set[int] = field(default_factory=set)
+    sizes: RowSizes | None = field(default_factory=RowSizes)
+    """None if rows are not seen whole, as in a shard."""
+    cached: int = 0
+    encoded: int = 0
+    not_stored: int = 0
+    unstored_bytes: int = 0
+    stored_bytes: int = 0
+    """The length of the URLs that this run has added to the cache."""
+    seconds: float = 0
+    formats: Counter[str] = field(default_factory=Counter)
+    auto_would_keep: int = 0
+    """JPEGs that were made into PNGs for no reason but the format."""
+    write_trouble: str | None = None
+    max_size_needed: int | None = None
+    interrupted: bool = False
+    video_frames: int = 0
+    largest_url: dict[str, Any] | None = None
+    longest_side: dict[str, Any] | None = None
+    failed: Spool = field(default_factory=Spool)
+    notes: Spool = field(default_factory=Spool)
+    dropped: Spool = field(default_factory=Spool)
+    notices: Notices = field(default_factory=Notices)
+    bad_sources: set[int] = field(default_factory=set)
+    lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
+    skipped: Findings = field(default_factory=Findings)
+    warnings: Findings = field(default_factory=Findings)
+    remarks: list[dict[str, str]] = field(default_factory=list)
+    retyped: list[str] = field(default_factory=list)
+    advance: Callable[[int], None] = lambda done: None
+    """Called with the number of sources done since its last call, to show progress."""
+
+    def fields(self) -> dict[str, object]:
+        """The fields that `--json` prints."""
+        fields = {name: getattr(self, name) for name in _JSON_FIELDS}
+        for name, findings in (("skipped", self.skipped), ("warnings", self.warnings)):
+            fields |= {name: findings.listed, f"{name}_total": findings.total}
+        return fields | (self.sizes or RowSizes()).fields()
+
+    def is_clean(self) -> bool:
+        return not self.failed and not self._has_strict_findings() and self.may_write()
+
+    def may_write(self) -> bool:
+        return self.may_go_on() and not self.has_lost_everything()
+
+    def has_lost_everything(self) -> bool:
+        """Whether every row or every image is bad, as when `--root` has been forgotten."""
+        has_no_image = self.bad_sources and not self.largest_url
+        return bool(self.dropped and (has_no_image or not self.good_rows))
+
+    def may_go_on(self) -> bool:
+        """Whether the output is still wanted. Part of an input is never passed off as the whole."""
+        if self.drops_rows:
+            return not self.is_incomplete
+        return not self.failed and not self._has_strict_findings()
+
+    def _has_strict_findings(self) -> bool:
+        return self.strict and bool(self.skipped.total or self.warnings.total)
+
+    def fail(self, item: Item, error: str, source: str | None = None) -> None:
+        """Without a `source`, the fault is in the line or the file itself."""
+        self.is_incomplete |= item.is_fatal
+        self.failed.append({"source": source, "file": item.file, "line": item.line, "error": error})
+
+    def add(self, item: Item, outcomes: dict[str, Outcome]) -> bool:
+        """Returns whether the item is good. A bad source is listed only where it first comes."""
+        is_good, findings = not item.error, self.skipped.total + self.warnings.total
+        self.unchecked += item.remote
+        for image in (*item.new, *item.inline):
+            outcomes[image.origin] = self._measured(image, outcomes[image.origin])
+        if item.error:
+            self.fail(item, item.error)
+        if item.remark:
+            self.remarks.append({"file": item.file, "remark": item.remark})
+        for skipped in item.skipped:
+            self.skipped.add(item, skipped)
+        for warning in item.warnings:
+            self.warnings.add(item, warning)
+        for source in item.new:
+            self._add_source(source, outcomes[source.origin])
+        for source in item.sources:
+            is_good &= self._is_sound(item, source, outcomes.get(source.origin))
+        for source in item.inline:
+            self.inline += 1
+            if error := outcomes[source.origin].error:
+                self.fail(item, error, source.given)
+                is_good = False
+            else:
+                self._note_storing(source, outcomes[source.origin])
+                self._describe(f"{item.file}:{item.line}", outcomes[source.origin])
+                for fault in outcomes[source.origin].faults:
+                    self.warnings.add(item, Finding("a data URL", fault))
+        if is_good and self.sizes and (too_long := self.sizes.add_row(item)):
+            self.fail(item, too_long)
+            is_good = False
+        if self.strict and self.skipped.total + self.warnings.total > findings:
+            # A finding without a row, such as one about an earlier row, cannot be left out.
+            is_good, self.is_incomplete = False, self.is_incomplete or item.row is None
+        if self.drops_rows and not is_good and not item.is_fatal:
+            self.dropped.append({"file": item.file, "line": item.line})
+        self.good_rows += is_good and item.row is not None
+        self.advance(len(item.new) + len(item.inline))
+        return is_good
+
+    def _measured(self, image: Input, outcome: Outcome) -> Outcome:
+        try:
+            if self.sizes and not outcome.error:
+                self.sizes.add_image(image, outcome.url_bytes, outcome.size)
+        except Refused as error:
+            return Outcome(error=f"{image.label}: the processor refuses it: {error}")
+        return outcome
+
+    def _is_sound(self, item: Item, source: Input, outcome: Outcome | None) -> bool:
+        """A source that an earlier batch has tried has no `outcome` in this one."""
+        if self.bad_sources and path_hash(source.origin) in self.bad_sources:
+            return False
+        if outcome and outcome.error:
+            self.bad_sources.add(path_hash(source.origin))
+            self.fail(item, outcome.error + _root_hint(item, source), source.given[:LONGEST_PATH])
+            return False
+        return True
+
+    def _add_source(self, source: Input, outcome: Outcome) -> None:
+        self.sources += 1
+        if outcome.error:
+            return
+        if (content := hash(digest_in(outcome.entry_name))) in self.contents:
+            self.copies, self.first_copy = self.copies + 1, self.first_copy or source.given
+        self.contents.add(content)
+        # If two workers encode equal files at once, the second counts as cached, as in one process.
+        encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
+        if encoded and outcome.stored:
+            self.lately_encoded[outcome.entry_name] = None
+            self.stored_bytes += outcome.entry_bytes
+        self.formats[outcome.source_format] += 1
+        self.auto_would_keep += outcome.is_jpeg_as_png
+        self.encoded += encoded
+        self.cached += not encoded
+        self._note_storing(source, outcome)
+        self._describe(source.given, outcome)
+
+    def _note_storing(self, source: Input, outcome: Outcome) -> None:
+        if not outcome.stored:
+            self.not_stored += 1
+            self.unstored_bytes += outcome.entry_bytes + len(source.name) + RECORD_OVERHEAD
+        for remedy, message in outcome.troubles:
+            self.notices.give(message, kind=remedy)
+        self.write_trouble = outcome.write_trouble or self.write_trouble
+
+    def _describe(self, source: str, outcome: Outcome) -> None:
+        for note in outcome.notes:
+            self.notes.append({"source": source, "note": note})
+        if not self.largest_url or outcome.url_bytes > self.largest_url["bytes"]:
+            self.largest_url = {"source": source, "bytes": outcome.url_bytes}
+        if not self.longest_side or max(outcome.size) > self.longest_side["pixels"]:
+            self.longest_side = {"source": source, "pixels": max(outcome.size)}
+
+
+def _root_hint(item: Item, source: Input) -> str:
+    folder = os.path.dirname(item.file) or "."
+    if item.line is None or not isinstance(source, FileSource) or os.path.exists(source.name):
+        return ""
+    if not os.path.exists(Resolver(folder).file(source.given).name):
+        return ""
+    return f" (it exists beside the dataset: try --root {folder})"
