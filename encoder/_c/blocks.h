@@ -37,7 +37,9 @@ typedef struct {
     uint32_t symbols[SYMBOLS], distances[DISTANCES];
 } Counts;
 
-static inline unsigned log2_of(unsigned number) { return 31u - (unsigned)__builtin_clz(number); }
+static inline unsigned log2_of(unsigned number) {
+    return 31u - (unsigned)__builtin_clz(number);
+}
 
 /* ---- Huffman codes ---- */
 
@@ -47,7 +49,9 @@ static inline void add_bits(Bits *out, uint64_t bits, unsigned count) {
     out->count += count;
 }
 
-static inline void add_code(Bits *out, Code code) { add_bits(out, code.bits, code.length); }
+static inline void add_code(Bits *out, Code code) {
+    add_bits(out, code.bits, code.length);
+}
 
 /* Stores a whole word, of which only the full bytes count. */
 static inline void flush(Bits *out) {
@@ -64,7 +68,9 @@ static inline void put_bits(Bits *out, uint64_t bits, unsigned count) {
 
 static uint16_t reversed(unsigned bits, unsigned count) {
     unsigned result = 0;
-    for (; count--; bits >>= 1) result = result << 1 | (bits & 1);
+    for (; count--; bits >>= 1) {
+        result = result << 1 | (bits & 1);
+    }
     return (uint16_t)result;
 }
 
@@ -78,7 +84,9 @@ static int by_value(const void *a, const void *b) {
 static unsigned set_lengths(Code *codes, const uint64_t *leaves, size_t count, uint64_t floor) {
     uint64_t weights[2 * SYMBOLS]; /* a tree has one inner node fewer than it has leaves */
     uint16_t parents[2 * SYMBOLS], depths[2 * SYMBOLS];
-    for (size_t i = 0; i < count; i++) weights[i] = leaves[i] >> 16 > floor ? leaves[i] >> 16 : floor;
+    for (size_t i = 0; i < count; i++) {
+        weights[i] = leaves[i] >> 16 > floor ? leaves[i] >> 16 : floor;
+    }
     size_t leaf = 0, inner = count, root = 2 * count - 2;
     for (size_t node = count; node <= root; node++) {
         weights[node] = 0;
@@ -90,8 +98,12 @@ static unsigned set_lengths(Code *codes, const uint64_t *leaves, size_t count, u
         }
     }
     depths[root] = 0;
-    for (size_t node = root; node--;) depths[node] = (uint16_t)(depths[parents[node]] + 1);
-    for (size_t i = 0; i < count; i++) codes[leaves[i] & 0xFFFF].length = depths[i];
+    for (size_t node = root; node--;) {
+        depths[node] = (uint16_t)(depths[parents[node]] + 1);
+    }
+    for (size_t i = 0; i < count; i++) {
+        codes[leaves[i] & 0xFFFF].length = depths[i];
+    }
     return depths[0];
 }
 
@@ -101,18 +113,27 @@ static void make_codes(Code *codes, const uint32_t *counts, size_t symbols) {
     size_t used = 0;
     for (size_t symbol = 0; symbol < symbols; symbol++) {
         codes[symbol] = (Code){0, 0};
-        if (counts[symbol] || symbol < 2) leaves[used++] = (uint64_t)counts[symbol] << 16 | symbol;
+        if (counts[symbol] || symbol < 2) {
+            leaves[used++] = (uint64_t)counts[symbol] << 16 | symbol;
+        }
     }
     qsort(leaves, used, sizeof *leaves, by_value);
-    while (set_lengths(codes, leaves, used, floor) > LONGEST_CODE) floor *= 4;
+    while (set_lengths(codes, leaves, used, floor) > LONGEST_CODE) {
+        floor *= 4;
+    }
 
     unsigned next[LONGEST_CODE + 2] = {0}; /* the next code of each length */
-    for (size_t symbol = 0; symbol < symbols; symbol++)
-        if (codes[symbol].length) next[codes[symbol].length + 1]++;
-    for (size_t length = 1; length <= LONGEST_CODE; length++)
+    for (size_t symbol = 0; symbol < symbols; symbol++) {
+        if (codes[symbol].length) {
+            next[codes[symbol].length + 1]++;
+        }
+    }
+    for (size_t length = 1; length <= LONGEST_CODE; length++) {
         next[length] = 2 * (next[length] + next[length - 1]);
-    for (size_t symbol = 0; symbol < symbols; symbol++)
+    }
+    for (size_t symbol = 0; symbol < symbols; symbol++) {
         codes[symbol].bits = reversed(next[codes[symbol].length]++, codes[symbol].length);
+    }
 }
 
 /* Makes the codes for a block, and writes its header, in which each length takes four bits. */
@@ -123,9 +144,15 @@ static void start_block(Bits *out, Counts *counts, Code *symbols, Code *distance
     put_bits(out, 2 << 1, 3); /* not the last block, and with codes of its own */
     put_bits(out, (SYMBOLS - 257) | (DISTANCES - 1) << 5 | (19 - 4) << 10, 14);
     put_bits(out, 0, 3 * 3); /* the three codes that repeat a length are unused */
-    for (int length = 0; length < 16; length++) put_bits(out, 4, 3);
-    for (size_t i = 0; i < SYMBOLS; i++) put_bits(out, reversed(symbols[i].length, 4), 4);
-    for (size_t i = 0; i < DISTANCES; i++) put_bits(out, reversed(distances[i].length, 4), 4);
+    for (int length = 0; length < 16; length++) {
+        put_bits(out, 4, 3);
+    }
+    for (size_t i = 0; i < SYMBOLS; i++) {
+        put_bits(out, reversed(symbols[i].length, 4), 4);
+    }
+    for (size_t i = 0; i < DISTANCES; i++) {
+        put_bits(out, reversed(distances[i].length, 4), 4);
+    }
 }
 
 /* ---- Blocks ---- */
@@ -136,13 +163,17 @@ typedef struct {
 } Split;
 
 static inline Split split_length(unsigned length) {
-    if (length == LONGEST_MATCH) return (Split){SYMBOLS - 1, 0, 0};
-    unsigned number = length - 3, count = log2_of(number | 4) - 2;
+    if (length == LONGEST_MATCH) {
+        return (Split){SYMBOLS - 1, 0, 0};
+    }
+    unsigned number = length - 3;
+    unsigned count = log2_of(number | 4) - 2;
     return (Split){257 + 4 * count + (number >> count), number & ((1u << count) - 1), count};
 }
 
 static inline Split split_distance(unsigned distance) {
-    unsigned number = distance - 1, count = log2_of(number | 2) - 1;
+    unsigned number = distance - 1;
+    unsigned count = log2_of(number | 2) - 1;
     return (Split){2 * count + (number >> count), number & ((1u << count) - 1), count};
 }
 
@@ -150,19 +181,27 @@ static inline Split split_distance(unsigned distance) {
 static void count_literals(Counts *counts, const uint8_t *bytes, size_t length, unsigned stride) {
     uint32_t lanes[4][256] = {{0}}; /* so that equal neighbours need not wait for one counter */
     size_t start = 0;
-    for (; start + 8 <= length; start += 8 * stride)
-        for (size_t i = 0; i < 8; i++) lanes[i % 4][bytes[start + i]]++;
-    for (; start < length; start++) lanes[0][bytes[start]]++;
-    for (size_t i = 0; i < 256; i++)
+    for (; start + 8 <= length; start += 8 * stride) {
+        for (size_t i = 0; i < 8; i++) {
+            lanes[i % 4][bytes[start + i]]++;
+        }
+    }
+    for (; start < length; start++) {
+        lanes[0][bytes[start]]++;
+    }
+    for (size_t i = 0; i < 256; i++) {
         counts->symbols[i] += stride * (lanes[0][i] + lanes[1][i] + lanes[2][i] + lanes[3][i]);
+    }
 }
 
 /* Returns the number of their extra bits. */
 VECTORISED static size_t count_matches(Counts *counts, const Match *matches, size_t count) {
     size_t extra_bits = 0;
     for (size_t i = 0; i < count; i++) {
-        Split length = split_length(matches[i].length), distance = split_distance(matches[i].distance);
-        counts->symbols[length.symbol]++, counts->distances[distance.symbol]++;
+        Split length = split_length(matches[i].length);
+        Split distance = split_distance(matches[i].distance);
+        counts->symbols[length.symbol]++;
+        counts->distances[distance.symbol]++;
         extra_bits += length.extra_count + distance.extra_count;
     }
     return extra_bits;
@@ -173,10 +212,14 @@ static inline void put_literals(Bits *out, const Code *codes, const uint8_t *nex
                                 const uint8_t *end, int group) {
     for (; end - next >= group; next += group) {
         Bits joined = {NULL, 0, 0};
-        for (int i = 0; i < group; i++) add_code(&joined, codes[next[i]]);
+        for (int i = 0; i < group; i++) {
+            add_code(&joined, codes[next[i]]);
+        }
         put_bits(out, joined.waiting, joined.count);
     }
-    for (; next < end; next++) put_bits(out, codes[*next].bits, codes[*next].length);
+    for (; next < end; next++) {
+        put_bits(out, codes[*next].bits, codes[*next].length);
+    }
 }
 
 VECTORISED static void write_block(Bits *stream, Block block, Counts *counts) {
@@ -188,7 +231,8 @@ VECTORISED static void write_block(Bits *stream, Block block, Counts *counts) {
         Match match = block.matches[i];
         put_literals(&out, symbols, next, block.literals + match.literals_before, 3);
         next = block.literals + match.literals_before;
-        Split length = split_length(match.length), distance = split_distance(match.distance);
+        Split length = split_length(match.length);
+        Split distance = split_distance(match.distance);
         add_code(&out, symbols[length.symbol]); /* these four take at most 14 + 5 + 14 + 13 bits */
         add_bits(&out, length.extra, length.extra_count);
         add_code(&out, distances[distance.symbol]);

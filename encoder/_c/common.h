@@ -18,4 +18,6 @@
 #define VECTORISED
 #endif
 
-static inline size_t least(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t least(size_t a, size_t b) {
+    return a < b ? a : b;
+}

@@ -7,7 +7,8 @@
 
 #include "deflate.h"
 
-enum { WORTH_THE_HANDOVER = 64 << 10 }; /* fewer bytes are copied with the GIL held */
+/* Fewer bytes are copied with the GIL held: that takes less time than waiting to get it back. */
+enum { WORTH_THE_HANDOVER = 256 << 10 };
 
 /* The start of the struct by that name in Arrow's C data interface. */
 struct ArrowArray {
@@ -20,44 +21,84 @@ static PyThreadState *release_for(Py_ssize_t length) {
     return length >= WORTH_THE_HANDOVER ? PyEval_SaveThread() : NULL;
 }
 
+static void take_back(PyThreadState *thread) {
+    if (thread) {
+        PyEval_RestoreThread(thread);
+    }
+}
+
 /* Copies `length` bytes, and returns whether all of them are ASCII. */
 static bool copy(char *restrict target, const char *restrict source, Py_ssize_t length) {
     PyThreadState *thread = release_for(length);
     char all_bits = 0;
-    for (Py_ssize_t i = 0; i < length; i++) all_bits |= target[i] = source[i];
-    if (thread) PyEval_RestoreThread(thread);
+    for (Py_ssize_t i = 0; i < length; i++) {
+        target[i] = source[i];
+        all_bits |= source[i];
+    }
+    take_back(thread);
     return !(all_bits & 0x80);
 }
 
-static PyObject *joined_views(const Py_buffer *views, Py_ssize_t count) {
+typedef enum { BYTES, BYTEARRAY } Kind;
+
+/* The new object is as long as all the views together, so each copy stays within it. */
+static PyObject *joined_views(const Py_buffer *views, Py_ssize_t count, Kind kind) {
     Py_ssize_t length = 0;
-    for (Py_ssize_t i = 0; i < count; i++) length += views[i].len;
-    PyObject *bytes = PyBytes_FromStringAndSize(NULL, length);
-    if (!bytes) return NULL;
-    char *next = PyBytes_AsString(bytes);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        length += views[i].len;
+    }
+    PyObject *whole = kind == BYTES ? PyBytes_FromStringAndSize(NULL, length)
+                                    : PyByteArray_FromStringAndSize(NULL, length);
+    if (!whole) {
+        return NULL;
+    }
+    char *next = kind == BYTES ? PyBytes_AsString(whole) : PyByteArray_AsString(whole);
     PyThreadState *thread = release_for(length);
-    for (Py_ssize_t i = 0; i < count; next += views[i++].len)
-        if (views[i].len) memcpy(next, views[i].buf, (size_t)views[i].len);
-    if (thread) PyEval_RestoreThread(thread);
-    return bytes;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (views[i].len) {
+            memcpy(next, views[i].buf, (size_t)views[i].len);
+            next += views[i].len;
+        }
+    }
+    take_back(thread);
+    return whole;
+}
+
+static PyObject *joined_pieces(PyObject *pieces, Kind kind) {
+    Py_ssize_t count = PyTuple_Size(pieces);
+    Py_buffer *views = PyMem_Calloc((size_t)count + 1, sizeof *views);
+    if (!views) {
+        return PyErr_NoMemory();
+    }
+    Py_ssize_t held = 0;
+    while (held < count && PyArg_Parse(PyTuple_GetItem(pieces, held), "s*", &views[held])) {
+        held++;
+    }
+    PyObject *whole = held == count ? joined_views(views, count, kind) : NULL;
+    for (Py_ssize_t i = 0; i < held; i++) {
+        PyBuffer_Release(&views[i]);
+    }
+    PyMem_Free(views);
+    return whole;
 }
 
 static PyObject *joined(PyObject *module, PyObject *pieces) {
-    Py_ssize_t count = PyTuple_Size(pieces), held = 0;
-    Py_buffer *views = PyMem_Calloc((size_t)count + 1, sizeof *views);
-    if (!views) return PyErr_NoMemory();
-    while (held < count && PyArg_Parse(PyTuple_GetItem(pieces, held), "s*", &views[held])) held++;
-    PyObject *bytes = held == count ? joined_views(views, count) : NULL;
-    while (held) PyBuffer_Release(&views[--held]);
-    PyMem_Free(views);
-    return bytes;
+    return joined_pieces(pieces, BYTES);
+}
+
+static PyObject *buffer_of(PyObject *module, PyObject *pieces) {
+    return joined_pieces(pieces, BYTEARRAY);
 }
 
 /* The bytes of a buffer, or of the Arrow array of a Pillow image with four bytes a pixel. */
 static int view_of(PyObject *source, Py_buffer *view) {
-    if (!PyCapsule_CheckExact(source)) return PyObject_GetBuffer(source, view, PyBUF_SIMPLE);
+    if (!PyCapsule_CheckExact(source)) {
+        return PyObject_GetBuffer(source, view, PyBUF_SIMPLE);
+    }
     const struct ArrowArray *array = PyCapsule_GetPointer(source, "arrow_array");
-    if (!array) return -1;
+    if (!array) {
+        return -1;
+    }
     const struct ArrowArray *samples = array->n_children == 1 ? array->children[0] : NULL;
     if (!samples || samples->n_buffers != 2 || array->offset || samples->offset) {
         PyErr_SetString(PyExc_ValueError, "the array is not one of four-byte pixels");
@@ -67,9 +108,11 @@ static int view_of(PyObject *source, Py_buffer *view) {
 }
 
 static PyObject *as_tuple(Deflated deflated) {
-    if (!deflated.bytes) return PyErr_NoMemory();
+    if (!deflated.bytes) {
+        return PyErr_NoMemory();
+    }
     Py_buffer view = {.buf = deflated.bytes, .len = (Py_ssize_t)deflated.length};
-    PyObject *blocks = joined_views(&view, 1);
+    PyObject *blocks = joined_views(&view, 1, BYTES);
     free(deflated.bytes);
     return Py_BuildValue("NIO", blocks, deflated.adler, deflated.is_opaque ? Py_True : Py_False);
 }
@@ -80,9 +123,13 @@ static PyObject *deflate(PyObject *module, PyObject *arguments) {
     int is_filtered;
     unsigned adler;
     Py_buffer view;
-    if (!PyArg_ParseTuple(arguments, "OnnnpI", &source, &width, &height, &stride, &is_filtered, &adler))
+    if (!PyArg_ParseTuple(arguments, "OnnnpI", &source, &width, &height, &stride, &is_filtered,
+                          &adler)) {
         return NULL;
-    if (view_of(source, &view) < 0) return NULL;
+    }
+    if (view_of(source, &view) < 0) {
+        return NULL;
+    }
     /* These divide, so that no product can overflow. */
     if (width < 1 || height < 1 || stride < 4 || width > (stride - is_filtered) / 4 ||
         height > view.len / stride) {
@@ -106,7 +153,9 @@ static PyObject *blank_text(Py_ssize_t length, char **characters) {
     if (text && PyUnicode_Resize(&text, length) == 0 &&
         (*characters = (char *)PyUnicode_AsUTF8AndSize(text, NULL))) {
         **characters = '!';
-        if (PyUnicode_ReadChar(text, 0) == '!') return text;
+        if (PyUnicode_ReadChar(text, 0) == '!') {
+            return text;
+        }
         PyErr_SetString(PyExc_SystemError, "this Python keeps its strings in an unknown way");
     }
     Py_XDECREF(text);
@@ -116,13 +165,17 @@ static PyObject *blank_text(Py_ssize_t length, char **characters) {
 static PyObject *text_of(PyObject *module, PyObject *arguments) {
     const char *head;
     Py_buffer body;
-    if (!PyArg_ParseTuple(arguments, "yy*", &head, &body)) return NULL;
-    Py_ssize_t head_length = (Py_ssize_t)strlen(head), length = head_length + body.len;
+    if (!PyArg_ParseTuple(arguments, "yy*", &head, &body)) {
+        return NULL;
+    }
+    Py_ssize_t head_length = (Py_ssize_t)strlen(head);
+    Py_ssize_t length = head_length + body.len;
     char *characters = NULL;
     PyObject *text = length ? blank_text(length, &characters) : PyUnicode_FromString("");
     if (text && length &&
-        !(copy(characters, head, head_length) & copy(characters + head_length, body.buf, body.len))) {
-        memset(characters, 0, (size_t)length); /* it must be a sound string while it is freed */
+        !(copy(characters, head, head_length) &&
+          copy(characters + head_length, body.buf, body.len))) {
+        memset(characters, 0, (size_t)length); /* it must be a valid string while it is freed */
         Py_CLEAR(text);
         PyErr_SetString(PyExc_ValueError, "the text is not ASCII");
     }
@@ -134,8 +187,12 @@ static PyMethodDef functions[] = {
     {"deflate", deflate, METH_VARARGS, NULL},
     {"text_of", text_of, METH_VARARGS, NULL},
     {"joined", joined, METH_VARARGS, NULL},
+    {"buffer_of", buffer_of, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native",
+                                 .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__native(void) {
+    return PyModuleDef_Init(&definition);
+}

@@ -7,7 +7,9 @@ enum { NONE, SUB, UP, AVERAGE, PAETH }; /* PNG's filters */
 
 /* Writes 3 * width bytes, and one more that the next row overwrites. */
 static void drop_fourth_bytes(uint8_t *restrict rgb, const uint8_t *restrict pixels, size_t width) {
-    for (size_t x = 0; x < width; x++) memcpy(rgb + 3 * x, pixels + 4 * x, 4);
+    for (size_t x = 0; x < width; x++) {
+        memcpy(rgb + 3 * x, pixels + 4 * x, 4);
+    }
 }
 
 VECTORISED static void subtract(uint8_t *restrict rgb, const uint8_t *restrict pixels,
@@ -16,8 +18,9 @@ VECTORISED static void subtract(uint8_t *restrict rgb, const uint8_t *restrict p
     uint8_t differences[4 * STEP];
     for (size_t x = 0; x < width; x += STEP) {
         size_t count = least(STEP, width - x);
-        for (size_t i = 0; i < 4 * count; i++)
+        for (size_t i = 0; i < 4 * count; i++) {
             differences[i] = (uint8_t)(pixels[4 * x + i] - others[4 * x + i]);
+        }
         drop_fourth_bytes(rgb + 3 * x, differences, count);
     }
 }
@@ -26,7 +29,9 @@ VECTORISED static void subtract(uint8_t *restrict rgb, const uint8_t *restrict p
 VECTORISED static bool is_opaque(const uint8_t *row, size_t width, bool is_top) {
     static const uint8_t first[2][5] = {{255, 255, 0, 128, 0}, {255, 255, 255, 255, 255}};
     static const uint8_t others[2][5] = {{255, 0, 0, 0, 0}, {255, 0, 255, 128, 0}};
-    if (row[0] > PAETH || row[4] != first[is_top][row[0]]) return false;
+    if (row[0] > PAETH || row[4] != first[is_top][row[0]]) {
+        return false;
+    }
     uint32_t expected = (uint32_t)others[is_top][row[0]] << 24, differences = 0;
     for (size_t x = 1; x < width; x++) {
         uint32_t pixel;
@@ -59,18 +64,27 @@ static bool make_scanline(uint8_t *scanline, Rows rows, size_t y) {
 VECTORISED static uint32_t adler32(uint32_t adler, const uint8_t *bytes, size_t length) {
     enum { LANES = 32, MOST_STEPS = 2048, MODULUS = 65521 };
     uint64_t sum = adler & 0xFFFF, sum_of_sums = adler >> 16;
-    for (size_t steps; (steps = least(length / LANES, MOST_STEPS)); length -= steps * LANES) {
+    while (length >= LANES) {
+        size_t steps = least(length / LANES, MOST_STEPS);
+        length -= steps * LANES;
         uint32_t sums[LANES] = {0}, sums_of_sums[LANES] = {0};
-        for (size_t step = 0; step < steps; step++, bytes += LANES)
-            for (size_t lane = 0; lane < LANES; lane++)
-                sums_of_sums[lane] += sums[lane] += bytes[lane];
+        for (size_t step = 0; step < steps; step++, bytes += LANES) {
+            for (size_t lane = 0; lane < LANES; lane++) {
+                sums[lane] += bytes[lane];
+                sums_of_sums[lane] += sums[lane];
+            }
+        }
         sum_of_sums += sum * steps * LANES;
         for (size_t lane = 0; lane < LANES; lane++) {
             sum += sums[lane];
             sum_of_sums += (uint64_t)LANES * sums_of_sums[lane] - lane * sums[lane];
         }
-        sum %= MODULUS, sum_of_sums %= MODULUS;
+        sum %= MODULUS;
+        sum_of_sums %= MODULUS;
     }
-    while (length--) sum_of_sums += sum += *bytes++;
+    for (size_t i = 0; i < length; i++) {
+        sum += bytes[i];
+        sum_of_sums += sum;
+    }
     return (uint32_t)(sum_of_sums % MODULUS << 16 | sum % MODULUS);
 }
