@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dataurl_cache.cache.errors import CacheError, Troubles, log
+from dataurl_cache.cache.errors import CacheError, ErrorLog, log
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.keys import IMAGE_PATTERN
 from dataurl_cache.cache.mounts import diskcache_obstacle, load_diskcache, shared_filesystem
 from dataurl_cache.cache.stores import WholeStore
@@ -50,7 +50,7 @@ class Directory:
 
     def stamp_of(self, image_name: str) -> object:
         """The stamp of a reference's file, or None if there is no such file."""
-        with suppress(OSError):
+        with ignoring(OSError):
             status = os.stat(self.path_of(image_name))
             return status.st_size, status.st_ctime_ns, status.st_ino
         return None
@@ -65,7 +65,7 @@ class Directory:
             self._check_vacant()
             return None
         for kind in STORES:
-            with suppress(FileNotFoundError):
+            with ignoring(FileNotFoundError):
                 os.stat(self.root(kind))
                 return kind
         return None
@@ -90,7 +90,7 @@ class Directory:
             usable = store != "files" and not diskcache_obstacle(self.path)
             os.makedirs(self.root("diskcache" if usable else "files"), exist_ok=True)
             if not usable:
-                with suppress(OSError):  # a store without a ledger is measured later
+                with ignoring(OSError):  # a store without a ledger is measured later
                     ledger = Ledger(self.root("files"))
                     ledger.record(0, ledger.balance()._replace(added=0))
 
@@ -108,7 +108,7 @@ class Directory:
         return DiskStore(self.root(kind), refusal=refusal, on_network=on_network)
 
     def open_for_use(
-        self, store: str, max_size: int | None, troubles: Troubles, *, read_only: bool
+        self, store: str, max_size: int | None, errors: ErrorLog, *, read_only: bool
     ) -> WholeStore:
         """Make the cache if need be, and open it for as much as it allows."""
         kind = self.kind()
@@ -118,22 +118,22 @@ class Directory:
             except OSError as error:
                 if kind is None:
                     raise
-                troubles.report(error)  # the limit was not raised, but hits can be served
+                errors.report(error)  # the limit was not raised, but hits can be served
             kind = kind or self.kind()
         if kind is None:
             raise CacheError("it does not exist", "check DATAURL_CACHE_DIR, or warm the cache")
         if not read_only:
-            with suppress(OSError):
+            with ignoring(OSError):
                 self._untag_other_files()
         if store not in ("auto", kind):
-            troubles.warn(
+            errors.warn(
                 CacheError(
                     f"it is a {kind} store, although {store} was asked for",
                     "a directory keeps its kind, and diskcache must be installed and on local disk",
                 )
             )
         if kind == "diskcache" and (obstacle := diskcache_obstacle(self.path)):
-            troubles.warn(obstacle)
+            errors.warn(obstacle)
             read_only = True
         opened = self.open(kind, read_only=read_only)
         log.info("caching data URLs in %s (%s store)", self.path, kind)
@@ -160,7 +160,7 @@ class Directory:
 
     def _check_vacant(self) -> None:
         """Raise if someone else's files are where the store would be, or that cannot be told."""
-        with suppress(FileNotFoundError):
+        with ignoring(FileNotFoundError):
             os.listdir(self._base)
         names = (name for _, _, names in os.walk(self._base) for name in names)
         # Another process may be making the cache right now. It writes the tag before anything else.
@@ -201,7 +201,7 @@ def _make_private(folder: Path) -> None:
     """Make the folder and its missing parents for their owner alone, as an image may be."""
     if not folder.parent.exists():
         _make_private(folder.parent)
-    with suppress(FileExistsError):
+    with ignoring(FileExistsError):
         folder.mkdir(0o700)
 
 

@@ -54,16 +54,24 @@ TRAINING, COMMAND = Policy(waits=False, logs=True), Policy(waits=True, logs=Fals
 
 
 class Notices:
-    """Logs the first message of each kind."""
+    """Says the first message of each kind: in the log, or else by calling `say`."""
 
-    def __init__(self, policy: Policy = TRAINING) -> None:
+    def __init__(self, policy: Policy = TRAINING, say: Callable[[str], None] | None = None) -> None:
         self.given: dict[str, str] = {}
         self._logs = policy.logs
+        self._say = say
 
     def give(self, message: str, kind: str = "", level: int = logging.WARNING) -> None:
-        is_new = (kind or message) not in self.given and (kind or len(self.given) < _MOST_NOTICES)
-        # Of two threads that come at once, only the one whose message is kept logs it.
-        if is_new and self.given.setdefault(kind or message, message) is message and self._logs:
+        """A message without a `kind` is a kind of its own, and only so many of those are said."""
+        if not kind and len(self.given) >= _MOST_NOTICES:
+            return
+        kind = kind or message
+        # Of two threads that come at once, only the one whose message is kept says it.
+        if kind in self.given or self.given.setdefault(kind, message) is not message:
+            return
+        if self._say:
+            self._say(message)
+        elif self._logs:
             log.log(level, "%s", message)
 
 
@@ -103,7 +111,7 @@ def describe(error: Exception, directory: str) -> str:
     return f"cache {directory}: {error}. {remedy[0].upper()}{remedy[1:]}."
 
 
-class Troubles:
+class ErrorLog:
     """Warns once of each kind of a cache's errors. Errors with one remedy are one kind."""
 
     def __init__(self, directory: str, policy: Policy = TRAINING) -> None:

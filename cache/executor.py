@@ -8,9 +8,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from dataurl_cache.cache.interruptions import ignoring
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -155,7 +157,7 @@ class PriorityExecutor:
                 # Its future is the user's, whose callbacks may wait for this executor. So the
                 # thread that runs them leaves it first.
                 self._threads.discard(threading.current_thread())
-                with suppress(RuntimeError):  # no thread can be started; the next call tries again
+                with ignoring(RuntimeError):  # no thread can be started; the next call tries again
                     self._start_threads_for(self._batches)
                 self._has_work.notify_all()
         batch.settle()

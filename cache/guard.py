@@ -16,15 +16,15 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from dataurl_cache.cache.errors import CacheError, Troubles
+from dataurl_cache.cache.errors import CacheError, ErrorLog
 from dataurl_cache.cache.guard_threads import Call, GuardExecutor, start_thread, this_thread
-from dataurl_cache.cache.stores import Listing, Store, Stored, Usage
+from dataurl_cache.cache.interruptions import ignoring
+from dataurl_cache.cache.stores import Listing, Records, Store, Stored, Usage
 
 T = TypeVar("T")
 
@@ -53,12 +53,12 @@ class Guard:
     """
 
     def __init__(
-        self, open_store: Callable[[], Store], directory: str, timeout: float, troubles: Troubles
+        self, open_store: Callable[[], Store], directory: str, timeout: float, errors: ErrorLog
     ) -> None:
         self._open_store = open_store
         self._directory = directory
         self._timeout = timeout
-        self._troubles = troubles
+        self._errors = errors
         self._store: Store | None = None
         self._opening = threading.Lock()
         self._gate = threading.RLock()  # while it is held, no call can start
@@ -75,7 +75,7 @@ class Guard:
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self.ask(lambda store: store.get(name, at_most))
 
-    def put(self, records: Mapping[str, bytes], used: float) -> None:
+    def put(self, records: Records, used: float) -> None:
         self.ask(lambda store: store.put(records, used), sum(map(len, records.values())))
 
     def touch(self, name: str, used: float) -> None:
@@ -130,7 +130,7 @@ class Guard:
             if store is None:
                 raise
             remedy = "it is made again, and fills as images are used"
-            self._troubles.report(CacheError("it was deleted", remedy))
+            self._errors.report(CacheError("it was deleted", remedy))
             return work(self._opened(in_place_of=store))
         finally:
             self._answers += 1
@@ -169,7 +169,7 @@ class Guard:
         executor.dismiss()
         if not self._wait(executor.have_ended_within):
             self._give_up(executor)
-            self._troubles.report(Unanswered(self._timeout))
+            self._errors.report(Unanswered(self._timeout))
 
     def _give_up(self, stuck: GuardExecutor) -> None:
         def recover() -> None:
@@ -181,7 +181,7 @@ class Guard:
         if not self._is_hung:
             self._is_hung, self._executor = True, GuardExecutor()
             stuck.dismiss()
-            with suppress(RuntimeError):  # Python 3.12.0 to 3.12.2 start no thread once they exit
+            with ignoring(RuntimeError):  # Python 3.12.0 to 3.12.2 start no thread once they exit
                 start_thread(recover)
 
     def _probe(self) -> float:
@@ -207,7 +207,7 @@ def watch(directory: str, until: threading.Event, on_hang: Callable[[], None]) -
 def _seconds_to_answer(directory: str) -> float:
     """Ask for a name that no client can have cached, so that the server itself must answer."""
     started = time.monotonic()
-    with suppress(OSError):
+    with ignoring(OSError):
         os.stat(f"{directory}/{os.urandom(8).hex()}")
     return time.monotonic() - started
 

@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.stores import Store
 
 _LINGER = 2.0  # seconds that an idle guard thread waits for work before it ends
@@ -103,7 +104,7 @@ class GuardExecutor:
 
     def _next_call(self) -> Call | None:
         while True:
-            with suppress(Empty):
+            with ignoring(Empty):
                 return self._calls.get(timeout=_LINGER)
             with self._lock:
                 if self._idle:  # otherwise a call is on its way to this thread

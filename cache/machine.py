@@ -5,8 +5,9 @@ import os
 import re
 import resource
 import sys
-from contextlib import suppress
 from pathlib import Path
+
+from dataurl_cache.cache.interruptions import ignoring
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 MEMORY_TABLE = Path("/proc/meminfo")
@@ -16,41 +17,44 @@ def usable_cpus() -> int:
     """The least of what its affinity, its cgroups and Slurm allow."""
     has_affinity = hasattr(os, "sched_getaffinity")
     limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
-    with suppress(KeyError, ValueError):
+    with ignoring(KeyError, ValueError):
         limits.append(
             int(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ["SLURM_CPUS_ON_NODE"])
         )
     return max(1, min(limits + _quotas()))
 
 
-def spare_memory() -> int:
+def available_memory() -> int:
     """The least that the machine, the cgroups and Slurm have left, in bytes.
 
-    The page cache counts as spare, since it gives way. Shared memory does not.
+    The page cache counts as available, since it gives way. Shared memory does not.
     """
-    if (available := _numbers_in(MEMORY_TABLE).get("MemAvailable:")) is None:  # as on macOS
+    on_machine = _numbers_in(MEMORY_TABLE).get("MemAvailable:")
+    if on_machine is None:  # as on macOS
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
-    spare, in_use = [1024 * available], []
+    available = [1024 * on_machine]
+    in_use = []
     for folder in _cgroups("memory"):
         status = _numbers_in(folder / "memory.stat")
         used = status.get("total_rss", status.get("anon", 0))
         used += status.get("total_shmem", status.get("shmem", 0))
-        in_use += [used] if status else []
+        if status:
+            in_use.append(used)
         # In version 1 this is the least of all parents' limits, even of those that are hidden.
         if inherited := status.get("hierarchical_memory_limit"):
-            spare.append(inherited - used)
+            available.append(inherited - used)
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):  # no such file, or the limit is "max"
-                spare.append(int((folder / name).read_text()) - used)
+            with ignoring(OSError, ValueError):  # no such file, or the limit is "max"
+                available.append(int((folder / name).read_text()) - used)
     if allowed := _slurms_limit():
         # A container may hide the cgroup that has this limit. Our own then tells what is in use,
         # unless it holds more than the job could, and so must have other jobs in it too.
         own = min(in_use, default=allowed + 1)
-        spare.append(allowed - (own if own <= allowed else _own_bytes("VmRSS:")))
-    return max(0, min(spare))
+        available.append(allowed - (own if own <= allowed else _own_bytes("VmRSS:")))
+    return max(0, min(available))
 
 
-def spare_address_space() -> int:
+def available_address_space() -> int:
     """What `ulimit -v` leaves to this process."""
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     return sys.maxsize if limit == resource.RLIM_INFINITY else limit - _own_bytes("VmSize:")
@@ -64,12 +68,22 @@ def job_name() -> str:
 def _slurms_limit() -> int:
     """In bytes. It is 0 if there is none, as it is for Slurm."""
     variables = os.environ
-    with suppress(KeyError, ValueError):
+    with ignoring(KeyError, ValueError):
         if per_node := variables.get("SLURM_MEM_PER_NODE"):
             return int(per_node) << 20
+        if per_gpu := variables.get("SLURM_MEM_PER_GPU"):
+            return int(per_gpu) * _slurms_gpus() << 20
         cpus = variables.get("SLURM_CPUS_ON_NODE") or variables.get("SLURM_CPUS_PER_TASK") or 1
         return int(variables["SLURM_MEM_PER_CPU"]) * int(cpus) << 20
     return 0
+
+
+def _slurms_gpus() -> int:
+    """The job's GPUs on this node. Older releases of Slurm give only a list of their numbers."""
+    if count := os.environ.get("SLURM_GPUS_ON_NODE"):
+        return max(int(count), 1)
+    listed = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS", "")
+    return len(listed.split(","))
 
 
 def _own_bytes(name: str) -> int:
@@ -84,16 +98,18 @@ def _quotas() -> list[int]:
     quotas = []
     for folder in _cgroups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with suppress(OSError, ValueError):  # no such file, or the quota is "max"
-                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
-                quotas += [math.ceil(quota / period)] if quota > 0 else []
+            with ignoring(OSError, ValueError):  # no such file, or the quota is "max"
+                text = " ".join((folder / name).read_text() for name in names)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    quotas.append(math.ceil(quota / period))
     return quotas
 
 
 def _cgroups(controller: str) -> set[Path]:
     """The folders of this process's cgroups and their parents, in cgroup version 1 or 2."""
     folders = {CGROUPS, CGROUPS / controller}
-    with suppress(OSError, ValueError):
+    with ignoring(OSError, ValueError):
         for line in OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
@@ -105,7 +121,7 @@ def _cgroups(controller: str) -> set[Path]:
 
 def _numbers_in(table: Path) -> dict[str, int]:
     """The number after the first word of each line. It is empty if there is no such file."""
-    with suppress(OSError):
+    with ignoring(OSError):
         pairs = re.findall(r"^(\S+)\s+(\d+)", table.read_text(errors="replace"), re.MULTILINE)
         return {word: int(number) for word, number in pairs}
     return {}

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dataurl_cache.cache.errors import CLEAR, CacheError
+from dataurl_cache.cache.interruptions import raise_if_interruption
 
 MOUNT_TABLE = Path("/proc/self/mounts")
 LOCAL = (
@@ -23,7 +24,8 @@ def filesystem_of(path: str) -> str:
     real = Path(os.path.realpath(path))  # this comes first, since it may cause an automount
     try:
         lines = MOUNT_TABLE.read_bytes().splitlines()
-    except OSError:
+    except OSError as error:
+        raise_if_interruption(error)
         lines = []
     types = {}
     for line in lines:

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import pybase64
 import xxhash
 
-from dataurl_cache.cache import native
 from dataurl_cache.cache.errors import DamagedRecord
 from dataurl_cache.cache.keys import (
     IMAGE_PATTERN,
@@ -95,13 +94,32 @@ class Entry(NamedTuple):
         return pybase64.b64decode(self.url.partition(",")[2])
 
 
-def data_url(subtype: str, image: bytes) -> str:
-    return native.text_of(f"data:image/{subtype};base64,".encode(), pybase64.b64encode(image))
+def _text_of(head: bytes, body: bytes | memoryview) -> str:
+    return head.decode() + str(body, "ascii")
 
 
-def pack_source(record: SourceRecord) -> bytes:
+def _buffer_of(*pieces: str | bytes) -> bytearray:
+    return bytearray().join(each.encode() if isinstance(each, str) else each for each in pieces)
+
+
+class Copier(NamedTuple):
+    """The copies of a URL's megabytes. A caller may have ways to make them with the GIL free."""
+
+    text_of: Callable[[bytes, bytes | memoryview], str] = _text_of
+    """Two pieces of ASCII as one string."""
+    buffer_of: Callable[..., bytearray] = _buffer_of
+    """Strings and bytes, end to end."""
+
+    def data_url(self, subtype: str, image: bytes) -> str:
+        return self.text_of(f"data:image/{subtype};base64,".encode(), pybase64.b64encode(image))
+
+
+PLAIN_COPIER = Copier()
+
+
+def pack_source(record: SourceRecord) -> bytearray:
     header = {key: value for key, value in record._asdict().items() if value}
-    return _pack(source_name(record.path), header, b"")
+    return _pack(source_name(record.path), header)
 
 
 def unpack_source(name: str, record: bytes) -> SourceRecord:
@@ -110,24 +128,27 @@ def unpack_source(name: str, record: bytes) -> SourceRecord:
     return SourceRecord(header["path"], header["stamp"], header["digest"], others)
 
 
-def pack_entry(entry: Entry) -> bytes:
+def pack_entry(entry: Entry, copier: Copier = PLAIN_COPIER) -> bytearray:
     name, header, facts = entry.key.name, entry.key._asdict(), entry.facts._asdict()
     for optional in ("decoder", "faults"):
         if not facts[optional]:
             del facts[optional]
     if entry.file:
-        return _pack(name, header | {"file": {"name": entry.file.name, "facts": facts}}, b"")
-    return _pack(name, header | {"facts": facts}, native.joined(entry.url))
+        return _pack(name, header | {"file": {"name": entry.file.name, "facts": facts}})
+    return _pack(name, header | {"facts": facts}, entry.url, copier)
 
 
-def unpack_entry(name: str, record: bytes) -> Entry:
+def unpack_entry(name: str, record: bytes, copier: Copier = PLAIN_COPIER) -> Entry:
     """Check and parse an entry. If its image is in a file, `with_image` must add the URL."""
     header, body = _unpack(name, record)
-    return _entry_in(header, native.text_of(b"", body))
+    return _entry_in(header, copier.text_of(b"", body))
 
 
-def with_image(entry: Entry, file: ReferenceFile, image: bytes) -> Entry:
-    return entry._replace(url=data_url(file.name.rpartition(".")[2], image), file=file)
+def with_image(
+    entry: Entry, file: ReferenceFile, image: bytes, copier: Copier = PLAIN_COPIER
+) -> Entry:
+    subtype = file.name.rpartition(".")[2]
+    return entry._replace(url=copier.data_url(subtype, image), file=file)
 
 
 def check(name: str, record: bytes) -> bytes:
@@ -163,9 +184,13 @@ def _facts_in(fields: dict[str, Any]) -> Facts:
     return Facts(**{name: fields[name] for name in fields.keys() & Facts._fields})
 
 
-def _pack(name: str, header: dict[str, Any], body: bytes) -> bytes:
-    line = json.dumps(header).encode() + b"\n"
-    return native.joined(_checksum(name, line, body), line, body)
+def _pack(
+    name: str, header: dict[str, Any], body: str = "", copier: Copier = PLAIN_COPIER
+) -> bytearray:
+    """The checksum is filled in last, so that the body is copied only once."""
+    record = copier.buffer_of(bytes(_CHECKSUM_BYTES), json.dumps(header), "\n", body)
+    record[:_CHECKSUM_BYTES] = _checksum(name, memoryview(record)[_CHECKSUM_BYTES:])
+    return record
 
 
 def _unpack(name: str, record: bytes) -> tuple[Any, memoryview]:
@@ -178,9 +203,8 @@ def _split(record: bytes) -> tuple[Any, memoryview]:
     return _parse(record[_CHECKSUM_BYTES:end].decode())[0], memoryview(record)[end + 1 :]
 
 
-def _checksum(name: str, *pieces: bytes | memoryview) -> bytes:
+def _checksum(name: str, content: memoryview) -> bytes:
     """The name is hashed too, so that a sound record in the wrong place is refused."""
     checksum = xxhash.xxh3_128(name.encode())
-    for piece in pieces:
-        checksum.update(piece)
+    checksum.update(content)
     return checksum.digest()

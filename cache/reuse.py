@@ -1,245 +1,228 @@
-"""Look a result up, or else make it once. Results are kept only where that saves work.
+"""Look a result up in memory, or else compute it once. Keep it only where that saves work.
 
-The rule is the same for each kind of work, such as decodes:
-
-1. A process notes how many other images came between each repeat and the image's last request.
-2. It keeps enough results to reach back as far as repeats have lately come from, counting only a
-   distance at which there is at least one repeat for every two new images.
-3. A result that is older than that, or than five minutes, is dropped.
-4. Keeping a result costs a copy. So if memory is so short that most repeats find theirs gone, the
-   process keeps none for five minutes.
+A result is kept once its input has come again, and from its first use while repeats are the rule,
+as they are taken to be for the first 64 MiB. It is dropped when its input lies further back than
+repeats have lately come from, or after five minutes.
 """
 
-import bisect
 import math
-import os
-import threading
-import time
-from collections import defaultdict, deque
+from abc import ABC, abstractmethod
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
-from typing import Any, Generic, NamedTuple, Self, TypeVar
-
-import cachetools
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from dataurl_cache.cache import clock
-from dataurl_cache.cache.errors import Notices
-from dataurl_cache.cache.memory_budget import process_memory
+from dataurl_cache.cache.once import Once
+from dataurl_cache.cache.repeats import MOST_HINTS, Repeats
 from dataurl_cache.cache.shelves import Memory, Shelf
-from dataurl_cache.tools.run import tally
 
 T = TypeVar("T")
 
-_MOST_IMAGES = 1024  # a repeat counts only if fewer other images than this came between
-_WINDOW = 2048  # the latest requests, from which the distance is taken
-_TRIAL_BYTES = 64 << 20  # kept at the start, before there is any sign of repeats
+_TRIAL_BYTES = 64 << 20
+_REACH_ON_TRIAL = 32
+# While repeats are the rule, a result waits at least this many requests for its first one. An
+# agent's image comes again only at its next turn, further back than the repeats so far.
+_FIRST_WAIT = 128
 _LIFETIME = 300  # seconds
+_MOST_KEYS_A_HINT = 16
 _MISFITS_TO_WARN = 8
-_MOST_LOSS = 16  # keeping is paused once this many more copies were wasted than hits have paid for
-_WORTH_OF_A_HIT = 2  # a hit pays for this many copies
-_NEW = -1  # the distance of an image that is no repeat
-_DID_NOT_FIT = "they did not fit in memory. --memory-size sets a higher limit"
 
 
-class Repeats:
-    """The distances at which images have lately been repeated."""
+class Task(ABC, Generic[T]):
+    """One request for a result. A kind of work is a subclass, which gives a key and a copy."""
 
-    def __init__(self) -> None:
-        self._recent: list[int] = []  # distinct hints, the latest first
-        self._known: set[int] = set()  # the same, for a quick test
-        self._distances = deque[int]()  # one for each of the latest requests
-        self._sorted: list[int] = []  # the same, in order of size
+    hint: Hashable
+    """A cheap hash of the input. Equal inputs should have equal hints, and others may."""
+    size: int | None = None
+    """The bytes that the result will take, if that is known beforehand."""
 
-    def add(self, hint: int) -> bool:
-        """Returns whether it is a repeat."""
-        distance = self._recent.index(hint) if hint in self._known else _NEW
-        if distance != _NEW:
-            del self._recent[distance]
-        elif len(self._recent) == _MOST_IMAGES:
-            self._known.remove(self._recent.pop())
-        self._recent.insert(0, hint)
-        self._known.add(hint)
-        self._distances.append(distance)
-        bisect.insort(self._sorted, distance)
-        if len(self._distances) > _WINDOW:
-            del self._sorted[bisect.bisect_left(self._sorted, self._distances.popleft())]
-        return distance != _NEW
+    @abstractmethod
+    def key(self) -> Hashable:
+        """Equal keys promise equal results. It is asked for only if a result may be reused."""
 
-    def worth_keeping(self) -> int:
-        """The number of results to keep. It has a margin of a half, for the latest stragglers."""
-        new = bisect.bisect_right(self._sorted, _NEW)
-        distance = self._sorted[-1 - new // 2] if self._sorted else _NEW
-        return 0 if distance == _NEW else 1 + math.ceil(1.5 * distance)
+    @abstractmethod
+    def compute(self) -> T:
+        """Do the work itself."""
+
+    def size_of(self, result: T) -> int:
+        return self.size or 0
+
+    @abstractmethod
+    def keep(self, result: T) -> Any:
+        """A copy of the result that its caller cannot change, or None if it may not be kept."""
+
+    @abstractmethod
+    def hand_out(self, kept: Any) -> T:
+        """The caller's own result, made from what `keep` gave for an equal task."""
 
 
-class Found(NamedTuple, Generic[T]):
-    """What `Once.do` or `Memo.once` gives its caller."""
+class Verdict(NamedTuple):
+    """What is known of a task from its hint alone."""
 
-    item: T
-    is_new: bool
-    """Whether this call made it."""
-    is_shared: bool
-    """Whether memory, or another thread, has it too. If not, the caller may change it."""
+    is_repeat: bool
+    is_worth_a_key: bool
+    """It is not if the task is unlikely to come again, or if its result would not fit."""
 
 
-class _UnderWay:
-    """Work that one thread does, and others may wait for."""
+@dataclass
+class _Input:
+    """The keys under which the results of one hint are kept."""
 
-    def __init__(self) -> None:
-        self.results: list[Any] = []  # one result, or none if the work failed
-        self.maker = threading.get_ident()
-        self.is_awaited = False
-        self.unfinished = threading.Lock()
-        self.unfinished.acquire()
+    last_request: int
+    has_come_again: bool = False
+    keys: deque[Hashable] = field(default_factory=deque)
 
 
-class Once:
-    """Threads that ask for one thing at the same time share the work of making it."""
+class _Computed(NamedTuple):
+    """What the thread that computes a result leaves for those that have waited for it."""
 
-    def __init__(self) -> None:
-        self._under_way: dict[Hashable, _UnderWay] = {}
-        self._lock = threading.RLock()
-
-    def do(self, key: Hashable, make: Callable[[], T]) -> Found[T]:
-        """The others wait for the first. If that fails, the next one tries for itself."""
-        mine = _UnderWay()
-        while True:
-            with self._lock:
-                first = self._under_way.setdefault(key, mine)
-                first.is_awaited = first is not mine
-            if first is mine:
-                break
-            if first.maker == mine.maker:  # a signal handler has interrupted that work
-                return Found(make(), is_new=True, is_shared=False)
-            with first.unfinished:
-                if first.results:
-                    return Found(first.results[0], is_new=False, is_shared=True)
-        try:
-            mine.results.append(make())
-        finally:
-            with self._lock:
-                del self._under_way[key]
-            mine.unfinished.release()
-        return Found(mine.results[0], is_new=True, is_shared=mine.is_awaited)
+    task: object
+    result: Any
+    kept: Any
 
 
-class Memo:
-    """The results of one kind of work, which `name` stands for in `run`'s report."""
+class Reuse:
+    """The results of one kind of work. `warn` is told once if they do not fit in memory."""
 
-    def __init__(self, name: str, memory: Memory) -> None:
-        self._name = name
+    def __init__(self, memory: Memory, warn: Callable[[str], None]) -> None:
+        self._memory = memory
+        self._warn = warn
         self._shelf = Shelf(memory)
         self._repeats = Repeats()
         self._once = Once()
-        self._trial = _TRIAL_BYTES
+        self._inputs = OrderedDict[int, _Input]()  # the least recently requested comes first
+        self._sizes = OrderedDict[int, int]()  # of the latest results, whether kept or not
+        self._last_size = 0
+        self._trial_bytes = _TRIAL_BYTES
         self._misfits = 0
-        self._notices = Notices()
-        self._loss = 0
-        self._paused_until = -math.inf
 
-    def wants(self, hint: Hashable) -> bool:
-        """Note a request, and say whether results are being kept. If not, it needs no key.
+    def get(self, task: Task[T]) -> T:
+        if self.judge(task).is_worth_a_key:
+            return self.reuse(task)
+        return self.compute(task)
 
-        A hint is a cheap hash of the input. Collisions are harmless.
-        """
-        with self._shelf.memory.lock:
-            self._repeats.add(hash(hint))
-            self._set_limit()
-        return self._shelf.most_items > 0
+    def may_reuse(self, task: Task[Any]) -> bool:
+        """Whether `judge` might find the task worth a key. The request is not noted."""
+        return self._keeps_new_inputs() or hash(task.hint) in self._repeats
 
-    def once(
-        self, key: Hashable, make: Callable[[], T], size_of: Callable[[T], int | None]
-    ) -> Found[T]:
-        """Call `wants` first. An item whose size is None is not kept."""
-        if (item := self._shelf.get(key)) is not None:
-            self._loss = max(self._loss - _WORTH_OF_A_HIT, -_MOST_LOSS)
-            return Found(item, is_new=False, is_shared=True)
+    def judge(self, task: Task[Any]) -> Verdict:
+        """Note the request. Call `reuse` or `compute` next."""
+        hint = hash(task.hint)
+        with self._memory.lock:
+            keeps_new_inputs = self._keeps_new_inputs()
+            is_repeat = self._repeats.add(hint)
+            is_held = self._renew(hint)
+            self._drop_those_out_of_reach()
+            if is_held or not (is_repeat or keeps_new_inputs):
+                return Verdict(is_repeat, is_worth_a_key=is_held)
+            size = task.size or self._sizes.get(hint, self._last_size)
+            fits = self._make_room(size)
+        if is_repeat and not fits:
+            self._note_misfit(size)
+        return Verdict(is_repeat, is_worth_a_key=fits)
 
-        def find_or_make() -> Found[T]:
-            if (just_made := self._shelf.get(key)) is not None:
-                return Found(just_made, is_new=False, is_shared=True)
-            size = size_of(item := make())
-            return Found(item, True, size is not None and self._keep(key, item, size))
+    def reuse(self, task: Task[T]) -> T:
+        """The kept result, or else that of a thread that is computing it, or else a new one."""
+        key = task.key()
+        kept = self._shelf.get(key)
+        if kept is None:
+            computed = self._once.do(key, lambda: self._compute_and_keep(task, key))
+            if computed.task is task:
+                return computed.result  # type: ignore[no-any-return]
+            kept = computed.kept
+        return self.compute(task) if kept is None else task.hand_out(kept)
 
-        found, is_mine, is_awaited = self._once.do(key, find_or_make)
-        return Found(found.item, found.is_new and is_mine, found.is_shared or is_awaited)
+    def compute(self, task: Task[T]) -> T:
+        """Compute a result without keeping it. Its size tells whether a repeat will fit."""
+        result = task.compute()
+        self._note_size(hash(task.hint), task.size_of(result))
+        return result
 
-    def _keep(self, key: Hashable, item: object, size: int) -> bool:
-        if evicted := self._shelf.eviction_of(key):
-            self._loss += 1
-            if is_futile := self._loss >= _MOST_LOSS:
-                self._loss, self._trial, self._paused_until = 0, 0, clock.now() + _LIFETIME
-            if is_futile or not evicted.had_a_hit:
-                self._note_misfit(size, must_warn=is_futile)
-        self._trial -= max(size, _TRIAL_BYTES // _MOST_IMAGES)
-        self._set_limit()
-        expires = clock.now() + _LIFETIME
-        return self._shelf.most_items > 0 and self._shelf.put(key, item, size, expires)
+    def _keeps_new_inputs(self) -> bool:
+        return self._trial_bytes > 0 or self._repeats.are_the_rule()
 
-    def _set_limit(self) -> None:
-        if self._trial <= 0:
-            is_paused = clock.now() < self._paused_until
-            self._shelf.most_items = 0 if is_paused else self._repeats.worth_keeping()
-            self._shelf.trim()
+    def _compute_and_keep(self, task: Task[Any], key: Hashable) -> _Computed:
+        kept = self._shelf.get(key)
+        if kept is not None:  # another thread has finished it since our look-up
+            return _Computed(None, None, kept)
+        result = self.compute(task)
+        size = task.size_of(result)
+        if self._make_room(size):
+            kept = task.keep(result)
+        if kept is not None:
+            self._put(hash(task.hint), key, kept, size)
+        return _Computed(task, result, kept)
 
-    def _note_misfit(self, size: int, *, must_warn: bool) -> None:
-        tally.add(self._name, {tally.because(_DID_NOT_FIT): 1})
+    def _put(self, hint: int, key: Hashable, kept: object, size: int) -> None:
+        with self._memory.lock:
+            keys = self._inputs.setdefault(hint, _Input(self._repeats.requests)).keys
+            if key not in keys:
+                keys.append(key)
+            if len(keys) > _MOST_KEYS_A_HINT:
+                self._shelf.discard(keys.popleft())
+            self._shelf.put(key, kept, size, expires=clock.now() + _LIFETIME)
+
+    def _renew(self, hint: int) -> bool:
+        """Returns whether any result is kept under this hint."""
+        held = self._inputs.get(hint)
+        if held is None:
+            return False
+        held.last_request = self._repeats.requests
+        held.has_come_again = True
+        self._inputs.move_to_end(hint)
+        return any(key in self._shelf for key in held.keys)
+
+    def _drop_those_out_of_reach(self) -> None:
+        if self._trial_bytes > 0:
+            return
+        unwanted = []
+        for hint, held in self._inputs.items():
+            if held.last_request == self._repeats.requests or self._repeats.is_within_reach(hint):
+                break
+            if not self._repeats.is_expected(hint) and not self._awaits_first_repeat(held):
+                unwanted.append(hint)
+        for hint in unwanted:
+            self._drop(hint)
+
+    def _awaits_first_repeat(self, held: _Input) -> bool:
+        is_young = self._repeats.requests - held.last_request < _FIRST_WAIT
+        return is_young and not held.has_come_again and self._repeats.are_the_rule()
+
+    def _make_room(self, size: int) -> bool:
+        """Only an idle result gives way. Replacing those in use would cost copies, for no hit."""
+        with self._memory.lock:
+            while not self._memory.make_room(size):
+                hint = next(iter(self._inputs), None)
+                if hint is None or size > self._memory.limit or not self._is_idle(hint):
+                    return False
+                self._drop(hint)
+            return True
+
+    def _is_idle(self, hint: int) -> bool:
+        reach = max(self._repeats.reach(), _REACH_ON_TRIAL if self._trial_bytes > 0 else 1)
+        return self._repeats.requests - self._inputs[hint].last_request >= 2 * reach
+
+    def _drop(self, hint: int) -> None:
+        if held := self._inputs.pop(hint, None):
+            for key in held.keys:
+                self._shelf.discard(key)
+
+    def _note_size(self, hint: int, size: int) -> None:
+        with self._memory.lock:
+            self._trial_bytes -= max(size, _TRIAL_BYTES // MOST_HINTS)
+            self._last_size = size
+            self._sizes[hint] = size
+            if len(self._sizes) > MOST_HINTS:
+                self._sizes.popitem(last=False)
+
+    def _note_misfit(self, size: int) -> None:
         self._misfits += 1
-        if must_warn or self._misfits == _MISFITS_TO_WARN:
-            items = max(self._repeats.worth_keeping(), 2 * len(self._shelf))
-            needed = items * size + self._shelf.memory.held() - self._shelf.bytes
-            self._notices.give(
+        if self._misfits == _MISFITS_TO_WARN:
+            results = max(self._repeats.reach(), 2 * len(self._shelf), 1)
+            needed = self._memory.held() - self._shelf.bytes + results * size
+            self._warn(
                 "work on images is being done again, because those in use do not fit in memory. "
                 "If the job can spare it, set memory_size (DATAURL_CACHE_MEMORY_SIZE, or "
-                f"--memory-size) to {math.ceil(needed / (1 << 20))}MiB or more.",
-                kind="memory",
+                f"--memory-size) to {math.ceil(1.05 * needed / (1 << 20))}MiB or more."
             )
-
-
-@cachetools.cached({}, lock=nullcontext())  # as for `process_memory`
-def memo_for(name: str) -> Memo:
-    """The process's one memo for a kind of work."""
-    return Memo(name, process_memory())
-
-
-os.register_at_fork(after_in_child=memo_for.cache_clear)
-
-
-class _ThisThread(threading.local):
-    is_working = False
-
-
-_this_thread = _ThisThread()
-
-
-def is_inside_work() -> bool:
-    """Whether this thread is making a result that is shared as a whole, and so not in parts."""
-    return _this_thread.is_working
-
-
-class Meter:
-    """Measures one call that asks for work on some images, for `run`'s report."""
-
-    def __init__(self, name: str, images: int = 1) -> None:
-        self.figures = defaultdict(int, {tally.SEEN: images})
-        self._name = name
-
-    def __enter__(self) -> Self:
-        self._started = time.thread_time_ns()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.figures[tally.SPENT] = time.thread_time_ns() - self._started
-        tally.add(self._name, self.figures)
-
-    def run(self, work: Callable[[], T], images: int = 1) -> T:
-        """Do the work itself. From its cost, the report estimates what the hits have saved."""
-        was_working, started = _this_thread.is_working, time.thread_time_ns()
-        _this_thread.is_working = True
-        try:
-            return work()
-        finally:
-            _this_thread.is_working = was_working
-            if images:
-                self.figures[tally.DONE] += images
-                self.figures[tally.WORKED] += time.thread_time_ns() - started

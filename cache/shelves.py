@@ -5,9 +5,9 @@ import math
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from dataurl_cache.cache import clock
 
@@ -25,18 +25,12 @@ class _Held:
     had_a_hit: bool = False
 
 
-class Evicted(NamedTuple):
-    """What is remembered of an item that had to leave."""
-
-    turn: int
-    had_a_hit: bool
-
-
 class Memory:
     """The limit that some shelves share. The least recently used item of all leaves first."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self.peak = 0
         self.shelves = weakref.WeakSet[Shelf]()
         self.turns = itertools.count()
         self.lock = threading.RLock()  # a signal handler may decode an image
@@ -48,61 +42,82 @@ class Memory:
     def ask_for(self, size: int) -> None:
         """Called before `size` bytes are added, so that a subclass can raise its limit."""
 
+    def make_room(self, size: int) -> bool:
+        """Returns whether an item of this size fits, once the shelves that give way have."""
+        size += _OVERHEAD
+        with self.lock:
+            self.ask_for(size)
+            yielding = [shelf for shelf in self.shelves if shelf.gives_way]
+            if self.held() - sum(shelf.bytes for shelf in yielding) + size > self.limit:
+                return False
+            while self.held() + size > self.limit:
+                _stalest_of(yielding).evict()
+            return True
+
     def shrink(self) -> None:
         """Drop what has expired, and whatever is over the limit."""
         with self.lock:
             for shelf in self.shelves:
-                shelf.trim()
+                shelf.drop_expired()
             while self.held() > self.limit:
-                self.stalest().evict()
-
-    def stalest(self) -> "Shelf":
-        return min(filter(None, self.shelves), key=Shelf.oldest_turn)
+                _stalest_of(self.shelves).evict()
 
 
 class Shelf:
-    """A scan-resistant LRU map, with limits of its own besides its memory's.
+    """An LRU map, with a limit of its own besides its memory's.
 
     On a batch that is a little too large, plain LRU evicts each item just before its turn. So
     evicted keys are remembered. One that never had a hit is admitted again only if the victim is
     older, and as much of the batch as fits stays.
+
+    A shelf that `gives_way` holds what is cheap to get again, and makes room for the others.
     """
 
-    def __init__(self, memory: Memory, most_bytes: float = math.inf) -> None:
+    def __init__(
+        self, memory: Memory, most_bytes: float = math.inf, *, gives_way: bool = False
+    ) -> None:
         self.memory = memory
         self.bytes = 0
-        self.most_items = math.inf
+        self.gives_way = gives_way
         self._most_bytes = most_bytes
         self._items = OrderedDict[Hashable, _Held]()
-        self._evicted = OrderedDict[int, Evicted]()  # by the hash of the key, which may be large
+        # The last turn of each evicted item that never had a hit, by the hash of its key.
+        self._evicted = OrderedDict[int, int]()
         with memory.lock:
             memory.shelves.add(self)
 
     def __len__(self) -> int:
         return len(self._items)
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._items
+
     def get(self, key: Hashable) -> Any:
         with self.memory.lock:
-            if (held := self._items.get(key)) is None:
+            held = self._items.get(key)
+            if held is None:
                 return None
             self._items.move_to_end(key)
-            held.turn, held.had_a_hit = next(self.memory.turns), True
+            held.turn = next(self.memory.turns)
+            held.had_a_hit = True
         return held.item if clock.now() < held.expires else None
 
     def put(self, key: Hashable, item: object, size: int, expires: float = math.inf) -> bool:
         """Returns whether it was kept. `size` must include the key, if that is long."""
         if not self._most_bytes:
             return False
-        held = _Held(item, _OVERHEAD + size, expires, next(self.memory.turns))
-        with self.memory.lock:
-            self._remove(key)
-            self.trim(room=1)
-            self.memory.ask_for(held.size)
+        memory = self.memory
+        held = _Held(item, _OVERHEAD + size, expires, next(memory.turns))
+        with memory.lock:
+            self.discard(key)
+            self.drop_expired()
+            memory.ask_for(held.size)
             if not self._make_room(held.size, self._evicted.pop(hash(key), None)):
                 self._remember(key, held)
                 return False
             self._items[key] = held
             self.bytes += held.size
+            memory.peak = max(memory.peak, memory.held())
         return True
 
     def update(self, key: Hashable, item: object) -> None:
@@ -110,46 +125,49 @@ class Shelf:
         if held := self._items.get(key):
             held.item = item
 
-    def eviction_of(self, key: Hashable) -> Evicted | None:
-        """None unless this key has lately been evicted, or turned away, for lack of memory."""
-        return self._evicted.get(hash(key))
+    def discard(self, key: Hashable) -> None:
+        """The caller must hold the memory's lock."""
+        if key in self._items:
+            # No call comes between these two, so a signal handler cannot part them.
+            self.bytes -= self._items[key].size
+            del self._items[key]
 
-    def trim(self, room: int = 0) -> None:
-        """Drop the oldest items while they have expired, or leave no room for `room` more."""
-        with self.memory.lock:
-            while self._items:
-                key, oldest = next(iter(self._items.items()))
-                if len(self._items) + room <= self.most_items and clock.now() < oldest.expires:
-                    break
-                self._remove(key)
+    def drop_expired(self) -> None:
+        while self._items:
+            key, oldest = next(iter(self._items.items()))
+            if clock.now() < oldest.expires:
+                break
+            self.discard(key)
 
     def oldest_turn(self) -> int:
         return next(iter(self._items.values())).turn
 
     def evict(self) -> None:
         key, oldest = next(iter(self._items.items()))
-        self._remove(key)
+        self.discard(key)
         self._remember(key, oldest)
 
-    def _make_room(self, size: int, evicted: Evicted | None) -> bool:
-        if size > min(self._most_bytes, self.memory.limit):
+    def _make_room(self, size: int, evicted_at: int | None) -> bool:
+        memory = self.memory
+        if size > min(self._most_bytes, memory.limit):
             return False
         while True:
             if self.bytes + size > self._most_bytes:
                 victim = self
-            elif self.memory.held() + size > self.memory.limit:
-                victim = self.memory.stalest()
+            elif memory.held() + size > memory.limit:
+                victim = _stalest_of(memory.shelves)
             else:
                 return True
-            if evicted and not evicted.had_a_hit and victim.oldest_turn() > evicted.turn:
+            if evicted_at is not None and victim.oldest_turn() > evicted_at:
                 return False
             victim.evict()
 
-    def _remove(self, key: Hashable) -> None:
-        if held := self._items.pop(key, None):
-            self.bytes -= held.size
-
     def _remember(self, key: Hashable, held: _Held) -> None:
-        self._evicted[hash(key)] = Evicted(held.turn, held.had_a_hit)
+        if not held.had_a_hit:
+            self._evicted[hash(key)] = held.turn
         if len(self._evicted) > _MOST_EVICTED:
             self._evicted.popitem(last=False)
+
+
+def _stalest_of(shelves: Iterable[Shelf]) -> Shelf:
+    return min((shelf for shelf in shelves if shelf.bytes), key=Shelf.oldest_turn)

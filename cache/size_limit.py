@@ -9,17 +9,17 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 
 from dataurl_cache.cache import clock
 from dataurl_cache.cache.directory import Space
-from dataurl_cache.cache.errors import FREE_SPACE, CacheError, Policy, Troubles
+from dataurl_cache.cache.errors import FREE_SPACE, CacheError, ErrorLog, Policy
 from dataurl_cache.cache.executor import PriorityExecutor
+from dataurl_cache.cache.interruptions import ignoring, raise_if_interruption
 from dataurl_cache.cache.keys import KINDS
 from dataurl_cache.cache.sizes import format_size
-from dataurl_cache.cache.stores import Listing, Store
+from dataurl_cache.cache.stores import Listing, Records, Store
 from dataurl_cache.cache.upkeep import is_in_use
 
 # Eviction stops after this many records in use, as each may cost a round trip.
@@ -28,6 +28,10 @@ _UNMEASURED_SHARE = 0.05  # this share of the limit may be added to a store that
 _CLAIMS_IN_ROOM = 256  # a process claims 1/256 of the free room at a time, so others can too
 _MOST_WAITING_BYTES = 256 << 20
 _GRACE = 0.1  # seconds that a training call waits for room to be made
+
+
+def _never() -> bool:
+    return False
 
 
 class _Full(CacheError):
@@ -41,13 +45,13 @@ class SizeLimit:
     """
 
     def __init__(
-        self, store: Store, space: Callable[[], Space], troubles: Troubles, policy: Policy
+        self, store: Store, space: Callable[[], Space], errors: ErrorLog, policy: Policy
     ) -> None:
-        self.trouble: str | None = None
+        self.last_error: str | None = None
         """Why the last dropped write was dropped, unless the cache was merely full."""
         self._store = store
         self._look_at_space = space
-        self._troubles = troubles
+        self._errors = errors
         self._waits = policy.waits
         self._background = PriorityExecutor(workers=1, cpus=1)
         self._queued: dict[object, int] = {}  # each background task, and the bytes that it holds
@@ -61,12 +65,12 @@ class SizeLimit:
         self._renew_at = self._measure_at = self._evict_at = -math.inf
         self._hand: Iterator[Listing] = iter(())
 
-    def write(self, records: Mapping[str, bytes]) -> bool:
+    def write(self, records: Records) -> bool:
         """Returns whether the records are stored by now. Never raises."""
         size = sum(map(len, records.values()))
         return self._reporting(lambda: self._write(records, size))
 
-    def has_room_to_spare(self, records: Mapping[str, bytes]) -> bool:
+    def has_room_to_spare(self, records: Records) -> bool:
         """Whether many processes could write as much at once, and still keep within the limit."""
         return sum(map(len, records.values())) * _CLAIMS_IN_ROOM <= self._room
 
@@ -77,7 +81,7 @@ class SizeLimit:
         self._is_finishing = False
         self._credit = 0
 
-    def _write(self, records: Mapping[str, bytes], size: int) -> bool:
+    def _write(self, records: Records, size: int) -> bool:
         if self._reserve(size):
             return self._put(records, size)
         with self._lock:
@@ -90,7 +94,7 @@ class SizeLimit:
             write = self._in_background(lambda: self._make_room_and_put(records, size), size)
         # The grace starts when the background became busy, so that many writes share one wait.
         grace = max(0, self._busy_since + _GRACE - time.monotonic())
-        with suppress(TimeoutError):
+        with ignoring(TimeoutError):
             return write.result(None if self._waits else grace)[0]
         return False
 
@@ -113,14 +117,15 @@ class SizeLimit:
         try:
             return write()
         except _Full as full:
-            self._troubles.warn(full)
-            self.trouble = None
+            self._errors.warn(full)
+            self.last_error = None
         except Exception as error:
-            self._troubles.report(error)
-            self.trouble = self._troubles.describe(error)
+            raise_if_interruption(error)
+            self._errors.report(error)
+            self.last_error = self._errors.describe(error)
         return False
 
-    def _put(self, records: Mapping[str, bytes], reserved: int) -> bool:
+    def _put(self, records: Records, reserved: int) -> bool:
         try:
             self._store.put(records, clock.now())
         finally:
@@ -152,7 +157,7 @@ class SizeLimit:
             if usage.needs_measuring and not self._queued:
                 self._in_background(self._measure_in_advance, 0)
 
-    def _make_room_and_put(self, records: Mapping[str, bytes], size: int) -> bool:
+    def _make_room_and_put(self, records: Records, size: int) -> bool:
         has_measured = False
         while needed := self._reserve_or_shortfall(size):
             if size <= self._space.limit:
@@ -193,7 +198,7 @@ class SizeLimit:
         self._measure(until=lambda: self._is_finishing)
         return True
 
-    def _measure(self, until: Callable[[], bool] = bool) -> None:
+    def _measure(self, until: Callable[[], bool] = _never) -> None:
         if clock.now() >= self._measure_at:
             started = time.perf_counter()
             if not any(until() for _ in self._store.measure()):
@@ -211,8 +216,10 @@ class SizeLimit:
                 busy = 0
                 if needed <= 0:
                     return True
-            elif (busy := busy + 1) == _GIVE_UP_AFTER:
-                break
+            else:
+                busy += 1
+                if busy == _GIVE_UP_AFTER:
+                    break
         self._evict_at = _rest_after(started)
         return False
 

@@ -1,10 +1,10 @@
 """The cache as the encoder sees it: memory in front of a store, and never an exception."""
 
+import functools
 import math
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple, TypeVar
 
@@ -12,11 +12,12 @@ from cachetools import FIFOCache
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import Directory
-from dataurl_cache.cache.errors import DamagedRecord, Policy, Troubles
+from dataurl_cache.cache.errors import DamagedRecord, ErrorLog, Policy
 from dataurl_cache.cache.guard import Guard
+from dataurl_cache.cache.interruptions import ignoring, raise_if_interruption
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, ContentKey, source_name
 from dataurl_cache.cache.mounts import load_diskcache
-from dataurl_cache.cache.records import NO_STAMP, Entry, Facts, ReferenceFile, SourceRecord
+from dataurl_cache.cache.records import NO_STAMP, Copier, Entry, Facts, ReferenceFile, SourceRecord
 from dataurl_cache.cache.shelves import Shelf
 from dataurl_cache.cache.size_limit import SizeLimit
 from dataurl_cache.cache.stores import Store
@@ -51,7 +52,7 @@ class Miss(Enum):
     NO_ENTRY = "its bytes are not cached"
     REFUSED = "its entry was made by another version of its decoder"
     DAMAGED = "what is cached for it is damaged"
-    TROUBLE = "the cache could not be read"
+    ERROR = "the cache could not be read"
 
 
 class Cache:
@@ -67,26 +68,29 @@ class Cache:
         policy: Policy,
         memory: Shelf,
         vet: Callable[[Entry], Entry | None],
+        copier: Copier,
     ) -> None:
-        troubles = self.troubles = Troubles(settings.cache_dir, policy)
+        errors = self.errors = ErrorLog(settings.cache_dir, policy)
         directory = self.directory = Directory(settings.cache_dir)
         guard = self._guard = Guard(
             lambda: directory.open_for_use(
-                settings.store, settings.max_size, troubles, read_only=settings.read_only
+                settings.store, settings.max_size, errors, read_only=settings.read_only
             ),
             directory.path,
             0 if policy.waits else settings.timeout,
-            troubles,
+            errors,
         )
         self.memory = memory
         self.size_limit = SizeLimit(
-            guard, lambda: guard.ask(lambda _: directory.space()), troubles, policy
+            guard, lambda: guard.ask(lambda _: directory.space()), errors, policy
         )
         self.is_read_only = settings.read_only
         self._vet = vet
+        self._copier = copier
+        self._unpack_entry = functools.partial(records.unpack_entry, copier=copier)
         self.refused = FIFOCache[str, None](_MOST_REFUSED)
         """The digests of entries that counted as stored, and that `flush` then could not store."""
-        self._waiting = deque[tuple[Entry, dict[str, bytes]]]()
+        self._waiting = deque[tuple[Entry, dict[str, bytearray]]]()
         self._flushing = threading.Lock()
         self._touch_at = -math.inf
         if settings.store != "files":
@@ -137,7 +141,7 @@ class Cache:
         return [] if isinstance(found := self.ask(look_up), Miss) else found
 
     def unvetted(self, key: ContentKey) -> Entry | None:
-        found = self.ask(lambda store: self._read(store, key.name, records.unpack_entry))
+        found = self.ask(lambda store: self._read(store, key.name, self._unpack_entry))
         return found[0] if isinstance(found, tuple) else None
 
     def put(self, entry: Entry, record: SourceRecord | None, *, is_first: bool) -> Entry:
@@ -151,7 +155,7 @@ class Cache:
             self.hold(record)
         if self.is_read_only:
             return entry
-        new = {} if entry.stored else {entry.key.name: records.pack_entry(entry)}
+        new = {} if entry.stored else {entry.key.name: records.pack_entry(entry, self._copier)}
         if record and (new or is_news):
             new[source_name(record.path)] = records.pack_source(record.after(old))
         if new and self._write(entry, new):
@@ -179,8 +183,9 @@ class Cache:
         try:
             return self._guard.ask(look_up)
         except Exception as error:
-            self.troubles.report(error)
-            return Miss.TROUBLE
+            raise_if_interruption(error)
+            self.errors.report(error)
+            return Miss.ERROR
 
     def reference_file(self, store: Store, name: str) -> tuple[ReferenceFile, bytes] | Miss | None:
         """The file of a reference, if it is sound, and its bytes."""
@@ -207,7 +212,7 @@ class Cache:
         self.size_limit.finish()
         self._guard.close()
 
-    def _write(self, entry: Entry, new: dict[str, bytes]) -> bool:
+    def _write(self, entry: Entry, new: dict[str, bytearray]) -> bool:
         """A small write counts as stored at once, and waits to share a transaction with others.
 
         That takes about a tenth off the miss of a small photo.
@@ -243,14 +248,14 @@ class Cache:
         return entry and (self._vet(entry) or Miss.REFUSED)
 
     def _whole(self, store: Store, key: ContentKey) -> Entry | Miss | None:
-        if not isinstance(found := self._read(store, key.name, records.unpack_entry), tuple):
+        if not isinstance(found := self._read(store, key.name, self._unpack_entry), tuple):
             return found
         if (entry := self._vet(found[0])) is None:
             return Miss.REFUSED
         if entry.file:
             if not isinstance(image := self.reference_file(store, entry.file.name), tuple):
                 return image
-            entry = records.with_image(entry, *image)
+            entry = records.with_image(entry, *image, self._copier)
         return self.hold(entry, found[1])
 
     def _read(
@@ -262,9 +267,9 @@ class Cache:
                 return None
             found = unpack(name, stored.record)
         except DamagedRecord as error:
-            self.troubles.report(error)
+            self.errors.report(error)
             if not self.is_read_only:  # deleting it makes room for its replacement
-                with suppress(OSError):
+                with ignoring(OSError):
                     store.delete([name])
             return Miss.DAMAGED
         return found, self._record_use(store, name, stored.used)
@@ -281,5 +286,5 @@ class Cache:
                 return now
             except OSError as error:
                 self._touch_at = now + clock.HOUR
-                self.troubles.report(error)
+                self.errors.report(error)
         return last_use

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import STORES, Directory
 from dataurl_cache.cache.errors import DamagedRecord
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.keys import IMAGES, KINDS, SOURCES
 from dataurl_cache.cache.mounts import diskcache_obstacle
 from dataurl_cache.cache.records import Entry, SourceRecord
@@ -69,7 +70,7 @@ def read_entry(store: Store, name: str) -> Entry | None:
 
 def peek_entry(store: Store, name: str) -> Entry | None:
     """An entry without its URL, or None if it or its image file is damaged or gone."""
-    with suppress(DamagedRecord):
+    with ignoring(DamagedRecord):
         head = store.get(name, records.HEAD_BYTES)
         entry = head and records.unpack_head(name, head.record)
         return entry if entry and (not entry.file or store.get(entry.file.name, 1)) else None
@@ -78,7 +79,7 @@ def peek_entry(store: Store, name: str) -> Entry | None:
 
 def is_in_use(store: Store, name: str) -> bool:
     """Whether this is an image file that a request may still name. Ask just before deleting."""
-    with suppress(DamagedRecord):
+    with ignoring(DamagedRecord):
         stored = store.get(name, at_most=1) if is_reference_file(name) else None
         return stored is not None and stored.used > clock.now() - clock.IN_USE
     return False
@@ -140,7 +141,7 @@ def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
     if kind is None:
         return Removal(0, 0)
     names: set[str] = set()
-    with suppress(OSError), opened(directory) as store:
+    with ignoring(OSError), opened(directory) as store:
         names.update(record.name for record in store.scan())
     in_use = _files_in_use(directory) if spare_in_use else {}
     freed = remove_database(directory.root("diskcache"))
@@ -152,7 +153,7 @@ def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
     if kind == "diskcache" and diskcache_obstacle(directory.path):
         os.makedirs(directory.root("files"), exist_ok=True)
     for file in in_use.values():  # only the deleted database may have known their last use
-        with suppress(OSError):
+        with ignoring(OSError):
             Shards(directory.root(kind)).touch(file.name, file.used)
     kept_until = max((file.used + clock.IN_USE for file in in_use.values()), default=None)
     kept_bytes = sum(file.size for file in in_use.values())
@@ -161,7 +162,7 @@ def clear(directory: Directory, *, spare_in_use: bool = True) -> Removal:
 
 def _files_in_use(directory: Directory) -> dict[str, Listing]:
     files = list(Shards(directory.root("files")).scan(IMAGES, is_reference_file))
-    with suppress(OSError), opened(directory) as store:
+    with ignoring(OSError), opened(directory) as store:
         files += store.scan(IMAGES)
     recent = (file for file in files if file.used > clock.now() - clock.IN_USE)
     return {file.name: file for file in sorted(recent, key=lambda file: file.used)}

@@ -188,7 +188,8 @@ class Encoder:
     def to_messages(self, row: Mapping[str, Any], *, keep: bool = True) -> list[Any]:
         """The Chat Completions messages of any trainer's row, which stays as it is."""
         messages: list[Any] = self.encode_messages(messages_of(row), keep=keep)
-        (plan := Plan(self._engine)).add_rows([row], row_slots)
+        plan = Plan(self._engine)
+        plan.add_rows([row], row_slots)
         plan.warn_of_skipped()
         return messages
 
@@ -205,7 +206,8 @@ class Encoder:
         """
         rows = rows_in_columns(examples) if isinstance(examples, Mapping) else examples
         check_container(rows, in_place=False)
-        (plan := Plan(self._engine)).add_rows(rows, _walk_of(fields))
+        plan = Plan(self._engine)
+        plan.add_rows(rows, _walk_of(fields))
         images = [request.image for request in plan.requests()]
         for image in images:
             image.detach()
@@ -228,8 +230,8 @@ class Encoder:
     def __getstate__(self) -> Settings:
         return self._engine.settings
 
-    def __setstate__(self, settings: Settings, program: str | None = None) -> None:
-        self._engine = Engine(settings, program=program)
+    def __setstate__(self, settings: Settings) -> None:
+        self._engine = Engine(settings)
 
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "Encoder", 1)
@@ -241,15 +243,15 @@ _default: Encoder | None = None
 def default_encoder() -> Encoder:
     """This process's shared `Encoder`, made from the environment at first use."""
     global _default
-    made = _default or encoder_for("Encoder")
+    made = _default or process_encoder()
     _default = _default or made  # another thread may have been quicker
     return _default
 
 
-def encoder_for(program: str, **settings: object) -> Encoder:
-    """An encoder that uses the process's memory, and whose work `run` reports as `program`'s."""
+def process_encoder(**settings: object) -> Encoder:
+    """An encoder whose `memory_size` is a limit for the whole process, and not for itself."""
     encoder = Encoder.__new__(Encoder)
-    encoder.__setstate__(Settings.load(**settings), program)
+    encoder._engine = Engine(Settings.load(**settings), shares_memory=True)
     return encoder
 
 

@@ -9,12 +9,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from functools import partial
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from PIL import Image
 
+from dataurl_cache._decoding import Decoding
 from dataurl_cache._fetcher import Fetcher
-from dataurl_cache._imaging.opening import check_pixel_limit, load_plugins, memory_of
+from dataurl_cache._imaging.native import COPIER
+from dataurl_cache._imaging.opening import load_plugins
 from dataurl_cache._imaging.reading import parts_of, pixels_in
 from dataurl_cache._imaging.vetting import vetted
 from dataurl_cache._request import Request, Result
@@ -26,16 +29,19 @@ from dataurl_cache._stats import Counts
 from dataurl_cache.cache.errors import TRAINING, Policy
 from dataurl_cache.cache.executor import PriorityExecutor
 from dataurl_cache.cache.guard_threads import without_deadline
+from dataurl_cache.cache.interruptions import raise_if_interruption
 from dataurl_cache.cache.machine import usable_cpus
-from dataurl_cache.cache.memory_budget import URL_BYTES, process_memory
+from dataurl_cache.cache.memory_budget import process_memory
 from dataurl_cache.cache.records import Entry
-from dataurl_cache.cache.reuse import Memo, Meter
+from dataurl_cache.cache.reuse import Reuse
 from dataurl_cache.cache.shelves import Memory, Shelf
 from dataurl_cache.cache.tiers import Cache
-from dataurl_cache.tools.run import tally
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+URL_BYTES = 256 << 20
+"""The most that an encoder's URLs take, unless `memory_size` is set. They come back from disk."""
 
 _SLOW_STAMP = 0.0003  # seconds; a local `stat` takes a hundredth of that
 
@@ -73,8 +79,8 @@ class _ThisThread(threading.local):
 class Engine:
     """Every image goes through here, for the library and the command alike.
 
-    An engine that works for a `program` always uses the memory of the process, and has that name
-    in `run`'s report. No method that returns a `Result` raises an image's error.
+    One that `shares_memory` uses the memory of the process, even if `memory_size` is set.
+    No method that returns a `Result` raises an image's error.
     """
 
     def __init__(
@@ -83,13 +89,14 @@ class Engine:
         policy: Policy = TRAINING,
         *,
         cpus: int | None = None,
-        program: str | None = None,
+        shares_memory: bool = False,
     ) -> None:
         self.settings = settings
         self.cpus = cpus or usable_cpus()
         self.this_thread = _ThisThread()
         self._policy = policy
-        self._program = program
+        self._shares_memory = shares_memory
+        self.counts = Counts()
         load_plugins()
         self.start_afresh()
         _engines.add(self)
@@ -97,15 +104,7 @@ class Engine:
     @_safe_in_a_signal_handler
     def fetch_many(self, requests: Sequence[Request], *, fail_fast: bool) -> list[Result]:
         """With `fail_fast`, none is tried after a failure. Ctrl-C drops what has not started."""
-        results = self._from_memory(requests)
-        if all(result.entry for result in results):
-            return results
-        future = Future[list[Result]]()
-        try:
-            self._finish(results, future, fail_fast)
-            return future.result()
-        finally:
-            future.cancel()
+        return self._fetch_many(requests, fail_fast=fail_fast)
 
     def start(self, requests: Sequence[Request], future: Future[list[Result]]) -> None:
         """`fetch_many` with `fail_fast`, which puts its results into `future` and does not wait."""
@@ -134,11 +133,11 @@ class Engine:
         """The pixels that a server gets. No URL is made if the file itself has those pixels."""
         is_plain_file = isinstance(image, FileSource) and self.rows.recipe.keeps_pixels
         if not (is_plain_file or isinstance(image, Encoded)):
-            image = DataUrl(self._fetch_here(image, keep=True).url)
+            image = DataUrl(self._entry_for_rows(image, keep=True).url)
         try:
-            with Meter(self.counts.decodes) as meter:
-                return self._decode(image, read if isinstance(image, Encoded) else pixels_in, meter)
+            return self._decodes.get(self._decoding_of(image, read))
         except Exception as error:
+            raise_if_interruption(error)
             raise image.named(error) from None
 
     @_safe_in_a_signal_handler
@@ -146,10 +145,12 @@ class Engine:
         """The two parts of the image's data URL. Repeats get the same string, and not a copy."""
         if isinstance(image, DataUrl):
             return parts_of(image.url)
-        entry = self._fetch_here(image, keep)
-        parts: tuple[str, str] | None = self.cache.memory.get(key := ("bare", entry.key))
+        entry = self._entry_for_rows(image, keep)
+        key = "bare", entry.key
+        parts: tuple[str, str] | None = self.cache.memory.get(key)
         if parts is None:
-            self.cache.memory.put(key, parts := parts_of(entry.url), len(entry.url))
+            parts = parts_of(entry.url)
+            self.cache.memory.put(key, parts, len(entry.url))
         return parts
 
     def close(self) -> None:
@@ -166,16 +167,18 @@ class Engine:
 
     def start_afresh(self) -> None:
         """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
-        settings, policy, size = self.settings, self._policy, self.settings.memory_size
-        memory = process_memory() if size is None or self._program else Memory(size)
-        counts = self.counts = Counts(self._program or "Encoder")
-        self.cache = Cache(
-            settings.cache, policy, Shelf(memory, URL_BYTES if size is None else size), vetted
-        )
-        self.cache.troubles.on_error = lambda: counts.add({"store_errors": 1})
+        settings, policy, counts = self.settings, self._policy, self.counts
+        size = settings.memory_size
+        memory = process_memory() if size is None or self._shares_memory else Memory(size)
+        urls = Shelf(memory, URL_BYTES if size is None else size, gives_way=True)
+        counts.reset()
+        self.cache = Cache(settings.cache, policy, urls, vetted, COPIER)
+        self.cache.errors.on_error = lambda: counts.add({"store_errors": 1})
         self.fetcher = Fetcher(settings, policy, self.cache, counts)
-        self.rows, self.messages = self.fetcher.rows, self.fetcher.messages
-        self._decodes = Memo(counts.decodes, memory)
+        self.rows = self.fetcher.rows
+        self.messages = self.fetcher.messages
+        self.delivery = self.fetcher.delivery
+        self._decodes = Reuse(memory, warn=partial(self.fetcher.notices.give, kind="memory"))
         self.executor = PriorityExecutor(
             settings.workers, self.cpus, without_deadline if policy.waits else nullcontext
         )
@@ -184,17 +187,30 @@ class Engine:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self.abandon() if failure else self.close()
+        if failure:
+            self.abandon()
+        else:
+            self.close()
 
     @_safe_in_a_signal_handler
     def _close(self) -> None:
         self.executor.drain()
         self.cache.close()
 
-    def _fetch_here(self, image: Source | Encoded, keep: bool) -> Entry:
-        result = self.fetcher.fetch(Request(image, self.rows, keep))
-        self.cache.flush()
+    def _entry_for_rows(self, image: Source | Encoded, keep: bool) -> Entry:
+        [result] = self._fetch_many([Request(image, self.rows, keep)], fail_fast=True)
         return result.good_entry()
+
+    def _fetch_many(self, requests: Sequence[Request], *, fail_fast: bool) -> list[Result]:
+        results = self._from_memory(requests)
+        if all(result.entry for result in results):
+            return results
+        future = Future[list[Result]]()
+        try:
+            self._finish(results, future, fail_fast)
+            return future.result()
+        finally:
+            future.cancel()
 
     def _finish(self, results: list[Result], future: Future[list[Result]], fail_fast: bool) -> None:
         """Have the pool fetch those that memory did not serve."""
@@ -223,33 +239,22 @@ class Engine:
             started = time.perf_counter()
             results.append(self.fetcher.from_memory(request) if slow < 2 else Result(request))
             slow += time.perf_counter() - started > _SLOW_STAMP
-        hits = [result for result in results if result.entry]
-        if references := self.fetcher.references:
-            urls = references.fresh_urls([hit.good_entry() for hit in hits])
-            for hit, url in zip(hits, urls, strict=True):
-                hit.reference, hit.entry = url, hit.entry if url else None
-            hits = [hit for hit in hits if hit.entry]
+        hits = self.delivery.ready_among([result for result in results if result.entry])
         if hits:
             self.counts.add({"memory_hits": len(hits)})
-            tally.add(self.counts.encodes, {tally.SEEN: len(hits)})
         return results
 
-    def _decode(
-        self, image: Source | Encoded, read: Callable[[bytes], Image.Image], meter: Meter
-    ) -> Image.Image:
-        snapshot = image.read() if isinstance(image, Source) else None
-
-        def decode() -> Image.Image:
-            data: Any = snapshot.content if snapshot else self.fetcher.bytes_of(image)  # type: ignore[arg-type]
-            return meter.run(lambda: read(data))
-
-        key = snapshot.digest if snapshot else image.origin, self.rows.recipe.names().own, read
-        self._decodes.wants(key)
-        pixels, is_new, is_shared = self._decodes.once(key, decode, lambda it: memory_of(it.size))
-        if not is_new:
-            check_pixel_limit(pixels.width * pixels.height)
-        self.counts.add({"decoded" if is_new else "decode_hits": 1})
-        return pixels.copy() if is_shared else pixels
+    def _decoding_of(
+        self, image: Source | Encoded, read: Callable[[bytes], Image.Image]
+    ) -> Decoding:
+        """The recipe's name has Pillow's switches in it."""
+        recipe = self.rows.recipe.names().own
+        if isinstance(image, Encoded):
+            identity = image.origin, recipe, read
+            return Decoding(identity, lambda: read(self.fetcher.bytes_of(image)), self.counts)
+        content, digest, _ = image.read()
+        assert isinstance(content, bytes)
+        return Decoding((digest, recipe, pixels_in), lambda: pixels_in(content), self.counts)
 
 
 _engines = weakref.WeakSet[Engine]()

@@ -1,32 +1,30 @@
 """From one request to its entry: look it up, or else read, encode and store it. Start here."""
 
 import logging
-import threading
 from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
-
-from cachetools import FIFOCache
 
 from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit
 from dataurl_cache._imaging.reading import checked
 from dataurl_cache._imaging.recipe import differences_of
 from dataurl_cache._imaging.vetting import confirmed
-from dataurl_cache._references import References
-from dataurl_cache._request import Audience, Request, Result, any_entry
+from dataurl_cache._references import Inline, References
+from dataurl_cache._request import Audience, Request, Result, Route, any_entry
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Snapshot, Source
-from dataurl_cache._sources.encoded import Encoded, Reference
+from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache._stats import Counts
+from dataurl_cache.cache.computing import timed
 from dataurl_cache.cache.errors import Notices, Policy
-from dataurl_cache.cache.keys import ContentKey, digest_in, digest_of
-from dataurl_cache.cache.records import NO_STAMP, Entry, SourceRecord, data_url
-from dataurl_cache.cache.reuse import Meter, Once
+from dataurl_cache.cache.interruptions import raise_if_interruption
+from dataurl_cache.cache.keys import ContentKey
+from dataurl_cache.cache.once import Once
+from dataurl_cache.cache.records import NO_STAMP, Entry, SourceRecord
 from dataurl_cache.cache.tiers import Cache, Miss
 
 _AS_IT_IS = "version=1 format=unchanged"  # the recipe of what is encoded already
-_MOST_ORIGINS = 1 << 14
 _MOST_LOOKS = 16
 
 
@@ -46,16 +44,13 @@ class Fetcher:
 
     def __init__(self, settings: Settings, policy: Policy, cache: Cache, counts: Counts) -> None:
         self.rows, self.messages = Audience.for_rows(settings), Audience.for_messages(settings)
-        self.references = References(cache) if settings.send == "reference" else None
+        self.delivery = References(cache) if settings.send == "reference" else Inline()
         self.notices = Notices(policy)
         self._cache = cache
         self._counts = counts
         self._lets_files_settle = policy.waits and not settings.read_only
         self._looks_left = _MOST_LOOKS if policy.logs else 0
         self._once = Once()
-        self._origins = FIFOCache[str, tuple[ContentKey, Request | None]](_MOST_ORIGINS)
-        """What the latest references were made of, by their digests."""
-        self._origins_lock = threading.Lock()
 
     def fetch(self, request: Request) -> Result:
         result = self._complete(request, self.look_up if request.keep else _read_alone)
@@ -68,7 +63,8 @@ class Fetcher:
             if (result := self.look_up(request, Reach.MEMORY)).entry:
                 check_pixel_limit(result.entry.facts.source_pixels)
             return result
-        except Exception:
+        except Exception as error:
+            raise_if_interruption(error)
             return Result(request)
 
     def warm(self, image: Source | Encoded) -> list[Result]:
@@ -121,46 +117,30 @@ class Fetcher:
         return self._by_content(request, snapshot, misses, with_url=with_url)
 
     def bytes_of(self, image: Encoded) -> bytes:
-        """A reference that has been lost or damaged is made again, if this process made it."""
-        try:
-            return image.payload()
-        except OSError:
-            key, origin = self._origins.get(image.origin, (None, None))
-            entry = self._cache.memory.get(key) or (
-                origin and self._complete(origin, self.look_up).entry
-            )
-            if not (entry and self.references) or digest_of(entry.payload()) != image.origin:
-                raise
-            return self.references.ensure(entry).payload()
+        return self.delivery.bytes_of(image, lambda request: self._complete(request, self.look_up))
 
     def _complete(self, request: Request, look_up: Callable[[Request], Result]) -> Result:
         """Look the request up, encode it on a miss, and store what is new."""
-        with Meter(self._counts.encodes) as meter:
-            try:
-                result = look_up(request)
-                entry = result.entry or self._make_once(result, meter)
-                if result.route != "encoded":
-                    check_pixel_limit(entry.facts.source_pixels)
-                result.entry = self._stored(entry, result) if request.keep else entry
-                self._give_notes(result, entry)
-                return result
-            except Exception as error:
-                return Result(request, error=request.image.named(error))
-
-    def _stored(self, entry: Entry, result: Result) -> Entry:
-        if self.references:
-            entry = self.references.ensure(entry)
-            result.reference = self.references.url_of(entry)
-            self._note_origin(entry, result.request)
-        if result.snapshot and (entry.stored or not self.references):
-            record = result.snapshot.record_for(result.request.image.name)
-            return self._cache.put(entry, record, is_first=Miss.NO_RECORD in result.misses)
-        return entry
+        try:
+            result = look_up(request)
+            if result.entry is None:
+                result.entry, result.route = self._make_once(result)
+            if result.route != "encoded":
+                check_pixel_limit(result.entry.facts.source_pixels)
+            if request.keep and self.delivery.prepare(result) and result.snapshot:
+                record = result.snapshot.record_for(request.image.name)
+                is_first = Miss.NO_RECORD in result.misses
+                result.entry = self._cache.put(result.entry, record, is_first=is_first)
+            self._give_notes(result, result.entry)
+            return result
+        except Exception as error:
+            raise_if_interruption(error)
+            return Result(request, error=request.image.named(error))
 
     def _counted(self, result: Result) -> Result:
         if result.entry:
-            is_inline = bool(self.references and result.request.keep and not result.reference)
-            self._counts.add({result.route: 1, "sent_inline": is_inline})
+            has_fallen_back = self.delivery.has_fallen_back(result)
+            self._counts.add({result.route: 1, "sent_inline": has_fallen_back})
         return result
 
     def _for_messages(self, for_rows: Result) -> Request | None:
@@ -187,13 +167,13 @@ class Fetcher:
     def _look_up_encoded(
         self, request: Request, image: Encoded, reach: Reach, with_url: bool
     ) -> Result:
-        """A data URL is in the store only if references are on.
+        """A data URL is in the store only if the delivery needs that.
 
         It is found by its hash, which is too slow for the caller's own thread.
         """
         if reach is Reach.MEMORY:
             return Result(request)
-        if with_url and not self.references:
+        if with_url and not self.delivery.stores_data_urls:
             found = self._cache.held_entry(image.origin, {_AS_IT_IS: any_entry}) or Miss.NO_ENTRY
         else:
             found = self._cache.by_content(image.origin, {_AS_IT_IS: any_entry}, with_url=with_url)
@@ -201,38 +181,40 @@ class Fetcher:
             return Result(request, misses=(found,))
         return Result(request, found, "content_hits")
 
-    def _make_once(self, miss: Result, meter: Meter) -> Entry:
-        """Threads share an encode if they have read the same content.
+    def _make_once(self, miss: Result) -> tuple[Entry, Route]:
+        """Threads share an encode if they have read the same content, and want the same recipes.
 
         The same name is not enough, as the file may have changed since the other thread read it.
         """
-        (image, audience, _), snapshot = miss.request, miss.snapshot
-        digest = snapshot.digest if snapshot else image.origin
-        miss.route = "content_hits"
+        digest = miss.snapshot.digest if miss.snapshot else miss.request.image.origin
+        key = digest, *miss.request.audience.wanted()
+        maker, entry, route = self._once.do(key, lambda: (miss, *self._make(miss)))
+        return entry, route if maker is miss else "content_hits"
 
-        def make() -> Entry:
-            if isinstance(image, Encoded):
-                return self._cache.hold(self._checked(miss, image, meter))
-            assert snapshot is not None
-            # Another thread has just made it.
-            if entry := self._cache.held_entry(digest, audience.wanted()):
-                return entry
-            if not (entry := self._from_release_0_1(miss, snapshot)):
-                self._look_for_other_settings(miss, digest)
-                miss.route = "encoded"
-                entry = meter.run(lambda: audience.encode(snapshot))
-            return self._cache.hold(entry)
+    def _make(self, miss: Result) -> tuple[Entry, Route]:
+        image, audience, _ = miss.request
+        if isinstance(image, Encoded):
+            return self._check(image)
+        snapshot = miss.snapshot
+        assert snapshot is not None
+        # Another thread may have made it since our look-up.
+        if entry := self._cache.held_entry(snapshot.digest, audience.wanted()):
+            return entry, "content_hits"
+        if entry := self._from_release_0_1(miss, snapshot):
+            return self._cache.hold(entry), "content_hits"
+        self._look_for_other_settings(miss, snapshot.digest)
+        entry, nanoseconds = timed(lambda: audience.encode(snapshot))
+        self._counts.add({"encode_cpu_seconds": nanoseconds / 1e9})
+        return self._cache.hold(entry), "encoded"
 
-        return self._once.do((digest, *audience.wanted()), make).item
-
-    def _checked(self, miss: Result, image: Encoded, meter: Meter) -> Entry:
-        if isinstance(image, Reference):
-            url = data_url(image.subtype, self.bytes_of(image))
-        else:
-            url = image.url  # type: ignore[attr-defined]
-            miss.route = "encoded" if self.references else miss.route
-        key = ContentKey(image.origin, _AS_IT_IS)
-        return Entry(key, *meter.run(lambda: checked(url)), stored=not self.references)
+    def _check(self, image: Encoded) -> tuple[Entry, Route]:
+        """An image that is encoded already keeps its bytes, but all of it must decode."""
+        given = image.as_data_url(self.bytes_of)
+        (url, facts), _ = timed(lambda: checked(given))
+        is_to_be_stored = self.delivery.stores_data_urls
+        entry = Entry(ContentKey(image.origin, _AS_IT_IS), url, facts, stored=not is_to_be_stored)
+        is_new = is_to_be_stored and isinstance(image, DataUrl)
+        return self._cache.hold(entry), "encoded" if is_new else "content_hits"
 
     def _from_release_0_1(self, miss: Result, snapshot: Snapshot) -> Entry | None:
         """Reuse an entry that has no decoder version, if decoding again gives the same pixels."""
@@ -246,22 +228,21 @@ class Fetcher:
         if self._looks_left <= 0 or Miss.NO_RECORD in miss.misses:
             return
         self._looks_left -= 1
-        ours = {name for audience in (self.rows, self.messages) for name in audience.wanted()}
-        others = [name for name in self._cache.recipes_of(digest) if "=original" not in name]
-        own = self.rows.recipe.names().own
-        if differences := [differences_of(own, name) for name in others if name not in ours]:
+        cache = self._cache
+        recipes = [name for name in cache.recipes_of(digest) if "=original" not in name]
+        # This encoder may itself have made an entry for its other audience.
+        others = [name for name in recipes if (digest, name) not in cache.memory]
+        audience = miss.request.audience
+        own = audience.recipe.names().own
+        differences = [
+            differences_of(own, name) for name in others if name not in audience.wanted()
+        ]
+        if differences:
             self.notices.give(
                 "images are being encoded again, because they were cached with other settings: "
                 f"{min(differences, key=len)}. Give `warm` and the job the same ones.",
                 kind="other settings",
             )
-
-    def _note_origin(self, entry: Entry, request: Request) -> None:
-        if entry.file and not isinstance(request.image, Reference):
-            can_be_read_again = isinstance(request.image, Source) and not request.image.is_held
-            with self._origins_lock:
-                origin = entry.key, request if can_be_read_again else None
-                self._origins[digest_in(entry.file.name)] = origin
 
     def _give_notes(self, result: Result, entry: Entry) -> None:
         image, audience, _ = result.request

@@ -13,3 +13,6 @@ def text_of(head: bytes, body: bytes | memoryview, /) -> str:
 
 def joined(*pieces: str | bytes | memoryview) -> bytes:
     """Their bytes, end to end. Those of a string are its UTF-8."""
+
+def buffer_of(*pieces: str | bytes | memoryview) -> bytearray:
+    """`joined`, for a caller that will change the result."""

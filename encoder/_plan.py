@@ -21,6 +21,7 @@ from dataurl_cache._shapes.skipped import ELSEWHERE, Finder, Skipped, TooDeep
 from dataurl_cache._sources import Videos, as_given, as_it_is_now, is_data_url, not_a_source
 from dataurl_cache._sources.base import LONGEST_PATH, Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
+from dataurl_cache.cache.interruptions import raise_if_interruption
 
 T = TypeVar("T")
 Walk = Callable[[list[Any], FramesIn], list[Slot]]
@@ -65,9 +66,12 @@ class Plan:
         """Each row is a bare source, which its URL or its error then replaces."""
         is_lazy = not isinstance(sources, list | tuple)
         for index, source in enumerate(sources):
-            if (given := as_given(source)) is not None:
-                self.rows.append(given := as_it_is_now(given) if is_lazy else given)
-                self.slots.append((self.rows, index, given, False))
+            given = as_given(source)
+            if given is not None:
+                if is_lazy:
+                    given = as_it_is_now(given)
+                self.rows.append(given)
+                self.slots.append(Slot(self.rows, index, given))
             elif return_exceptions:
                 self.rows.append(not_a_source(source))
             else:
@@ -97,14 +101,16 @@ class Plan:
 
     def add_each_row(self, rows: Iterable[Any], walk: Walk, *, in_place: bool = True) -> None:
         """What a generator yields is taken as it is at that moment."""
-        frames_in, is_lazy = self._videos, not isinstance(rows, list | tuple)
+        frames_in = self._videos
+        is_lazy = not isinstance(rows, list | tuple)
         for row in rows:
             if not in_place:
-                row = dict(row) if isinstance(row, Mapping) and not isinstance(row, dict) else row
+                if isinstance(row, Mapping) and not isinstance(row, dict):
+                    row = dict(row)
                 row = copy_for(walk([row], frames_in), row)
             slots = walk([row], frames_in)
             if is_lazy:
-                slots = [(*slot[:2], as_it_is_now(slot[2]), slot[3]) for slot in slots]
+                slots = [slot._replace(source=as_it_is_now(slot.source)) for slot in slots]
             self.rows.append(row)
             self.slots += slots
             self._slots_by_row.append(slots)
@@ -118,6 +124,7 @@ class Plan:
             except TooDeep as error:
                 skipped = [Skipped((), str(error))]
             except Exception as error:
+                raise_if_interruption(error)
                 cause = type(error).__name__
                 skipped = [Skipped((), f"it could not be searched for images ({cause})")]
             for each in skipped:
@@ -128,20 +135,22 @@ class Plan:
     def requests(self) -> list[Request]:
         groups = defaultdict[object, list[Slot]](list)
         for slot in self.slots:
-            is_short = type(given := slot[2]) is str and len(given) <= LONGEST_PATH
+            given = slot.source
+            is_short = type(given) is str and len(given) <= LONGEST_PATH
             groups[given if is_short else _identity_of(given)].append(slot)
         requests = []
-        for group in groups.values():
-            if isinstance(image := self._resolver(group[0][2]), str):
-                for limit in limits_broken_by(image, self._audience.recipe):
-                    self._warn(f"a data URL is over {limit}, and is sent as it is")
-                can_be_a_reference = (
-                    self._keep and self._engine.fetcher.references and is_data_url(image)
-                )
-                group, image = _taking_urls(group) if can_be_a_reference else [], DataUrl(image)
-            if group:
+        for slots in groups.values():
+            image = self._resolver(slots[0].source)
+            if isinstance(image, str):
+                self._warn_of_limits(image)
+                is_to_be_stored = self._keep and self._engine.delivery.stores_data_urls
+                if not (is_to_be_stored and is_data_url(image)):
+                    continue
+                slots = _taking_urls(slots)
+                image = DataUrl(image)
+            if slots:
                 requests.append(Request(image, self._audience, self._keep))
-                self._places.append(group)
+                self._places.append(slots)
         return requests
 
     def fetch(self, fail_fast: bool = True) -> list[Result]:
@@ -157,19 +166,24 @@ class Plan:
 
         If the image of any other has failed, raise the first such error and write none.
         """
-        work: Iterable[tuple[Result, list[Slot]]] = zip(results, self._places, strict=True)
-        if without:
-            work = [(each, [s for s in slots if id(s) not in without]) for each, slots in work]
-        for url, result, slots in [(each.url(), each, slots) for each, slots in work if slots]:
+        writes = []
+        for result, slots in zip(results, self._places, strict=True):
+            if without:
+                slots = [slot for slot in slots if id(slot) not in without]
+            if slots:
+                # Raises for any failed image, before anything is written.
+                writes.append((result.url(), result, slots))
+        for url, result, slots in writes:
             if result.reference and result.entry:
-                need_bytes = [slot for slot in slots if isinstance(slot[0], Base64Holder)]
+                need_bytes = [slot for slot in slots if isinstance(slot.holder, Base64Holder)]
                 fill(need_bytes, result.entry.url, keep_shape=keep_shape)
                 slots = _taking_urls(slots)
             fill(slots, url, keep_shape=keep_shape)
 
     def fill_rows(self, results: Sequence[Result], *, return_exceptions: bool) -> None:
         """The counterpart of `add_each_row`. An error names its row, or else replaces it."""
-        failures, spared = self._failures(results), set[int]()
+        failures = self._failures(results)
+        spared = set[int]()
         for index, slots in enumerate(self._slots_by_row if failures else ()):
             if errors := [failures[id(slot)] for slot in slots if id(slot) in failures]:
                 if not return_exceptions:
@@ -184,7 +198,7 @@ class Plan:
         self.fill(results, without=failures)
         for slot in self.slots:
             if id(slot) in failures:
-                self.rows[slot[1]] = failures[id(slot)]
+                self.rows[slot.key] = failures[id(slot)]
 
     def given_back(self, payload: T) -> T:
         """A generator has been used up, so its rows come back as a list."""
@@ -192,10 +206,15 @@ class Plan:
 
     def _failures(self, results: Sequence[Result]) -> dict[int, Exception]:
         """The error of each slot whose image has failed, by the slot's `id`."""
-        pairs = zip(results, self._places, strict=True)
-        return {
-            id(slot): error for each, slots in pairs if (error := each.failure) for slot in slots
-        }
+        failures = {}
+        for result, slots in zip(results, self._places, strict=True):
+            if result.failure:
+                failures.update(dict.fromkeys(map(id, slots), result.failure))
+        return failures
+
+    def _warn_of_limits(self, url: str) -> None:
+        for limit in limits_broken_by(url, self._audience.recipe):
+            self._warn(f"a data URL is over {limit}, and is sent as it is")
 
     def _warn(self, message: str) -> None:
         self._engine.fetcher.notices.give(message)
@@ -208,7 +227,7 @@ def _identity_of(given: object) -> object:
 
 
 def _taking_urls(slots: list[Slot]) -> list[Slot]:
-    return [slot for slot in slots if not isinstance(slot[0], Base64Holder)]
+    return [slot for slot in slots if not isinstance(slot.holder, Base64Holder)]
 
 
 def _advice_on(skipped: Skipped) -> str:

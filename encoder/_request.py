@@ -1,6 +1,7 @@
 """What is wanted of an image, for which audience, and what became of that request."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self
 
@@ -45,31 +46,37 @@ class Audience:
 
     def wanted(self) -> Wanted:
         """The names of the recipes whose entries may serve, each with its test of an entry."""
-        if (wanted := self._wanted.get(switches := switches_now())) is None:
-            recipes = [
+        switches = switches_now()
+        if switches not in self._wanted:
+            tests: list[tuple[Recipe | None, Callable[[Facts], bool]]] = [
                 (self.recipe, self._keeps_what_matters),
                 (self.original, any_entry),
                 (self.of_rows, self._may_be_a_png),
             ]
-            wanted = self._wanted[switches] = {
-                name: will_do
-                for recipe, will_do in recipes
-                for name in (recipe.names(switches).accepted if recipe else ())
-            }
-        return wanted
+            wanted = {}
+            for recipe, will_do in tests:
+                if recipe:
+                    wanted.update(dict.fromkeys(recipe.names(switches).accepted, will_do))
+            self._wanted[switches] = wanted
+        return self._wanted[switches]
 
     def accepts(self, entry: Entry) -> bool:
         will_do = self.wanted().get(entry.key.recipe)
         return will_do is not None and will_do(entry.facts)
 
     def encode(self, snapshot: Snapshot) -> Entry:
-        recipe, switches = self.recipe, switches_now()
-        # A render may change the pixels that it is given, which a second one would need.
+        recipe = self.recipe
+        switches = switches_now()
         content = snapshot.content
-        is_spared = self.original and not isinstance(content, bytes)
-        url, facts = render(content.copy() if is_spared else content, recipe)  # type: ignore[union-attr]
+        # A render may change the pixels that it is given, which a second one would need.
+        may_render_twice = self.original is not None
+        if may_render_twice and not isinstance(content, bytes):
+            url, facts = render(content.copy(), recipe)
+        else:
+            url, facts = render(content, recipe)
         if self.original and not self._keeps_what_matters(facts):
-            url, facts = render(content, recipe := self.original)
+            recipe = self.original
+            url, facts = render(content, recipe)
         elif self.of_rows and self._may_be_a_png(facts) and is_rgb_png(url):
             recipe = self.of_rows  # that recipe makes the very same URL
         # Another thread may have changed Pillow's switches during the render.

@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from dataurl_cache._sources import Resolver
 from dataurl_cache._sources.paths import absolute, working_directory
 from dataurl_cache._sources.remote import SCHEMES
 from dataurl_cache._sources.urls import is_whole, redacted, scheme_of, without_secrets
+from dataurl_cache.cache.interruptions import ignoring, raise_if_interruption
 from dataurl_cache.cache.sizes import parse_size
 from dataurl_cache.cache.tiers import CacheSettings
 
@@ -71,7 +71,7 @@ def _url_size(value: object) -> int:
 
 
 def _seconds(value: object) -> float:
-    with suppress(ValueError):
+    with ignoring(ValueError):
         if 0 <= (seconds := float(str(value))) <= 1e6:
             return seconds
     raise ValueError("expected a number of seconds, or 0 to wait for ever")
@@ -165,6 +165,7 @@ class Settings:
                 try:
                     values[name] = setting.metadata["parse"](value)
                 except (TypeError, ValueError) as error:
+                    raise_if_interruption(error)
                     if isinstance(value, str | os.PathLike):
                         value = redacted(os.fsdecode(value))
                     raise ValueError(f"bad {origin} {value!r}: {error}") from None

@@ -6,10 +6,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
-from dataurl_cache.tools.run import tally
-
-_REPORTED = ("store_errors", "sent_inline", "skipped")  # `run`'s report shows these too
-
 
 @dataclass(frozen=True)
 class Stats:
@@ -30,6 +26,9 @@ class Stats:
     """Calls of `decode` that were served from memory, or by another thread's work."""
     skipped: int = 0
     """What looked like an image in a payload, but was in no place that is encoded."""
+    encode_cpu_seconds: float = 0.0
+    decode_cpu_seconds: float = 0.0
+    """The CPU time of the work that `encoded` and `decoded` count."""
 
     @property
     def hit_rate(self) -> float:
@@ -49,27 +48,23 @@ class Stats:
 
 
 class Counts:
-    """An encoder's running `Stats`. Its troubles also go to `run`'s report, as `program`'s.
+    """An encoder's running `Stats`.
 
     Each thread has totals of its own, so there is no lock that a signal handler could find taken.
     """
 
-    def __init__(self, program: str) -> None:
-        self.report_as(program)
+    def __init__(self) -> None:
         self._by_thread: dict[int, dict[str, Any]] = {}
 
-    def report_as(self, program: str) -> None:
-        self.program = program
-        self.encodes = tally.work_of(program, "encodes")
-        self.decodes = tally.work_of(program, "decodes")
-
     def add(self, amounts: Mapping[str, float]) -> None:
-        if (totals := self._by_thread.get(threading.get_ident())) is None:
-            totals = self._by_thread[threading.get_ident()] = asdict(Stats())
+        totals = self._by_thread.get(threading.get_ident())
+        if totals is None:
+            totals = self._by_thread.setdefault(threading.get_ident(), asdict(Stats()))
         for field, amount in amounts.items():
             totals[field] += amount
-            if amount and field in _REPORTED:
-                tally.add(self.program, {field: int(amount)})
+
+    def reset(self) -> None:
+        self._by_thread = {}
 
     def stats(self) -> Stats:
         return sum((Stats(**each) for each in list(self._by_thread.values())), Stats())

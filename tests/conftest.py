@@ -13,10 +13,11 @@ from typer.testing import CliRunner
 
 from dataurl_cache import Encoder, _encoder, _request
 from dataurl_cache._sources import stamps
-from dataurl_cache.cache import memory_budget, reuse
+from dataurl_cache.cache import claims, memory_budget
+from dataurl_cache.cache.errors import Notices
 from dataurl_cache.tools.cli import app
 from dataurl_cache.tools.run import tally
-from dataurl_cache.tools.run.hook import dataurl_cache_patching
+from dataurl_cache.tools.run.sharing import work
 from support import STORES, Clock, noise
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1", no_proxy="*")
@@ -37,9 +38,10 @@ def cache_dir(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DATAURL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(_encoder, "_default", None)
     monkeypatch.setattr(stamps, "_filesystems", {})
-    monkeypatch.setattr(memory_budget, "TABLE", str(tmp_path_factory.mktemp("memory") / "table"))
-    memory_budget.process_memory.cache_clear()
-    reuse.memo_for.cache_clear()
+    monkeypatch.setattr(claims, "TABLE", str(tmp_path_factory.mktemp("memory") / "table"))
+    memory_budget.forget_process_memory()
+    work._reuse_of.clear()
+    monkeypatch.setattr(tally, "_notices", Notices(say=tally._say_once_a_job))
     monkeypatch.chdir(tmp_path)
     yield tmp_path / "cache"
     if _encoder._default:
@@ -116,12 +118,11 @@ def rewrite_unseen(monkeypatch):
 @pytest.fixture
 def figures(monkeypatch, cache_dir):
     """What the test's calls report, by kind of work. No test may pass by falling back."""
-    counted, failed = Figures(), set()
+    counted = Figures()
     monkeypatch.setattr(tally, "add", lambda name, amounts: counted[name].update(amounts))
-    monkeypatch.setattr(dataurl_cache_patching, "_told", failed)
-    counted.failed = failed
+    counted.failed = tally._notices.given
     yield counted
-    assert not failed
+    assert not counted.failed
 
 
 class Figures(defaultdict):

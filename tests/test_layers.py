@@ -1,22 +1,21 @@
-"""Imports run one way: from the tools to the encoder, and to the cache."""
+"""The layout of the source. `pyproject.toml` has the rules for imports."""
 
-import ast
-from pathlib import Path
+import subprocess
+import sysconfig
+from collections import Counter
 
-ROOT = Path(__file__).parent.parent
-
-
-def our_imports(folder):
-    nodes = (
-        node
-        for file in (ROOT / folder).rglob("*.py")
-        if file.name != "__main__.py"
-        for node in ast.walk(ast.parse(file.read_text()))
-    )
-    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    return {f"{module}.".split(".")[1] for module in modules if module.startswith("dataurl_cache")}
+from support import PROJECT
 
 
 def test_no_layer_imports_from_one_above_it():
-    assert our_imports("cache") == {"cache"}
-    assert "tools" not in our_imports("encoder")
+    command = [f"{sysconfig.get_path('scripts')}/lint-imports", "--no-cache"]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_no_two_source_files_share_a_name():
+    files = (
+        path for top in ("encoder", "cache", "tools") for path in (PROJECT / top).rglob("*.py")
+    )
+    names = Counter(path.name for path in files if path.name != "__init__.py")
+    assert [name for name, count in names.items() if count > 1] == []

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dataurl_cache.cache.native import writer_in_use
+from dataurl_cache._imaging.native import writer_in_use
 from dataurl_cache.tools.command import app
 from dataurl_cache.tools.output import say
 from dataurl_cache.tools.verbs import inspecting, maintaining, training, warming  # noqa: F401

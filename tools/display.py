@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+from dataurl_cache._imaging.native import writer_in_use
 from dataurl_cache._sources.paths import working_directory
-from dataurl_cache.cache.native import writer_in_use
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
 from dataurl_cache.tools.estimate import Estimate
@@ -75,7 +75,7 @@ def print_report(report: Report) -> None:
             f"--max-size {report.max_size_needed >> 20}MiB would hold it."
         )
     elif report.not_stored:
-        say(f"{report.not_stored:,} not stored: {report.write_trouble or 'the cache is read-only'}")
+        say(f"{report.not_stored:,} not stored: {report.write_error or 'the cache is read-only'}")
     if report.interrupted:
         say("Interrupted. Run the same command again to resume.")
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
+Records = Mapping[str, bytes | bytearray]
+"""Records to be written, by their names."""
+
 
 class Stored(NamedTuple):
     """A record's bytes, and the time of its last use."""
@@ -48,7 +51,7 @@ class Store(Protocol):
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         """The record, or with `at_most` its first bytes."""
 
-    def put(self, records: Mapping[str, bytes], used: float) -> None:
+    def put(self, records: Records, used: float) -> None:
         """Add or replace records. A reader sees each whole, or not at all."""
 
     def touch(self, name: str, used: float) -> None:

@@ -11,13 +11,14 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import diskcache
 
 from dataurl_cache.cache.errors import CLEAR, REPAIR, CacheError, log
+from dataurl_cache.cache.interruptions import ignoring
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ class ReadOnlyDatabase:
         if inode_of(self._path) is None:
             return None
         if self._has_log() and not self._on_network:
-            with suppress(PermissionError, NoSpace), as_os_errors():
+            with ignoring(PermissionError, NoSpace), as_os_errors():
                 return self._open(immutable=False)
         return self._open(immutable=True)
 

@@ -5,14 +5,15 @@ A row's key is its record's name, and its tag is the record's last use.
 
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
 
 import diskcache
 
 from dataurl_cache.cache.errors import DamagedRecord
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.keys import ENTRIES, IMAGES, SOURCES
-from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage
+from dataurl_cache.cache.stores import Bulk, Listing, Records, Stored, Usage
 from dataurl_cache.cache.stores.database import (
     CorruptDatabase,
     NoSpace,
@@ -75,9 +76,9 @@ class DiskStore:
             raise DamagedRecord(name, "its file is missing")
         return None
 
-    def put(self, records: Mapping[str, bytes], used: float) -> None:
+    def put(self, records: Records, used: float) -> None:
         self._check_writable()
-        rows: dict[str, bytes | InFile] = dict(records)
+        rows: dict[str, bytes | bytearray | InFile] = dict(records)
         files = [name for name in rows if name[0] == IMAGES or len(records[name]) > _LARGEST_INLINE]
         try:
             for name in files:
@@ -87,13 +88,13 @@ class DiskStore:
         except OSError:
             for name in files:
                 if name[0] == ENTRIES:  # another process may have handed out an image file
-                    with suppress(OSError):
+                    with ignoring(OSError):
                         self._files.remove(name)
             raise
         for name in records.keys() - files:
             # An entry that has become a reference may have left a file behind.
             if name[0] == ENTRIES:
-                with suppress(OSError):
+                with ignoring(OSError):
                     self._files.remove(name)
 
     def touch(self, name: str, used: float) -> None:
@@ -107,7 +108,7 @@ class DiskStore:
 
     def delete(self, names: Collection[str]) -> None:
         def delete_rows() -> bool:
-            with suppress(NoSpace):
+            with ignoring(NoSpace):
                 self._write(lambda cache: [cache.delete(name) for name in names])
                 return True
             return False

@@ -1,11 +1,11 @@
 """The `files` store: one file a record and no locks, so that any number of hosts may write."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.keys import KINDS
-from dataurl_cache.cache.stores import Bulk, Listing, Stored, Usage
+from dataurl_cache.cache.stores import Bulk, Listing, Records, Stored, Usage
 from dataurl_cache.cache.stores.ledger import Ledger
 from dataurl_cache.cache.stores.shards import Shards, is_temporary
 
@@ -24,7 +24,7 @@ class FileStore:
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self._files.read(name, at_most)
 
-    def put(self, records: Mapping[str, bytes], used: float) -> None:
+    def put(self, records: Records, used: float) -> None:
         for name, record in records.items():
             self._files.write(name, record, used)
             self._ledger.add(len(record))
@@ -67,7 +67,7 @@ class FileStore:
         self._ledger.record(round(estimate), before)
 
     def close(self) -> None:
-        with suppress(OSError):  # if this fails, our last claim still counts, which is safe
+        with ignoring(OSError):  # if this fails, our last claim still counts, which is safe
             self._ledger.publish(0)
 
     def read_all(self, kind: str, *, with_use: bool = False) -> Iterator[Bulk]:

@@ -10,11 +10,11 @@ import json
 import os
 import re
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dataurl_cache.cache import clock
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.stores import Usage
 from dataurl_cache.cache.stores.writing import FileWriter
 
@@ -102,7 +102,7 @@ class Ledger:
 
     def _load_measure(self) -> tuple[bool, int, int]:
         """Whether a size was saved, that size, and the first hour of lines to add to it."""
-        with suppress(OSError, ValueError, TypeError, OverflowError):
+        with ignoring(OSError, ValueError, TypeError, OverflowError):
             measured, added, *since = json.loads(self._measure.read_bytes())
             return measured is not None, int(measured or 0) + int(added), int(sum(since))
         return False, 0, 0
@@ -111,14 +111,14 @@ class Ledger:
         return list({line[:2]: line for line in sorted(self._lines())}.values())
 
     def _lines(self) -> list[_Account]:
-        with suppress(FileNotFoundError):
+        with ignoring(FileNotFoundError):
             names = filter(None, map(_NAME.fullmatch, os.listdir(self._folder)))
             return [_Account(*map(int, name.groups())) for name in names]
         return []
 
     def _remove(self, lines: list[_Account]) -> None:
         for line in lines:
-            with suppress(OSError):  # an old line that stays is ignored
+            with ignoring(OSError):  # an old line that stays is ignored
                 os.unlink(self._folder / line.name)
 
 

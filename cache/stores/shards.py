@@ -6,9 +6,9 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from dataurl_cache.cache.errors import CacheError, DamagedRecord
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.keys import IMAGES, KINDS, NAME_PATTERN
 from dataurl_cache.cache.stores import Bulk, Listing, Stored
 from dataurl_cache.cache.stores.writing import FileWriter
@@ -36,7 +36,7 @@ def remove_database(root: str) -> int:
     """Returns the bytes freed. Safe beside other processes, which notice on their next use."""
     freed = 0
     for ending in ("-wal", "-shm", ""):
-        with suppress(FileNotFoundError):
+        with ignoring(FileNotFoundError):
             size = os.lstat(path := f"{root}/{DATABASE}{ending}").st_size
             os.unlink(path)
             freed += size
@@ -95,16 +95,16 @@ class Shards:
                     break
         return None
 
-    def write(self, name: str, record: bytes, used: float) -> None:
+    def write(self, name: str, record: bytes | bytearray, used: float) -> None:
         for _ in range(4):
-            with suppress(FileNotFoundError):  # `clear` took the folder, or the temporary file
+            with ignoring(FileNotFoundError):  # `clear` took the folder, or the temporary file
                 if name[:3] in self._seen:
                     return self._writer.write(self._path(name), record, used)
             self._make_folder(name[:3])
         return self._writer.write(self._path(name), record, used)
 
     def touch(self, name: str, used: float) -> None:
-        with suppress(FileNotFoundError):
+        with ignoring(FileNotFoundError):
             try:
                 os.utime(self._path(name), (used, used), follow_symlinks=False)
             except PermissionError:  # only the owner may choose the time; any writer may say "now"
@@ -114,14 +114,14 @@ class Shards:
         """Returns the bytes freed."""
         size = self.size(name)
         if size is not None:
-            with suppress(FileNotFoundError):
+            with ignoring(FileNotFoundError):
                 os.unlink(self._path(name))
                 return size
         return 0
 
     def size(self, name: str) -> int | None:
         if _OURS.fullmatch(name) and self._is_folder(name[:3]):
-            with suppress(FileNotFoundError):
+            with ignoring(FileNotFoundError):
                 return os.lstat(self._path(name)).st_size
         return None
 
@@ -129,7 +129,7 @@ class Shards:
         """The shards that have a folder, or something else by that name."""
         names: set[str] = set()
         for parent in (self._root, self._images):
-            with suppress(FileNotFoundError):
+            with ignoring(FileNotFoundError):
                 names.update(os.listdir(parent))
         return [shard for shard in SHARDS if shard in names]
 
@@ -191,14 +191,14 @@ class Shards:
         """Whether the shard has a folder. One listing answers that for all that exist already."""
         if self._listed is None:
             self._listed = {}
-            with suppress(OSError), os.scandir(self._root) as listing:
+            with ignoring(OSError), os.scandir(self._root) as listing:
                 self._listed = {each.name: each for each in listing}
         if (listed := self._listed.pop(shard, None)) and listed.is_dir(follow_symlinks=False):
             self._seen.add(shard)
         return shard in self._seen or self._is_folder(shard)
 
     def _is_folder(self, shard: str) -> bool:
-        with suppress(FileNotFoundError):
+        with ignoring(FileNotFoundError):
             if stat.S_ISDIR(os.lstat(self._folder(shard)).st_mode):
                 self._seen.add(shard)
                 return True
@@ -206,7 +206,7 @@ class Shards:
 
     def _make_folder(self, shard: str) -> None:
         if shard.startswith(IMAGES):
-            with suppress(FileExistsError):
+            with ignoring(FileExistsError):
                 os.mkdir(self._images)
         try:
             os.mkdir(self._folder(shard))

@@ -3,7 +3,8 @@
 import errno
 import os
 import time
-from contextlib import suppress
+
+from dataurl_cache.cache.interruptions import ignoring
 
 _NO_RENAME = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EXDEV)
 
@@ -18,18 +19,18 @@ class FileWriter:
     def __init__(self) -> None:
         self._can_rename = True
 
-    def write(self, path: str, data: bytes, mtime: float | None = None) -> None:
+    def write(self, path: str, data: bytes | bytearray, mtime: float | None = None) -> None:
         if not (self._can_rename and self._write_and_rename(path, data, mtime)):
             self._can_rename = False
             _write(path, os.O_TRUNC, data, mtime)
 
-    def _write_and_rename(self, path: str, data: bytes, mtime: float | None) -> bool:
+    def _write_and_rename(self, path: str, data: bytes | bytearray, mtime: float | None) -> bool:
         temporary = f"{path}.{os.urandom(8).hex()}.tmp"
         _write(temporary, os.O_EXCL, data, mtime)
         try:
             os.replace(temporary, path)
         except BaseException as error:
-            with suppress(OSError):
+            with ignoring(OSError):
                 os.unlink(temporary)
             # In a sticky folder, EPERM means only that the old file is another user's.
             code = getattr(error, "errno", None)
@@ -39,7 +40,7 @@ class FileWriter:
         return True
 
 
-def _write(path: str, flags: int, data: bytes, mtime: float | None) -> None:
+def _write(path: str, flags: int, data: bytes | bytearray, mtime: float | None) -> None:
     flags |= os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     descriptor = os.open(path, flags, 0o666)
     try:
@@ -49,12 +50,12 @@ def _write(path: str, flags: int, data: bytes, mtime: float | None) -> None:
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
             if mtime is not None and abs(mtime - time.time()) > 1:  # a new file is dated now anyway
-                with suppress(PermissionError):  # some mounts give all files to one owner
+                with ignoring(PermissionError):  # some mounts give all files to one owner
                     os.utime(descriptor, (mtime, mtime))
         finally:
             os.close(descriptor)
     except BaseException:
-        with suppress(OSError):
+        with ignoring(OSError):
             os.unlink(path)
         raise
 

@@ -1,10 +1,9 @@
 """Find the ways in which the pixels that a trainer gets differ from what a viewer shows."""
 
-from contextlib import suppress
-
 import numpy as np
 from PIL import ExifTags, Image
 
+from dataurl_cache.cache.interruptions import ignoring, raise_if_interruption
 from dataurl_cache.cache.records import Facts
 
 NOTES = {
@@ -34,7 +33,9 @@ def turn_upright(image: Image.Image) -> Image.Transpose | None:
     try:
         # The base class's method, because the PNG plugin's would decode the image.
         return _UPRIGHT.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
-    except Exception:  # the trainer never reads these tags, so bad ones must not fail the image
+    except Exception as error:
+        raise_if_interruption(error)
+        # The trainer never reads these tags, so bad ones must not fail the image.
         return None
 
 
@@ -49,7 +50,7 @@ def orientation_alone(image: Image.Image) -> bytes:
 
 def has_more_frames(image: Image.Image) -> bool:
     """Call this before the image is loaded. A camera's preview does not count as a frame."""
-    with suppress(Exception):
+    with ignoring(Exception):
         if image.format == "MPO":
             entries = image.mpinfo[_MPO_ENTRIES][1:]  # type: ignore[attr-defined]
             return any("Thumbnail" not in entry["Attribute"]["MPType"] for entry in entries)
@@ -71,7 +72,9 @@ def alpha_of(image: Image.Image, raw_mode: object) -> Image.Image | None:
             alpha = _alpha_from_key(image, key, raw_mode)
         else:
             return None
-    except Exception:  # the trainer never reads transparency, so bad data must not fail the image
+    except Exception as error:
+        raise_if_interruption(error)
+        # The trainer never reads transparency, so bad data must not fail the image.
         return None
     return alpha if alpha.getextrema() != (255, 255) else None
 

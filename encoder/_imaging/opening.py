@@ -1,56 +1,24 @@
 """Open an image's bytes so that Pillow decodes them exactly as it would the file."""
 
-import copy
 import functools
 import io
 import os
 import re
 import tempfile
-import threading
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import IO, Any
 
 import PIL
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from dataurl_cache._imaging.sniffing import impostor_in
+from dataurl_cache.cache.interruptions import ignoring
 
 # These decode alike from a path and from memory, and in every release of Pillow that we support.
 _STABLE_FORMATS = ("PNG", "JPEG", "MPO", "GIF", "WEBP")
 _HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.DOTALL)
 _POSTSCRIPT = (b"%!PS", b"\xc5\xd0\xd3\xc6")
-
-# Pillow decodes an image at its first use, which two threads must not do at once. Each image gets
-# one of these locks, chosen by its `id`.
-_loading: list[threading.RLock] = []
-
-
-def _make_locks() -> None:
-    _loading[:] = (threading.RLock() for _ in range(61))
-
-
-_make_locks()
-os.register_at_fork(after_in_child=_make_locks)
-
-
-def load_borrowed(image: Image.Image) -> None:
-    """Decode an image that is someone else's. If that fails, their own next `load` fails alike.
-
-    Left to itself, Pillow often succeeds at a second try, with a part of the picture.
-    """
-    with _loading[id(image) % len(_loading)]:
-        try:
-            image.load()
-        except Exception as error:
-            failure = copy.copy(error)  # the copy has no traceback
-
-            def fail_once() -> None:
-                del vars(image)["load"]
-                raise failure
-
-            vars(image)["load"] = fail_once
-            raise
 
 
 def load_plugins() -> None:
@@ -101,11 +69,6 @@ def decoder_of(source_format: str | None) -> str | None:
     return f"Pillow {PIL.__version__}"
 
 
-def memory_of(size: tuple[int, int]) -> int:
-    """The most bytes that Pillow takes for an image of this size. It pads RGB to four a pixel."""
-    return 4 * size[0] * size[1]
-
-
 def check_pixel_limit(pixels: int) -> None:
     """Pillow's decompression-bomb check, for an image that is served without being opened."""
     limit = Image.MAX_IMAGE_PIXELS
@@ -118,7 +81,7 @@ def check_pixel_limit(pixels: int) -> None:
 
 def _path_holding(data: bytes, files: ExitStack) -> str:
     """A temporary file, in memory if possible, since a container's /tmp may be unwritable."""
-    with suppress(AttributeError, OSError):
+    with ignoring(AttributeError, OSError):
         file = files.enter_context(os.fdopen(os.memfd_create("image"), "wb"))
         if os.path.exists(path := f"/proc/self/fd/{file.fileno()}"):
             file.write(data)

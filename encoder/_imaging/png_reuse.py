@@ -11,6 +11,7 @@ from isal import isal_zlib
 from PIL import PngImagePlugin
 from zlib_ng import zlib_ng
 
+from dataurl_cache._imaging import native
 from dataurl_cache._imaging.png_writer import (
     SIGNATURE,
     Rows,
@@ -19,7 +20,6 @@ from dataurl_cache._imaging.png_writer import (
     is_opaque,
     without_alpha,
 )
-from dataurl_cache.cache import native
 
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6  # PNG's colour types
 _CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from zlib_ng import zlib_ng
 
-from dataurl_cache.cache import native
+from dataurl_cache._imaging import native
+from dataurl_cache.cache.interruptions import ignoring
 
 Rows = NDArray[np.uint8]
 """Scanlines: on each row a filter byte, then the filtered samples."""
@@ -30,6 +30,7 @@ _COMPRESSORS: dict[Style, Callable[[], Any]] = {
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _UP = 2
 _LEAST_PIXELS = 128 * 128
+_LARGEST_CHUNK = 7 << 20  # libpng warns of a chunk of over 8,000,000 bytes
 _LAST_BLOCK = b"\x03\0"  # an empty deflate block, marked as the last
 _STRIP_PIXELS = 1 << 18  # a strip of this size stays in a core's cache
 
@@ -86,7 +87,24 @@ def assemble(
     """A PNG around the pieces of a zlib stream of scanlines. By default it is 8-bit RGB."""
     header = chunk(b"IHDR", [struct.pack(">IIBBBBB", *size, depth, colour, 0, 0, 0)])
     header += chunk(b"PLTE", [palette]) if palette else []
-    return native.joined(SIGNATURE, *header, *chunk(b"IDAT", stream), *chunk(b"IEND", []))
+    body = [piece for part in _in_parts(stream) for piece in chunk(b"IDAT", part)]
+    return native.joined(SIGNATURE, *header, *body, *chunk(b"IEND", []))
+
+
+def _in_parts(stream: Sequence[Bytes]) -> list[list[Bytes]]:
+    """The pieces of the stream for each of its chunks. Nothing is copied."""
+    parts: list[list[Bytes]] = [[]]
+    room = _LARGEST_CHUNK
+    for piece in stream:
+        rest = memoryview(piece)
+        while len(rest) > room:
+            parts[-1].append(rest[:room])
+            rest = rest[room:]
+            parts.append([])
+            room = _LARGEST_CHUNK
+        parts[-1].append(rest)
+        room -= len(rest)
+    return parts
 
 
 def chunk(kind: bytes, pieces: Sequence[Bytes]) -> list[Bytes]:
@@ -119,7 +137,7 @@ def _strips_of(image: Image.Image) -> Iterator[tuple[object, int]]:
         strip = image if image.height <= step else image.crop(box)
         pixels: object = None
         if core.get_alignment() <= 4:
-            with suppress(ValueError):
+            with ignoring(ValueError):
                 _, pixels = strip.__arrow_c_array__()
         yield pixels or strip.tobytes("raw", "RGBX"), strip.height
 

@@ -1,12 +1,13 @@
 """Read an image as a server or a trainer does."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pybase64
 from PIL import Image
 
 from dataurl_cache._imaging.opening import as_from_a_path, open_bytes
 from dataurl_cache._imaging.recipe import Recipe
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.records import Facts
 
 
@@ -58,7 +59,7 @@ def limits_broken_by(url: str, recipe: Recipe) -> list[str]:
     if not (recipe.max_bytes or recipe.max_side or recipe.max_pixels) or url[:5].lower() != "data:":
         return []
     width = height = 0
-    with suppress(Exception), ExitStack() as images:  # a server will say what is wrong with it
+    with ignoring(Exception), ExitStack() as images:  # a server will say what is wrong with it
         width, height = open_bytes(file_in(url), images).size
     found = {"max_bytes": len(url), "max_side": max(width, height), "max_pixels": width * height}
     limits = {name: getattr(recipe, name) for name in found}

@@ -8,6 +8,7 @@ import pybase64
 from PIL import Image, PngImagePlugin
 
 from dataurl_cache._imaging.jpeg import LONGEST_SIDE, reuse_jpeg, write_jpeg
+from dataurl_cache._imaging.native import COPIER
 from dataurl_cache._imaging.notes import has_more_frames, turn_upright
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
 from dataurl_cache._imaging.original import as_original
@@ -16,7 +17,7 @@ from dataurl_cache._imaging.png_reuse import reuse_png
 from dataurl_cache._imaging.png_writer import Style, looks_flat, write_png
 from dataurl_cache._imaging.recipe import Recipe
 from dataurl_cache._imaging.scaling import Size, fitted, largest_within, resized, with_long_side
-from dataurl_cache.cache.records import Facts, data_url
+from dataurl_cache.cache.records import Facts
 
 
 class _Output(NamedTuple):
@@ -51,7 +52,7 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
             output = _reuse(data, image, recipe, style)
         if output is None or 0 < recipe.max_bytes < output.url_length:
             output = _rewrite(data, image, recipe, style, images, too_large=output)
-    url = data_url(output.subtype, output.data)
+    url = COPIER.data_url(output.subtype, output.data)
     facts = len(url), *output.size, image.format, pixels, output.notes, decoder_of(image.format)
     return url, Facts(*facts)
 

@@ -67,8 +67,9 @@ def row_slots(
             elif "videos" in row:
                 add_frames(row, "videos", frames_in, slots)
     if fields:
-        named = {place_of(*slot[:2]): slot for row in rows for slot in _field_slots(row, fields)}
-        places = {place_of(*slot[:2]) for slot in slots}
+        in_fields = [slot for row in rows for slot in _field_slots(row, fields)]
+        named = {place_of(slot.holder, slot.key): slot for slot in in_fields}
+        places = {place_of(slot.holder, slot.key) for slot in slots}
         slots += [slot for place, slot in named.items() if place not in places]
     return slots
 
@@ -91,7 +92,7 @@ def _add_ollama(message: Any, slots: list[Slot]) -> None:
         if isinstance(given := as_given(place[key]), str) and given.startswith("data:image/"):
             given = given.partition(",")[2].strip()
         if given:
-            slots.append((Base64Holder(place), key, given, False))
+            slots.append(Slot(Base64Holder(place), key, given))
 
 
 def _field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
@@ -113,7 +114,7 @@ def _field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
 
 def _slots_of_part(part: dict[str, Any], field: str) -> list[Slot]:
     """A part keeps its own form, even where only a field leads to it."""
-    return [slot for slot in image_slots([part]) if slot[1] == field.partition(".")[0]]
+    return [slot for slot in image_slots([part]) if slot.key == field.partition(".")[0]]
 
 
 def is_gym_row(row: object) -> bool:

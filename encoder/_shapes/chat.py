@@ -39,7 +39,7 @@ def messages_of(row: Mapping[str, Any]) -> list[Message]:
     cells: list[Slot] = []
     for column in () if is_gym_row(row) else filter(row.__contains__, COLUMNS):
         add_cells(row, column, cells)
-    _put_images_at_marks([_image_part(given) for _, _, given, _ in cells], messages)
+    _put_images_at_marks([_image_part(cell.source) for cell in cells], messages)
     for message in messages:
         message["content"] = _simplest(message["content"])
     return messages
@@ -84,7 +84,7 @@ def _add_turn(turn: Any, messages: list[Message]) -> None:
             raise ValueError("a message has no content")
         ollamas = message_slots([{"images": turn.get("images")}], lambda text: [])
         parts = [
-            *(_image_part(slot[2]) for slot in ollamas),
+            *(_image_part(slot.source) for slot in ollamas),
             *_chat_parts(contents[0] if contents else []),
         ]
         messages.append({"role": _ROLES.get(role, role), "content": parts, **kept})
@@ -111,7 +111,7 @@ def _chat_part(part: Any) -> Any:
     is_image = kind is None or "image" in kind or kind in IMAGE_PARTS
     if is_image and (slots := image_slots([part])):
         detail = fields.get("detail") or fields_of(fields.get("image_url")).get("detail")
-        return _image_part(slots[0][2], detail)
+        return _image_part(slots[0].source, detail)
     if kind in IMAGE_PARTS and not fields.get("file_id"):
         return None
     raise ValueError(f"Chat Completions has no form for this part of the type {kind!r}")

@@ -60,7 +60,7 @@ def changed_columns(before: list[dict[str, Any]], after: list[dict[str, Any]]) -
 
 def copy_for(slots: Iterable[Slot], row: Any) -> Any:
     """A copy of the row that shares all with it but the containers on the way to these slots."""
-    holders = {id(row), *(place_of(holder, key)[0] for holder, key, _, _ in slots)}
+    holders = {id(row), *(place_of(slot.holder, slot.key)[0] for slot in slots)}
     copies: dict[int, Any] = {}
 
     def copied(value: Any) -> Any:

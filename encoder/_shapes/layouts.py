@@ -1,7 +1,7 @@
 """The table of layouts: where each kind of row, message and part keeps its images."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,12 +45,17 @@ OUMI_PARTS = {"image_path", "image_binary"}
 MEDIA_PARTS = {*IMAGE_PARTS, *VIDEO_PARTS, *OUMI_PARTS, TOOL_RESULT, DOCUMENT, PILLOW_PART}
 
 Keys = tuple[str, ...]
-Slot = tuple[Any, Any, Given, bool]
-"""A place that holds an image: `(holder, key, source, keep_dict)`, at `holder[key]`.
 
-`keep_dict` says that if the source is inside a dict, as in `{"url": ..., "detail": ...}`, the URL
-should go inside it too. This is a plain tuple because a batch has thousands.
-"""
+
+class Slot(NamedTuple):
+    """A place that holds an image, at `holder[key]`."""
+
+    holder: Any
+    key: Any
+    source: Given
+    keep_dict: bool = False
+    """Whether the URL goes inside a dict that holds the source, such as `{"url": ...}`."""
+
 
 FramesIn = Callable[[str], list[str]]
 """Gives the paths of the frames in a folder, and nothing for any other text.

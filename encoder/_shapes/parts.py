@@ -71,7 +71,7 @@ def image_slots(parts: Iterable[Any], frames_in: FramesIn = lambda text: []) -> 
             continue
         elif kind in IMAGE_PARTS:
             if type(given := part.get(usual_key)) is str and given:
-                slots.append((part, usual_key, given, True))
+                slots.append(Slot(part, usual_key, given, keep_dict=True))
             elif not add_source(part, PART_KEYS, slots):
                 _add_anthropic(part, slots)
                 _add_mcp(part, slots)
@@ -84,7 +84,7 @@ def image_slots(parts: Iterable[Any], frames_in: FramesIn = lambda text: []) -> 
             slots += image_slots(message_parts([part]), frames_in)
         elif kind == PILLOW_PART:
             if given := as_given(part.get(kind)):
-                slots.append((PillowPart(part), kind, given, False))
+                slots.append(Slot(PillowPart(part), kind, given))
         else:
             for key in (*VIDEO_KEYS, "path"):
                 if part.get(key) is not None:
@@ -99,7 +99,7 @@ def add_cells(holder: Any, key: Any, slots: list[Slot]) -> None:
         for cells, index in places_in(holder, key):
             add_cells(cells, index, slots)
     elif given := source_in(value):
-        slots.append((holder, key, given, bool(_url_in(value))))
+        slots.append(Slot(holder, key, given, keep_dict=bool(_url_in(value))))
     elif isinstance(value, dict):  # verl's `{"image": "a.png", "max_pixels": 100}`
         add_source(value, IMAGE_KEYS, slots)
 
@@ -108,8 +108,9 @@ def add_frames(holder: Any, key: Any, frames_in: FramesIn, slots: list[Slot]) ->
     """Add the frames of the video at `holder[key]`. A video file has none."""
     video = holder[key]
     if isinstance(video, str):
-        frames = Frames(holder, key, paths := frames_in(video))
-        slots += [(frames, index, path, False) for index, path in enumerate(paths)]
+        paths = frames_in(video)
+        frames = Frames(holder, key, paths)
+        slots += [Slot(frames, index, path) for index, path in enumerate(paths)]
     elif isinstance(video, dict) and "video" in video:  # verl's `{"video": [...], "fps": 2}`
         add_frames(video, "video", frames_in, slots)
     elif isinstance(video, dict) and isinstance(url := video.get("url"), str):
@@ -118,10 +119,10 @@ def add_frames(holder: Any, key: Any, frames_in: FramesIn, slots: list[Slot]) ->
         cells: list[Slot] = []
         add_cells(holder, key, cells)
         for cell in cells:
-            if _is_frame(cell[2]):
+            if _is_frame(cell.source):
                 slots.append(cell)
-            elif isinstance(cell[2], str):
-                frames_in(cell[2])
+            elif isinstance(cell.source, str):
+                frames_in(cell.source)
 
 
 def _is_frame(given: Given) -> bool:
@@ -140,20 +141,19 @@ def places_in(holder: Any, key: Any) -> list[tuple[Any, int]]:
 
 def _add_anthropic(block: Any, slots: list[Slot]) -> None:
     source = fields_of(block.get("source"))
-    if given := _labelled(source.get("data"), source.get("media_type")) or as_given(
-        source.get("url")
-    ):
-        slots.append((AnthropicBlock(block), "source", given, False))
+    given = _labelled(source.get("data"), source.get("media_type")) or as_given(source.get("url"))
+    if given:
+        slots.append(Slot(AnthropicBlock(block), "source", given))
 
 
 def _add_mcp(block: Any, slots: list[Slot]) -> None:
     if given := _labelled(block.get("data"), block.get("mimeType")):
-        slots.append((McpBlock(block), "data", given, False))
+        slots.append(Slot(McpBlock(block), "data", given))
 
 
 def _add_oumi(item: Any, slots: list[Slot]) -> None:
     if isinstance(item, dict) and (given := as_given(item.get("binary") or item.get("content"))):
-        slots.append((OumiItem(item), "binary" if item.get("binary") else "content", given, False))
+        slots.append(Slot(OumiItem(item), "binary" if item.get("binary") else "content", given))
 
 
 def _labelled(data: object, media_type: object) -> Given | None:
@@ -170,12 +170,12 @@ def _add_untyped(part: Any, slots: list[Slot]) -> None:
         label = str(file.get(type_key) or inline.get(type_key) or "")
         if isinstance(uri := file.get(uri_key), str) and not scheme_of(uri):
             if label.startswith("image/") or (not label and has_image_extension(uri)):
-                slots.append((GeminiPart(part), file_key, uri, False))
+                slots.append(Slot(GeminiPart(part), file_key, uri))
         elif label.startswith("image/") and isinstance(data := inline.get("data"), str | bytes):
             if isinstance(data, bytes):
                 data = pybase64.b64encode_as_string(data)
             url = f"data:{label};base64,{data.replace('-', '+').replace('_', '/')}"
-            slots.append((GeminiPart(part), inline_key, url, False))  # it is only checked
+            slots.append(Slot(GeminiPart(part), inline_key, url))  # it is only checked
     for key in ("function_response", "functionResponse"):
         if (response := part.get(key)) is not None:
             slots += image_slots(message_parts([response], ("parts",)))
@@ -196,7 +196,7 @@ def add_source(part: Any, keys: Keys, slots: list[Slot]) -> bool:
     for key in keys:
         value = part.get(key)
         if given := source_in(value):
-            slots.append((part, key, given, True))
+            slots.append(Slot(part, key, given, keep_dict=True))
             return True
         if type(part) is Attributes and hasattr(value, "url"):  # a model inside a model
             return add_source(Attributes(value), ("url",), slots)

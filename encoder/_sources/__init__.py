@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -20,6 +19,7 @@ from dataurl_cache._sources.held import BytesSource, ImageSource
 from dataurl_cache._sources.paths import absolute, locate, working_directory
 from dataurl_cache._sources.remote import RemoteSource
 from dataurl_cache._sources.urls import is_whole, redacted, scheme_of
+from dataurl_cache.cache.interruptions import ignoring
 
 _ACCEPTED = (
     "a path or URL (str or PathLike), an image file's bytes (bytes, bytearray or memoryview), "
@@ -129,7 +129,7 @@ class Resolver:
     def frames_in(self, given: str) -> list[str]:
         """The images in a folder, with their numbers in order. Empty if this is no folder."""
         if given and len(given) <= LONGEST_PATH and not is_url(given) and not self.remote_root:
-            with suppress(OSError, ValueError):
+            with ignoring(OSError, ValueError):
                 names = os.listdir(folder := locate(given, self.root))
                 frames = [name for name in names if has_image_extension(name) and name[0] != "."]
                 return [f"{folder}/{name}" for name in sorted(frames, key=_by_number)]

@@ -1,11 +1,11 @@
 """What every kind of source can do."""
 
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from typing import NamedTuple
 
 from PIL import Image
 
+from dataurl_cache.cache.interruptions import ignoring
 from dataurl_cache.cache.records import SourceRecord
 
 MAX_SOURCE_BYTES = 1 << 30
@@ -60,7 +60,7 @@ class Input(ABC):
         if isinstance(error, OSError) and error.errno:
             return OSError(error.errno, error.strerror, name)
         message = f"{name}: {str(error) or type(error).__name__}"
-        with suppress(TypeError):  # some classes need other arguments
+        with ignoring(TypeError):  # some classes need other arguments
             return type(error)(message)
         return OSError(message)
 

@@ -7,7 +7,6 @@ error repeats the URL, which may hold secrets.
 import copy
 import errno
 import re
-from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import aiohttp
 
 from dataurl_cache.cache import clock
+from dataurl_cache.cache.interruptions import ignoring
 
 
 class Throttled(ConnectionRefusedError):
@@ -79,7 +79,7 @@ def time_in(header: str) -> float:
 
 def _seconds_in(retry_after: str) -> float:
     """The header holds a number of seconds, or a date."""
-    with suppress(ValueError, OverflowError):
+    with ignoring(ValueError, OverflowError):
         if retry_after.strip().isdecimal():
             return float(retry_after)
         return time_in(retry_after) - clock.now()

@@ -16,7 +16,7 @@ import re
 import string
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from time import sleep
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
@@ -37,6 +37,7 @@ from dataurl_cache._sources.client_errors import (
 )
 from dataurl_cache._sources.urls import without_secrets
 from dataurl_cache.cache import clock
+from dataurl_cache.cache.interruptions import ignoring
 
 T = TypeVar("T")
 Download = tuple[bytes, str | None]
@@ -232,7 +233,7 @@ class _Google:
         return data, generation
 
     async def is_deleted(self, url: str) -> bool:
-        with suppress(FileNotFoundError):
+        with ignoring(FileNotFoundError):
             await self._about(url)
             return False
         await asyncio.to_thread(self._files.call, "GET", "b/{}/o", url.split("/")[2], maxResults=1)
@@ -301,7 +302,7 @@ def _trusted_etag(response: Any) -> str | None:
     if not etag or etag.upper().startswith("W/"):
         return None
     if not _CONTENT_HASH.fullmatch(etag):
-        with suppress(KeyError, ValueError):
+        with ignoring(KeyError, ValueError):
             modified = time_in(response.headers["Last-Modified"])
             if clock.now() - modified < 3:
                 return None

@@ -3,7 +3,9 @@
 import functools
 import os
 from abc import abstractmethod
+from collections.abc import Callable
 
+from dataurl_cache._imaging.native import COPIER
 from dataurl_cache._imaging.reading import file_in
 from dataurl_cache._sources.base import Input
 from dataurl_cache._sources.file import FileSource
@@ -17,6 +19,10 @@ class Encoded(Input):
     @abstractmethod
     def payload(self) -> bytes:
         """The bytes of its image file."""
+
+    @abstractmethod
+    def as_data_url(self, bytes_of: Callable[["Encoded"], bytes]) -> str:
+        """`bytes_of` stands in for `payload`, since it can mend a reference's file."""
 
 
 class DataUrl(Encoded):
@@ -33,13 +39,15 @@ class DataUrl(Encoded):
     def payload(self) -> bytes:
         return file_in(self.url)
 
+    def as_data_url(self, bytes_of: Callable[[Encoded], bytes]) -> str:
+        return self.url
+
 
 class Reference(Encoded):
     """The `file://` URL of one of our own image files."""
 
     def __init__(self, file: FileSource) -> None:
         self.name = file.name
-        self.subtype = file.name.rpartition(".")[2]
         self._file = file
 
     @property
@@ -56,6 +64,9 @@ class Reference(Encoded):
             raise OSError("this file of the cache is damaged")
         assert isinstance(content, bytes)
         return content
+
+    def as_data_url(self, bytes_of: Callable[[Encoded], bytes]) -> str:
+        return COPIER.data_url(self.name.rpartition(".")[2], bytes_of(self))
 
 
 def is_reference(given: object) -> bool:

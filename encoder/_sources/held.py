@@ -8,10 +8,11 @@ import pybase64
 import xxhash
 from PIL import Image
 
+from dataurl_cache._imaging.borrowed import load_borrowed
 from dataurl_cache._imaging.notes import turn_upright
-from dataurl_cache._imaging.opening import load_borrowed
 from dataurl_cache._sources.base import MAX_SOURCE_BYTES, Snapshot, Source, check_size
 from dataurl_cache._sources.urls import redacted
+from dataurl_cache.cache.interruptions import raise_if_interruption
 from dataurl_cache.cache.keys import digest_of
 
 _PIXELS_SEED = 1  # so that no file has the digest of an image's pixels
@@ -43,6 +44,7 @@ class BytesSource(Source):
             finally:
                 file.seek(position)
         except (OSError, ValueError) as error:
+            raise_if_interruption(error)
             return cls._unreadable(label, error)
 
     @classmethod
@@ -85,6 +87,7 @@ class ImageSource(Source):
         try:
             self._image = self._copy()
         except Exception as error:
+            raise_if_interruption(error)
             self._image = error.with_traceback(None)
 
     def read(self, *, settle: bool = False) -> Snapshot:
@@ -108,6 +111,7 @@ class ImageSource(Source):
             raise ValueError("it has no pixels")
         try:
             load_borrowed(self._image)
-        except (AssertionError, AttributeError):  # Pillow has no clearer error for this
+        except (AssertionError, AttributeError) as error:  # Pillow has no clearer error for this
+            raise_if_interruption(error)
             raise ValueError("its file was closed before it was read") from None
         return self._image.copy()

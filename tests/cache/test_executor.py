@@ -75,6 +75,12 @@ def test_of_several_bad_sources_the_first_is_raised(encoder):
         encoder.encode_many(f"{number}.png" for number in range(50))
 
 
+def test_no_source_is_tried_after_one_has_failed():
+    with Encoder(workers=1) as encoder, pytest.raises(FileNotFoundError):
+        encoder.encode_many(["missing.png", *make_images("images", 5)])
+    assert counts(encoder) == {}
+
+
 def test_the_event_loop_turns_during_an_encode(encoder, gate, image):
     async def main():
         call = asyncio.create_task(encoder.aencode_examples([row(image)]))

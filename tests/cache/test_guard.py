@@ -6,7 +6,7 @@ import pytest
 
 from dataurl_cache import Encoder
 from dataurl_cache.cache import guard
-from dataurl_cache.cache.errors import Troubles
+from dataurl_cache.cache.errors import ErrorLog
 from dataurl_cache.cache.guard import Guard, Unanswered
 from dataurl_cache.cache.stores.files import FileStore
 from dataurl_cache.cache.stores.shards import Shards
@@ -21,7 +21,7 @@ def answer():
 
 @pytest.fixture
 def hasty(tmp_path):
-    yield (hasty := Guard(lambda: FileStore(str(tmp_path)), str(tmp_path), 0.1, Troubles("")))
+    yield (hasty := Guard(lambda: FileStore(str(tmp_path)), str(tmp_path), 0.1, ErrorLog("")))
     hasty.close()
 
 

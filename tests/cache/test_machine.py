@@ -39,10 +39,12 @@ def test_the_default_is_the_cpus_that_may_be_used(monkeypatch, files, slurm, exp
         ({"memory/memory.stat": "hierarchical_memory_limit 64\ntotal_rss 30\ntotal_shmem 32"}, 2),
         ({"SLURM_MEM_PER_NODE": "2", "memory.stat": "anon 2097100\nshmem 50"}, 2),
         ({"SLURM_MEM_PER_CPU": "1", "SLURM_CPUS_ON_NODE": "3", "memory.stat": "anon 0"}, 3 << 20),
+        ({"SLURM_MEM_PER_GPU": "2", "SLURM_GPUS_ON_NODE": "3", "memory.stat": "anon 0"}, 6 << 20),
+        ({"SLURM_MEM_PER_GPU": "2", "SLURM_JOB_GPUS": "0,5", "memory.stat": "anon 0"}, 4 << 20),
         ({"SLURM_MEM_PER_NODE": "0", "memory.stat": "anon 5"}, 8 << 20),
     ],
 )
-def test_spare_memory_is_the_least_that_the_machine_and_the_cgroups_leave(
+def test_available_memory_is_the_least_that_the_machine_and_the_cgroups_leave(
     tmp_path, monkeypatch, files, spare
 ):
     files = files | {"own": "0::/job/step", "meminfo": "MemFree: 1 kB\nMemAvailable:  8192 kB"}
@@ -53,4 +55,4 @@ def test_spare_memory_is_the_least_that_the_machine_and_the_cgroups_leave(
         (tmp_path / name).write_text(text)
     for name, path in ("CGROUPS", ""), ("OWN_CGROUPS", "own"), ("MEMORY_TABLE", "meminfo"):
         monkeypatch.setattr(machine, name, tmp_path / path)
-    assert machine.spare_memory() == spare
+    assert machine.available_memory() == spare

@@ -10,28 +10,49 @@ import pytest
 from dataurl_cache import Encoder
 from dataurl_cache._imaging import reading
 from dataurl_cache.cache import machine, memory_budget, reuse
-from dataurl_cache.cache.reuse import Memo, Once
+from dataurl_cache.cache.once import Once
+from dataurl_cache.cache.reuse import Reuse, Task
 from dataurl_cache.cache.shelves import Memory
 from support import make_images, pixels
 
 PHOTO = 4 << 20
 
 
+class Photo(Task):
+    size = PHOTO
+
+    def __init__(self, number, job):
+        self.hint, self._job = number, job
+
+    def key(self):
+        return self.hint
+
+    def compute(self):
+        self._job.made += 1
+
+    def keep(self, result):
+        self._job.copied += 1
+        return "kept"
+
+    def hand_out(self, kept):
+        pass
+
+
 class Job:
     """Asks for results that count as photos, with no limit in bytes."""
 
     def __init__(self):
-        self.memo = Memo("work", memory := Memory(1 << 50))
-        self.memory, self.most_held = memory, 0
+        self.memory, self.warnings = Memory(1 << 50), []
+        self.reuse = Reuse(self.memory, self.warnings.append)
+        self.made = self.copied = self.most_held = 0
 
     def run(self, images):
         """Returns how many had to be made."""
-        made = 0
+        self.made = self.copied = 0
         for image in images:
-            is_kept = self.memo.wants(image)
-            made += not is_kept or self.memo.once(image, object, lambda item: PHOTO).is_new
+            self.reuse.get(Photo(image, self))
             self.most_held = max(self.most_held, self.memory.held())
-        return made
+        return self.made
 
 
 def shuffled(images, times, seed=0):
@@ -52,8 +73,8 @@ WITHOUT_GAIN = {
 @pytest.mark.parametrize("images", WITHOUT_GAIN.values(), ids=WITHOUT_GAIN)
 def test_distant_repeats_are_no_reason_to_grow(images):
     (job := Job()).run(images)
-    assert job.most_held <= reuse._TRIAL_BYTES
-    assert job.memory.held() < 2 * PHOTO
+    assert job.most_held <= reuse._TRIAL_BYTES + 4 * PHOTO
+    assert job.memory.held() < 5 * PHOTO  # those that have only just come again
 
 
 @pytest.mark.parametrize(("times", "before"), [(2, 0), (8, 0), (16, 5000)])
@@ -74,7 +95,7 @@ def test_a_step_in_random_order_is_made_about_once_from_the_second_on(images, mo
 def test_memory_is_given_back_when_it_stops_saving_work(clock):
     (job := Job()).run(step(0))
     assert job.memory.held() > 250 * PHOTO
-    job.run(range(-2000, 0))
+    job.run(range(10_000, 12_000))
     assert job.memory.held() == 0
     job.run(step(1))
     clock.advance(301)
@@ -128,16 +149,42 @@ def test_sixteen_threads_share_one_decode_and_each_has_its_own_image(image, monk
         each.paste("red", (0, 0, 9, 9))
 
 
-def test_nothing_is_kept_for_a_while_if_most_repeats_find_their_result_gone(clock, warnings):
-    (job := Job()).memory.limit = 5 * PHOTO
-    job.run(step(0, 32)[:150])
-    assert job.memory.held() == 0
-    assert not job.memo.wants(0)
-    [warning] = warnings()
+AFTER_A_STRETCH = {
+    "eight in a row": sorted([*range(20)] * 8),
+    "four by turns": [*range(4)] * 8,
+    "a hundred by turns": [*range(100)] * 8,
+    "one among new ones": [each if each % 9 else 0 for each in range(300)],
+}
+
+
+@pytest.mark.parametrize("images", AFTER_A_STRETCH.values(), ids=AFTER_A_STRETCH)
+@pytest.mark.parametrize("times", [1, 8], ids=["without repeats", "of near repeats"])
+def test_a_repeat_is_kept_from_its_second_use_whatever_came_before(images, times):
+    (job := Job()).run(sorted([*range(-3000, 0)] * times))
+    assert job.run(images) <= sum(min(images.count(each), 2) for each in set(images))
+
+
+def test_however_many_hits_there_were_keeping_ends_soon_after_the_repeats():
+    (job := Job()).run([0] * 20_000)
+    job.run(range(1, 2000))
+    assert job.copied <= 512
+
+
+def test_when_memory_is_short_few_copies_are_wasted(clock):
+    (job := Job()).memory.limit = 5.5 * PHOTO
+    made = job.run(step(0, 32))
+    hits = 32 * 16 - made
+    assert hits > max(50, 2 * job.copied)
+    [warning] = job.warnings
     assert "do not fit in memory" in warning
-    clock.advance(301)
-    job.memory.limit = 40 * PHOTO
-    assert job.run(step(1, 32)) == 32
+    job.memory.limit = 80 * PHOTO
+    assert job.run(step(1, 32)) <= 1.5 * 32
+
+
+def test_a_result_that_fits_only_alone_is_kept_at_each_first_repeat():
+    (job := Job()).run(range(-100, 0))
+    job.memory.limit = 1.5 * PHOTO
+    assert job.run(sorted([*range(10)] * 8)) <= 2 * 10
 
 
 def test_results_go_on_being_kept_if_most_of_them_fit():
@@ -145,18 +192,8 @@ def test_results_go_on_being_kept_if_most_of_them_fit():
     assert sum(job.run(step(number, 32)) for number in range(4)) < 0.4 * 4 * 32 * 16
 
 
-@pytest.mark.parametrize("get", [lambda: reuse.memo_for("work"), memory_budget.process_memory])
-def test_threads_that_come_first_together_get_one_memo_and_one_memory(get, monkeypatch):
+def test_threads_that_come_first_together_get_one_memory(monkeypatch):
     together = threading.Barrier(4)
     monkeypatch.setattr(machine, "job_name", lambda: str(together.wait(30)))
     with ThreadPoolExecutor(4) as threads:
-        assert len(set(threads.map(lambda _: get(), range(4)))) == 1
-
-
-def test_a_meter_counts_the_work_that_was_done_apart_from_a_trial(figures):
-    with reuse.Meter("work", 5) as meter:
-        meter.run(object, images=0)
-        assert "worked" not in meter.figures
-        meter.run(object, images=2)
-    assert figures.of("work") == (5, 2)
-    assert 0 < figures["work"]["worked"] <= figures["work"]["spent"]
+        assert len(set(threads.map(lambda _: memory_budget.process_memory(), range(4)))) == 1

@@ -84,6 +84,13 @@ def test_a_bad_data_url_fails_with_its_line_and_is_not_quoted(encoder, cli, url)
         assert "base64," not in json.dumps(report).replace("png;base64,...", "")
 
 
+def test_a_decode_that_hits_obeys_the_limit_on_pixels(encoder, image, monkeypatch):
+    encoder.decode(image)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(Image.DecompressionBombError):
+        encoder.decode(image)
+
+
 def test_a_remote_url_is_not_fetched(encoder):
     with pytest.raises(ValueError, match="remote URL"):
         encoder.decode("https://127.0.0.1:9/a.png")

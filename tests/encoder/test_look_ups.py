@@ -4,6 +4,7 @@ import io
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,23 +17,11 @@ from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import stamps
 from dataurl_cache._sources.file import FileSource
-from dataurl_cache.cache.reuse import Once
 from dataurl_cache.cache.size_limit import SizeLimit
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.warm.findings import Outcome, Report
-from support import (
-    counts,
-    fresh_run,
-    jsonl,
-    make_images,
-    noise,
-    payload_of,
-    photo,
-    pixels,
-    saved,
-    until,
-)
+from support import counts, fresh_run, jsonl, make_images, noise, payload_of, photo, pixels, saved
 from support.pngs import zeroed
 
 FILES = {
@@ -117,12 +106,6 @@ def test_slow_stamps_that_do_not_hit_are_left_to_the_pool(encoder, kind, monkeyp
     assert threads.count(threading.current_thread()) == (0 if kind == "TIFF" else 2)
 
 
-def test_no_source_is_tried_after_one_has_failed():
-    with Encoder(workers=1) as encoder, pytest.raises(FileNotFoundError):
-        encoder.encode_many(["missing.png", *make_images("images", 5)])
-    assert counts(encoder) == {}
-
-
 def test_a_dry_run_does_not_trust_the_stamp_of_a_raw_format(cli, rewrite_unseen):
     noise(1).save("a.bmp")
     cli("warm", "a.bmp")
@@ -130,30 +113,11 @@ def test_a_dry_run_does_not_trust_the_stamp_of_a_raw_format(cli, rewrite_unseen)
     assert cli.json("warm", "a.bmp", "--dry-run")["would_encode"] == 1
 
 
-def test_a_decode_that_hits_obeys_the_limit_on_pixels(encoder, image, monkeypatch):
-    encoder.decode(image)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    with pytest.raises(Image.DecompressionBombError):
-        encoder.decode(image)
-
-
 def test_a_damaged_image_fails_its_call_although_a_prefetch_has_tried_it(encoder):
     rows = [{"image": Image.open(io.BytesIO(zeroed(saved(photo((400, 300))))))}]
     assert isinstance(encoder.prefetch(rows).exception(), OSError)
     with pytest.raises(OSError):
         encoder.encode_rows(rows)
-
-
-def test_the_maker_of_a_result_is_told_that_another_thread_has_it():
-    once = Once()
-    other = threading.Thread(target=once.do, args=["key", object])
-
-    def make():
-        other.start()
-        until(lambda: once._under_way["key"].is_awaited)
-
-    assert (once.do("key", make).is_shared, once.do("key", object).is_shared) == (True, False)
-    other.join()
 
 
 def test_equal_files_that_two_workers_encode_at_once_count_as_one_encode():
@@ -198,11 +162,36 @@ def test_a_data_url_is_checked_without_the_store_unless_references_are_on(image,
     assert not cache_dir.exists()
 
 
+def test_a_jpeg_that_was_warmed_as_it_is_is_not_encoded_again_in_silence(cli, encoder, warnings):
+    noise().save("a.jpg"), noise(1).save("b.jpg")
+    sent_in_a_message(encoder, "b.jpg"), encoder.encode("b.jpg")
+    assert warnings() == []
+    cli("warm", "a.jpg", "--format", "auto")
+    encoder.encode("a.jpg")
+    [warning] = warnings()
+    assert "format is auto there, and png here" in warning
+
+
+def test_rows_and_messages_do_not_share_an_encode_of_one_image(encoder, gate):
+    noise().save("a.jpg")
+    with ThreadPoolExecutor(2) as threads:
+        for_messages = threads.submit(sent_in_a_message, encoder, "a.jpg")
+        gate.wait_for(1)
+        for_rows = threads.submit(encoder.encode, "a.jpg")
+        gate.wait_for(2)
+        gate.open.set()
+    assert (for_messages.result()[:15], for_rows.result()[:15]) == (
+        "data:image/jpeg",
+        "data:image/png;",
+    )
+
+
 def test_a_memory_hit_does_not_wait_for_another_calls_writes(encoder, image, monkeypatch):
     url = encoder.encode(image)
     with monkeypatch.context() as patches:
         patches.setattr(Cache, "flush", None)
         assert encoder.encode(image) is url
+        assert url.endswith(encoder.encode_base64(image)[1])
 
 
 def test_a_calls_small_writes_share_transactions_and_are_stored_when_it_ends(encoder, monkeypatch):

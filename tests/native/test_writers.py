@@ -12,10 +12,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from dataurl_cache._imaging import native
 from dataurl_cache._imaging.png_reuse import chunks_in
 from dataurl_cache._imaging.png_writer import looks_flat, without_alpha, write_png
-from dataurl_cache.cache import native
-from support import photo, pngs, saved
+from dataurl_cache.cache.records import PLAIN_COPIER
+from support import noise, photo, pixels, pngs, saved
 
 DRIVER = os.environ.get("DATAURL_CACHE_TEST_DRIVER", "").split()
 if path := os.environ.get("DATAURL_CACHE_TEST_MODULE"):
@@ -175,13 +176,24 @@ def test_no_kind_of_content_is_much_larger_than_pillow_makes_it(writer, make):
     )
 
 
-@pytest.mark.parametrize("length", [0, 1, 2, 100_000])
+@pytest.mark.parametrize("length", [0, 1, 2, 300_000])
 def test_copies_are_exact(writer, length):
     body = (b"abc" * length)[:length]
-    assert {native.text_of(b"", body): 1}[body.decode()]
-    assert native.text_of(b"head,", memoryview(body)) == "head," + body.decode()
-    assert native.joined("é", body, b"", memoryview(body)[1:]) == "é".encode() + body + body[1:]
+    text_of, buffer_of = PLAIN_COPIER
+    if native.IS_COMPILED:  # that may be a build with sanitizers
+        text_of, buffer_of = native.compiled.text_of, native.compiled.buffer_of
+    assert {text_of(b"", body): 1}[body.decode()]
+    assert text_of(b"head,", memoryview(body)) == "head," + body.decode()
+    assert native.joined(body, b"", memoryview(body)[1:]) == body + body[1:]
+    assert repr(buffer_of("é", body, b"")) == repr(bytearray("é".encode() + body))
     with pytest.raises(ValueError):
-        native.text_of(b"", body + b"\xff")
+        text_of(b"", body + b"\xff")
     with pytest.raises(TypeError):
         native.joined(body, 1)
+
+
+def test_no_chunk_is_so_large_that_libpng_warns_of_it(writer):
+    png = write_png(image := noise(size=(1800, 1800)), "encode")
+    Image.open(io.BytesIO(png)).verify()
+    lengths = [len(data) for kind, data in chunks_in(png) if kind == b"IDAT"]
+    assert (len(lengths), max(lengths) < 8_000_000, pixels(png)) == (2, True, pixels(image))

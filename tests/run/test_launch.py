@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from dataurl_cache.cache import native
+from dataurl_cache._imaging import native
 from dataurl_cache.tools.run.report import lines_of
 from support import TESTS, command
 from support.nemo_stand_in import write_stand_in
@@ -85,7 +85,7 @@ def test_what_cannot_be_patched_says_so_once_and_runs_unpatched_throughout(pytho
 
 
 def test_a_venv_that_borrows_our_package_gets_the_same_writer(python):
-    script = "from dataurl_cache.cache import native; print(native.IS_COMPILED)"
+    script = "from dataurl_cache._imaging import native; print(native.IS_COMPILED)"
     assert run(python, "-c", script).stdout == f"{native.IS_COMPILED}\n"
 
 
@@ -168,24 +168,58 @@ def test_a_job_of_many_processes_gets_one_line_for_each_program(python, image):
     done = run("sh", "-c", 'for _ in 1 2 3; do "$@"; done', "sh", python, "-c", ENCODE)
     *_, heading, line, verdict = done.stderr.splitlines()
     assert heading == "dataurl-cache: work reported by the time that the command ended:"
-    assert line.startswith("dataurl-cache: NeMo RL, encodes: 3 images, 1 done, in ")
+    assert line.startswith("dataurl-cache: NeMo RL, encodes: 3 images, 1 computed, in ")
     assert re.search(r"in all, .* used [\d.]+ CPU seconds, .* peaked at [\d.]+ KiB", verdict)
+
+
+def test_the_jobs_cpu_time_has_that_of_processes_that_report_nothing(image):
+    busy = "import time\nwhile time.process_time() < 1.5: pass"
+    encode = "import dataurl_cache; dataurl_cache.Encoder().encode('image.png')"
+    done = run("sh", "-c", '"$0" -c "$1"; "$0" -c "$2"', sys.executable, busy, encode)
+    assert float(re.search(r"whole job used ([\d.]+)", done.stderr)[1]) >= 1.4
+
+
+LOAD = "from PIL import Image; Image.new('RGB', (300, 300)).resize((9, 9))\n"
+
+
+def test_a_setting_that_does_nothing_says_so_at_the_first_image_and_in_the_report():
+    script = LOAD + "import os; os.write(2, b'training\\n')"
+    flags = "--max-pixels 1000000 --pixels displayed --format auto --route prompt --share Mine"
+    done = run(*flags.split(), "sh", "-c", '"$@"; "$@"', "sh", sys.executable, "-c", script)
+    before, _, after = done.stderr.partition("training\n")
+    assert ("NOT changed by --pixels, --max-pixels:" in before, "NOT" in after) == (True, False)
+    for unused in ("--format, --pixels, --max-pixels", "--route prompt", "--share Mine"):
+        assert f": {unused} did nothing" in after
+
+
+def test_a_setting_that_an_encoder_obeys_is_not_called_unused(image):
+    script = "import dataurl_cache; dataurl_cache.Encoder().encode('image.png')"
+    assert "did nothing" not in run("--max-side", "9", sys.executable, "-c", script).stderr
+
+
+@pytest.mark.parametrize("folder", ["", "/on/another/node"])
+def test_the_warning_about_memory_comes_once_for_a_job(folder, encoder, image):
+    encoder.encode(image)
+    workers = f'for _ in 1 2 3; do DATAURL_CACHE_TALLY={folder}$DATAURL_CACHE_TALLY "$@"; done'
+    done = run("--memory-size", "1", "sh", "-c", workers, "sh", sys.executable, "-c", LOAD * 12)
+    assert done.stderr.count("work on images is being done again") == 1
 
 
 def test_the_report_weighs_what_was_saved_against_what_it_cost():
     totals = {
-        "": {"cpu": 60e9},
+        "TRL": {"seen": 0},
         "A, decodes": {"seen": 16, "done": 1, "worked": 1e9, "spent": 2e9},
         "A, resizes": {"seen": 9, "done": 9, "worked": 3e9, "spent": 4e9, "unshared because X": 9},
     }
-    assert list(lines_of({name: Counter(each) for name, each in totals.items()}, 3 << 20, "")) == [
+    counted = {name: Counter(each) for name, each in totals.items()}
+    assert list(lines_of(counted, 3 << 20, 60e9, "")) == [
         "work reported :",
-        "A, decodes: 16 images, 1 done, in 2.0 CPU seconds; about 14.0 CPU seconds were saved",
-        "A, resizes: 9 images, 9 done, in 4.0 CPU seconds; none were saved, and about 1.0 CPU "
+        "A, decodes: 16 images, 1 computed, in 2.0 CPU seconds; about 14.0 CPU seconds were saved",
+        "A, resizes: 9 images, 9 computed, in 4.0 CPU seconds; none were saved, and about 1.0 CPU "
         "seconds were added",
         "  9 of them could not be shared, because X",
-        "in all, about 13.0 CPU seconds were saved. The processes that reported used 60.0 CPU "
-        "seconds, and our memory in them peaked at 3.0 MiB.",
+        "in all, about 13.0 CPU seconds were saved. The whole job used 60.0 CPU seconds, and "
+        "our memory in it peaked at 3.0 MiB.",
     ]
 
 
@@ -199,7 +233,7 @@ for _ in range(5):
 until(lambda: not os.listdir(os.environ["DATAURL_CACHE_TALLY"]))
 """
     done = run("env", f"PYTHONPATH={TESTS}", sys.executable, "-c", script)
-    assert "Encoder, encodes: 5 images, 1 done" in done.stderr
+    assert "Encoder, encodes: 5 images, 1 computed" in done.stderr
 
 
 def test_the_report_comes_although_the_shell_ignores_sigchld(image):
@@ -234,7 +268,7 @@ def test_the_work_of_any_encoder_counts_once_whatever_becomes_of_it(image, start
     Path("job.py").write_text(POOL)
     Path("tmp:dir").mkdir()
     monkeypatch.setenv("TMPDIR", str(Path("tmp:dir").absolute()))
-    assert "Encoder, encodes: 17 images, 1 done" in run(sys.executable, "job.py", start).stderr
+    assert "Encoder, encodes: 17 images, 1 computed" in run(sys.executable, "job.py", start).stderr
 
 
 def test_a_program_that_did_no_work_gets_the_likely_reason(python):

@@ -50,7 +50,8 @@ def test_the_trainer_sees_the_servers_pixels_under_any_setting(
     monkeypatch.setenv(*f"DATAURL_CACHE_{setting}".split("="))
     noise(mode="RGBA").save("a b.png")
     script = """
-from nemo_rl.data.multimodal_utils import encode_images_in_examples, resolve_to_image
+from nemo_rl.data.multimodal_utils import encode_images_in_examples
+from nemo_rl.data.multimodal_utils import loaded_for_gym as resolve_to_image
 [url] = urls_in(encode_images_in_examples([row(*paths)]))
 assert pixels(resolve_to_image(paths[0])) == pixels(resolve_to_image(url)) == pixels(url)
 assert pixels(url) != pixels("a b.png")
@@ -89,7 +90,7 @@ def test_what_another_nemo_rl_might_yield_is_left_alone(item):
 def test_an_error_of_ours_leaves_only_that_row_to_nemo_rl(function, image):
     script = f"""
 from nemo_rl.environments.nemo_gym import {function} as encode
-from nemo_rl.data.multimodal_utils import resolve_to_image
+from nemo_rl.data.multimodal_utils import loaded_for_gym as resolve_to_image
 noise().save("refused.eps")
 good, left = urls_in(encode([row(paths[0]), row("refused.eps")]))
 print(json.dumps([pixels(good) == pixels(paths[0]), left, resolve_to_image(left)]))
@@ -124,7 +125,7 @@ def test_of_a_data_url_both_sides_get_what_vllm_shows(function, send, monkeypatc
     monkeypatch.setenv("DATAURL_CACHE_MAX_SIDE", "5")  # which does not apply to a data URL
     script = f"""
 from nemo_rl.environments.nemo_gym import {function} as encode
-from nemo_rl.data.multimodal_utils import resolve_to_image
+from nemo_rl.data.multimodal_utils import loaded_for_gym as resolve_to_image
 from support.pngs import with_chunks_at_the_end
 files = [
     saved(noise(mode="RGBA")),
@@ -163,15 +164,18 @@ assert rows == before
 
 
 @pytest.mark.parametrize(("setting", "notices"), [("MAX_SIDE=7", 1), ("FORMAT=auto", 0)])
-def test_without_gym_no_setting_changes_a_pixel(function, setting, notices, image, monkeypatch):
+@pytest.mark.parametrize("module", ["processors", "a_new_name"])
+def test_without_gym_no_setting_changes_a_pixel(
+    function, module, setting, notices, image, monkeypatch
+):
     monkeypatch.setenv(*f"DATAURL_CACHE_{setting}".split("="))
-    Path("nemo/nemo_rl/data/processors.py").write_text("""
+    Path(f"nemo/nemo_rl/data/{module}.py").write_text("""
 def vlm_hf_data_processor(images):
     from nemo_rl.data.multimodal_utils import resolve_to_image
     return [resolve_to_image(image) for image in images]
 """)
-    script = """
-from nemo_rl.data.processors import vlm_hf_data_processor
+    script = f"""
+from nemo_rl.data.{module} import vlm_hf_data_processor
 print(json.dumps(vlm_hf_data_processor(paths * 2)))
 """
     result, stderr = run_python(PATCH + script, image)
@@ -182,3 +186,16 @@ def test_a_release_whose_gym_sends_no_image_is_known(function):
     Path("nemo/nemo_rl/environments/nemo_gym.py").write_text("async def run_rollouts(): pass")
     done = run("--require", sys.executable, "-c", "import nemo_rl.environments.nemo_gym")
     assert "NeMo RL: patched" in done.stderr
+
+
+def test_if_gyms_loader_is_renamed_neither_side_gets_changed_pixels(function, image, monkeypatch):
+    monkeypatch.setenv("DATAURL_CACHE_MAX_SIDE", "7")
+    resolver = Path("nemo/nemo_rl/data/multimodal_utils.py")
+    resolver.write_text(resolver.read_text().replace("extract_input_images_", "renamed_"))
+    script = f"""
+from nemo_rl.environments.nemo_gym import {function} as encode
+from nemo_rl.data.multimodal_utils import loaded_for_gym
+assert_right(urls_in(encode([row(*paths)])), paths)
+assert loaded_for_gym(paths[0]) == "NeMo RL's own"
+"""
+    assert "NOT applied, because this NeMo RL has no" in run_python(PATCH + script, image)[1]

@@ -17,17 +17,18 @@ from dataurl_cache.cache import reuse
 from dataurl_cache.tools.run.programs import pillow
 from dataurl_cache.tools.run.sharing.content_keys import pixel_digest
 from support import noise, oriented, photo, pixels, saved
+from support.alarms import assert_every_alarm_passes
 from support.likeness import likeness, spoil
 from support.pngs import with_chunks_at_the_end, zeroed
 from support.venvs import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
-PATCHED = {
-    "load": (ImageFile.ImageFile, "load"),
-    "resize": (Image.Image, "resize"),
-    "open_webp": (WebPImagePlugin._webp, "WebPAnimDecoder"),
-}
+PATCHED = [
+    (ImageFile.ImageFile, "load"),
+    (Image.Image, "resize"),
+    (WebPImagePlugin._webp, "WebPAnimDecoder"),
+]
 (TEXT := PngImagePlugin.PngInfo()).add_itxt("Title", "a photo", "en")
 
 
@@ -50,6 +51,15 @@ OTHERS = {
 }
 
 
+def patch_pillow(patches):
+    """Also for small images. Undoing `patches` undoes this."""
+    patches.setattr(pillow, "_LEAST_PIXELS", 1)
+    for owner, attribute in PATCHED:
+        patches.setattr(owner, attribute, getattr(owner, attribute))
+    for module in (Image, ImageFile, WebPImagePlugin):
+        pillow.patch(module)
+
+
 @pytest.fixture
 def as_stock(monkeypatch, figures):
     """A function that checks three calls of `work` under our patches against one without."""
@@ -68,8 +78,7 @@ def as_stock(monkeypatch, figures):
     def check(work):
         expected = outcome(work)
         with monkeypatch.context() as patches:
-            for name, (owner, attribute) in PATCHED.items():
-                patches.setattr(owner, attribute, pillow.shared(name, getattr(owner, attribute)))
+            patch_pillow(patches)
             assert [outcome(work) for _ in range(3)] == [expected] * 3
         return expected
 
@@ -234,29 +243,29 @@ def test_our_own_encoder_does_not_pay_twice(as_stock, figures):
     assert not [name for name in figures if name.startswith("Pillow")]
 
 
-@pytest.mark.parametrize("broken", ["digest_of", "memo_for", "_Replayer", "pixel_digest"])
+@pytest.mark.parametrize("broken", ["digest_of", "_DECODES", "_Replayer", "pixel_digest"])
 def test_an_error_of_ours_falls_back(broken, as_stock, figures, monkeypatch):
     monkeypatch.setattr(pillow, broken, None)
     as_stock(lambda: Image.open(io.BytesIO(SHARED["PNG"])).resize((90, 60)))
-    assert figures.failed.pop() == "Pillow"
+    assert figures.failed.popitem()[0] == "Pillow"
 
 
-def test_under_run_nothing_of_ours_is_loaded_until_a_large_image_comes_again():
+def test_under_run_nothing_heavy_is_loaded_and_nothing_in_the_middle_of_the_job():
     photo((300, 300)).save("large.png"), photo((200, 200)).save("icon.png")
     script = """
 import sys
 from PIL import Image
-for path in ["icon.png"] * 3 + ["large.png"]:
+Image.open("icon.png").load()
+before = set(sys.modules)
+for path in ["icon.png"] * 3 + ["large.png"] * 8:
     Image.open(path).resize((100, 100))
-print("dataurl_cache" in sys.modules)
-import datasets
-rows = datasets.Dataset.from_dict({"image": ["large.png"] * 8})
-print({row["image"].resize((100, 100)).size for row in rows.cast_column("image", datasets.Image())})
+heavy = {"numpy", "sqlite3", "diskcache", "dataurl_cache._encoder", "dataurl_cache.cache.stores"}
+print(sorted(set(sys.modules) - before), heavy & before)
 """
     done = run(sys.executable, "-c", script)
-    assert done.stdout == "False\n{(100, 100)}\n"
-    assert "Pillow, decodes: 8 images, 1 done" in done.stderr
-    assert "Pillow, resizes: 8 images, 1 done" in done.stderr
+    assert done.stdout == "[] set()\n"
+    assert "Pillow, decodes: 8 images, 1 computed" in done.stderr
+    assert "Pillow, resizes: 8 images, 1 computed" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -282,9 +291,50 @@ def test_a_resize_that_is_unusual_or_cheap_is_left_to_pillow(arguments, as_stock
 
 def test_without_repeats_no_file_is_hashed(monkeypatch, figures):
     monkeypatch.setattr(reuse, "_TRIAL_BYTES", 1)
-    load = pillow.shared("load", ImageFile.ImageFile.load)
-    load(Image.open(io.BytesIO(saved(noise()))))
+    patch_pillow(monkeypatch)
+    pixels(saved(noise()))
     monkeypatch.setattr(pillow, "digest_of", None)
     for seed in range(1, 9):
-        load(Image.open(io.BytesIO(saved(noise(seed)))))
+        pixels(saved(noise(seed)))
     assert figures.of("decodes") == (9, 9)
+
+
+def test_what_cannot_be_kept_is_neither_hashed_nor_copied(monkeypatch, figures):
+    monkeypatch.setenv("DATAURL_CACHE_MEMORY_SIZE", "20kB")
+    patch_pillow(monkeypatch)
+    for name in ("digest_of", "pixel_digest", "_Recording"):
+        monkeypatch.setattr(pillow, name, None)
+    for _ in range(3):
+        Image.open(io.BytesIO(SHARED["PNG"])).resize((100, 100))
+    assert figures.of("decodes") == figures.of("resizes") == (3, 3)
+    assert "did not fit" in figures.reasons()
+
+
+@pytest.mark.parametrize("name", ["PNG", "JPEG"])
+def test_a_miss_reads_its_file_at_most_twice(name, monkeypatch, figures):
+    class Counting(io.FileIO):
+        bytes_read = 0
+
+        def readinto(self, buffer):
+            Counting.bytes_read += (size := super().readinto(buffer))
+            return size
+
+        def readall(self):
+            Counting.bytes_read += len(data := super().readall())
+            return data
+
+    size = Path("a").write_bytes(saved(noise(size=(600, 600)), name))
+    patch_pillow(monkeypatch)
+    Image.open(io.BufferedReader(Counting("a"), 512)).load()
+    pixels("a")
+    assert 2 * size <= Counting.bytes_read < 2.1 * size
+    assert figures.of("decodes") == (2, 1)
+
+
+def test_an_alarm_at_any_point_of_ours_reaches_the_job(monkeypatch, figures):
+    def work():
+        return likeness(Image.open(io.BytesIO(SHARED["JPEG"])).resize((90, 60)))
+
+    expected = work()
+    patch_pillow(monkeypatch)
+    assert_every_alarm_passes(work, expected)

@@ -12,11 +12,11 @@ from PIL import Image
 
 from dataurl_cache import _request
 from dataurl_cache._plan import Plan
-from dataurl_cache.tools.run.hook import dataurl_cache_patching
-from dataurl_cache.tools.run.hook.dataurl_cache_table import INTEGRATIONS
-from dataurl_cache.tools.run.programs import CannotPatch
+from dataurl_cache.tools.run.hook.dataurl_cache_table import PROGRAMS
+from dataurl_cache.tools.run.patching import CannotPatch
 from dataurl_cache.tools.run.programs.png_savers import fingerprint
 from support import noise, photo, saved
+from support.alarms import assert_every_alarm_passes
 from support.pngs import zeroed
 from support.venvs import run
 
@@ -65,7 +65,6 @@ def program(tmp_path, monkeypatch):
             next(iter(integration.KNOWN)),
         )
 
-    monkeypatch.setattr(dataurl_cache_patching, "_told", set())
     return load
 
 
@@ -180,7 +179,7 @@ def test_a_fingerprint_changes_with_the_code_alone():
     assert fingerprint(plain) == fingerprint(explained) != fingerprint(changed)
 
 
-@pytest.mark.parametrize("key", sorted(INTEGRATIONS.keys() - {"ray", "pillow"}))
+@pytest.mark.parametrize("key", PROGRAMS)
 def test_each_row_has_its_file(key):
     assert callable(importlib.import_module(f"dataurl_cache.tools.run.programs.{key}").patch)
 
@@ -200,9 +199,6 @@ def test_areals_slurm_workers_get_our_variables_or_the_user_is_told(root, reache
     )
 
 
-def test_the_hook_and_the_package_have_one_class_for_a_patch_that_fails():
-    script = """
-import dataurl_cache_patching as hooks, dataurl_cache.tools.run.programs as ours
-assert hooks.CannotPatch is ours.CannotPatch
-"""
-    run(sys.executable, "-c", script)
+def test_an_alarm_at_any_point_of_ours_reaches_the_job(patched):
+    theirs, ours, _ = patched("trl")
+    assert_every_alarm_passes(lambda: content(ours(noise())), content(theirs(noise())))

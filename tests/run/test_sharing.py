@@ -8,9 +8,10 @@ from collections import UserDict
 import numpy as np
 import pytest
 
-from dataurl_cache.tools.run.sharing import Unshareable, batches, content_keys
+from dataurl_cache.tools.run.programs.transformers import batches, families
+from dataurl_cache.tools.run.sharing import Unshareable, content_keys
 from dataurl_cache.tools.run.sharing.code import Code
-from dataurl_cache.tools.run.sharing.copies import size_of, to_hand_out, to_keep
+from dataurl_cache.tools.run.sharing.copies import Arguments, copy_of, size_of
 from support import noise
 
 Size = dataclasses.make_dataclass("Size", ["side"])
@@ -45,8 +46,8 @@ def test_a_value_that_cannot_be_compared_has_no_key(value):
 
 def test_a_copy_shares_nothing_that_can_change():
     result = UserDict(rows=[GRID.copy()], more={"sizes": ([1, 2],)})
-    kept = to_keep(result, may_be_a_view=False)
-    for each in (result, to_hand_out(kept)):
+    kept = Arguments().copy_to_keep(result)
+    for each in (result, copy_of(kept)):
         each["rows"][0] += 1
         each["more"]["sizes"][0].clear()
     assert (kept["rows"][0].tolist(), kept["more"]) == (GRID.tolist(), {"sizes": ([1, 2],)})
@@ -56,7 +57,15 @@ def test_a_copy_shares_nothing_that_can_change():
 @pytest.mark.parametrize("value", [{1}, np.array([[]], object), GRID[::-1]], ids=range(3))
 def test_a_result_that_cannot_be_copied_exactly_is_not_kept(value):
     with pytest.raises(Unshareable):
-        to_keep([value], may_be_a_view=False)
+        copy_of([value])
+
+
+def test_a_result_that_holds_an_argument_holds_each_callers_own():
+    first, second = Size(1), Size(1)
+    kept = Arguments([first]).copy_to_keep({"sizes": (first,)})
+    assert Arguments([second]).copy_to_hand_out(kept)["sizes"][0] is second
+    with pytest.raises(Unshareable):
+        Arguments([first, first]).copy_to_keep([first])
 
 
 UNJOINABLE = {
@@ -67,11 +76,12 @@ UNJOINABLE = {
 }
 
 
-@pytest.mark.parametrize("way", [batches.end_to_end, batches.row_by_row])
 @pytest.mark.parametrize("process", UNJOINABLE.values(), ids=UNJOINABLE)
-def test_a_result_of_an_unknown_form_is_not_put_together(way, process):
+def test_a_result_of_an_unknown_form_is_not_put_together(process):
     with pytest.raises(Unshareable):
-        way(process, [0, 1, 0])
+        families.end_to_end([process([0]), process([1])])
+    with pytest.raises(Unshareable):
+        families.with_rows_repeated(process([0, 1]), [0, 1, 0])
 
 
 def test_a_way_is_used_only_if_it_gives_what_the_processor_does():
@@ -81,8 +91,8 @@ def test_a_way_is_used_only_if_it_gives_what_the_processor_does():
     def numbering(images):
         return UserDict(places=list(range(len(images))))
 
-    assert batches.layout_of(padding, 0).exact_ways == [batches.row_by_row]
-    assert batches.layout_of(numbering, 0).exact_ways == []
+    assert batches._try_layouts(padding, is_nested=False) is families.Layout.PADDED_IMAGES
+    assert batches._try_layouts(numbering, is_nested=False) is None
 
 
 LIBRARY = """

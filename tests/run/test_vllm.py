@@ -79,8 +79,8 @@ def test_what_would_give_another_result_is_not_shared():
         process([1], [a])
         assert len(processing.runs) == 10
 
-        from dataurl_cache.tools.run.programs.vllm import connector
-        connector.digest_of = lambda data: "a collision"
+        from dataurl_cache.tools.run.programs.vllm import decodes
+        decodes.digest_of = decodes.hint_of_bytes = lambda data: "a collision"
         for path in (first, second):
             assert pixels(get(path.as_uri(), os.getcwd()).media) == pixels(path)
     """)
@@ -120,7 +120,8 @@ def test_only_when_asked_it_may_read_the_references_and_nothing_beside_them(send
 
 def test_decoded_pixels_count_towards_the_limit():
     Image.new("RGB", (200, 200)).save("images/0000.png")
-    assert serve(TWICE, "--memory-size", "150kB").stdout == "2 2\n"
+    assert serve(TWICE, "--memory-size", "110kB").stdout == "2 2\n"
+    assert serve(TWICE, "--memory-size", "150kB").stdout == "2 1\n"
 
 
 def test_a_request_is_charged_and_counted_on_a_hit_too():
@@ -150,10 +151,13 @@ def test_a_model_that_makes_its_own_hashes_is_left_alone():
     """)
 
 
-@pytest.mark.parametrize("broken", ["connector._view_of", "connector.copy", "processor._size_of"])
+@pytest.mark.parametrize(
+    "broken",
+    ["decodes._Decoded.view", "connector.install", "processor._copy_of"],
+)
 def test_an_error_of_ours_fails_no_request(broken):
     done = serve(f"""
-        from dataurl_cache.tools.run.programs.vllm import connector, processor
+        from dataurl_cache.tools.run.programs.vllm import connector, decodes, processor
         {broken} = None
         for _ in range(2):
             [item] = process([1], [get(url)])["mm_kwargs"]["image"]
@@ -210,4 +214,18 @@ def test_results_on_a_gpu_are_never_held():
             process([1], [get(url)])
         assert len(processing.runs) == 3
     """)
-    assert "3 of them could not be shared, because the results are on a GPU" in done.stderr
+    assert "2 of them could not be shared, because the results are on a GPU" in done.stderr
+
+
+def test_requests_share_a_videos_decode_unless_the_loader_is_not_vllms():
+    serve("""
+        class Mine(media.VideoLoader):
+            pass
+
+        theirs = media.VideoLoader
+        for loader, frames in [(theirs, 2)] * 3 + [(theirs, 3), (Mine, 2)] * 2:
+            video, facts = get(url, kind=media.VideoMediaIO, loader=loader, num_frames=frames)
+            assert (video.tobytes(), facts) == (first.read_bytes()[:frames], {"indices": [0]})
+            video[:] = facts["indices"][0] = 9
+        assert len(media.decodes) == 4
+    """)

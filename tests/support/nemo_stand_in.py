@@ -16,9 +16,16 @@ _RESOLVER = """
 def resolve_to_image(image_path_or_image):
     return "NeMo RL's own"
 
+def extract_input_images_from_responses_messages(messages):
+    return [resolve_to_image(part["image_url"]) for part in messages[0]["content"]]
+
+def loaded_for_gym(source):
+    messages = [{{"content": [{{"image_url": source}}]}}]
+    return extract_input_images_from_responses_messages(messages)[0]
+
 def sizes_in(example):
-    content = example["responses_create_params"]["input"][0]["content"]
-    images = [resolve_to_image(part["image_url"]) for part in content]
+    messages = example["responses_create_params"]["input"]
+    images = extract_input_images_from_responses_messages(messages)
     return [getattr(image, "size", image) for image in images]
 """
 _READS_FRAMES = "from nemo_rl.data.multimodal_utils import resolve_to_image"

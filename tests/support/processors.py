@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from dataurl_cache.tools.run.hook.dataurl_cache_table import INTEGRATIONS
+from dataurl_cache.tools.run.hook.dataurl_cache_table import PROGRAMS
 from dataurl_cache.tools.run.programs import transformers as integration
 from support.likeness import likeness, spoil
 
@@ -16,7 +16,7 @@ from support.likeness import likeness, spoil
 def patch_transformers():
     """The original of `__call__` is then its `__wrapped__`."""
     base = importlib.import_module("transformers.image_processing_utils").BaseImageProcessor
-    for name in () if hasattr(base.__call__, "__wrapped__") else INTEGRATIONS["transformers"][1]:
+    for name in () if hasattr(base.__call__, "__wrapped__") else PROGRAMS["transformers"][1]:
         with suppress(ModuleNotFoundError):
             integration.patch(importlib.import_module(name))
 

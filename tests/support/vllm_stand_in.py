@@ -12,6 +12,7 @@ def load_general_plugins():
 _MEDIA = """
 import asyncio, base64, dataclasses, io, os, pathlib
 from urllib.parse import unquote
+import numpy
 from PIL import Image
 
 decodes, connectors = [], {}
@@ -38,6 +39,19 @@ class ImageMediaIO:
 
     def load_file(self, path):
         return self.load_bytes(path.read_bytes())
+
+class VideoLoader:
+    @classmethod
+    def load_bytes(cls, data, num_frames):
+        decodes.append(data)
+        return numpy.array(list(data[:num_frames]), "u1"), {"indices": [0]}
+
+class VideoMediaIO:
+    def __init__(self, loader, num_frames):
+        self.image_io, self.video_loader, self.num_frames = ImageMediaIO(), loader(), num_frames
+
+    def load_bytes(self, data):
+        return self.video_loader.load_bytes(data, self.num_frames)
 
 class AudioMediaIO:
     def load_bytes(self, data):

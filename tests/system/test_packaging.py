@@ -51,7 +51,7 @@ def modules_in(package):
 
 def as_wheel(checkout):
     pip("wheel", "--wheel-dir", "wheels", checkout)
-    return next(Path("wheels").glob("*.whl"))
+    return next(Path("wheels").glob("*-cp311-abi3-*.whl"))
 
 
 def as_sdist(checkout):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from dataurl_cache.tools.run.hook.dataurl_cache_table import INTEGRATIONS
+from dataurl_cache.tools.run.hook.dataurl_cache_table import PROGRAMS
 from dataurl_cache.tools.run.programs.png_savers import fingerprint_of
 
 NOT_ON_PYPI = ("slime", "nemo_rl_datasets")
@@ -19,7 +19,7 @@ NOT_ON_PYPI = ("slime", "nemo_rl_datasets")
 
 @pytest.mark.parametrize("key", ["trl", "areal", "lmms_eval", *NOT_ON_PYPI])
 def test_each_fingerprint_is_the_real_functions(key):
-    module = INTEGRATIONS[key][1][0]
+    module = PROGRAMS[key][1][0]
     folders = [*os.environ.get("PROGRAMS_SOURCE", "").split(os.pathsep), *sys.path]
     paths = [Path(folder, *module.split(".")).with_suffix(".py") for folder in folders]
     if not (found := list(filter(Path.exists, paths))) and key in NOT_ON_PYPI:

@@ -182,7 +182,7 @@ print(len({fetch_image({"image": "a.png"}).size for _ in range(6)}))
 """
     done = run(sys.executable, "-c", script)
     assert done.stdout == "6\n"
-    assert "Pillow, decodes: 8 images, 3 done" in done.stderr  # counted from the first repeat
+    assert "Pillow, decodes: 8 images, 3 computed" in done.stderr  # counted from the first repeat
 
 
 def test_under_run_our_own_patches_count_as_known_code():
@@ -194,7 +194,7 @@ processor = transformers.Qwen2VLImageProcessor()
 for _ in range(4):
     processor(Image.open("a.png").convert("RGB"), return_tensors="pt")
 """
-    assert "processors: 4 images, 1 done" in run(sys.executable, "-c", script).stderr
+    assert "processors: 4 images, 1 computed" in run(sys.executable, "-c", script).stderr
 
 
 @uses_torch

@@ -193,7 +193,7 @@ class Reader:
     def _add_sources(self, item: Item, slots: list[Slot]) -> None:
         for slot in slots:
             self._has_found = True
-            if not isinstance(source := self._resolver(slot[2]), str):
+            if not isinstance(source := self._resolver(slot.source), str):
                 item.sources.append(source)
                 item.slots.append(slot)
             elif is_data_url(source):

@@ -142,9 +142,9 @@ def show(engine: Engine, request: Request) -> tuple[Shown, Entry | None]:
     if result.error:  # a failed result does not say why it missed
         with suppress(Exception):
             result.misses = engine.fetcher.look_up(request, with_url=False).misses
-    if Miss.TROUBLE in result.misses and engine.cache.directory.kind():
-        raise engine.cache.troubles.last or OSError(Miss.TROUBLE.value)
-    misses = [Miss.NO_RECORD if miss is Miss.TROUBLE else miss for miss in result.misses]
+    if Miss.ERROR in result.misses and engine.cache.directory.kind():
+        raise engine.cache.errors.last or OSError(Miss.ERROR.value)
+    misses = [Miss.NO_RECORD if miss is Miss.ERROR else miss for miss in result.misses]
     reasons = [miss.value for miss in dict.fromkeys(misses)]
     state: State = "changed" if Miss.CHANGED in misses else "uncached"
     if result.entry is None:

@@ -7,12 +7,12 @@ import signal
 import sys
 import sysconfig
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import resources
 from typing import NoReturn
 
-from dataurl_cache._settings import Settings, variable_of
-from dataurl_cache.tools.run import tally
+from dataurl_cache._settings import RECIPE_SETTINGS, Settings, variable_of
+from dataurl_cache.tools.run import tally, unused_settings
 from dataurl_cache.tools.run.reporter import Reporter
 
 
@@ -27,6 +27,7 @@ def run(
         "DATAURL_CACHE_ROUTE": route,
         "DATAURL_CACHE_SHARE": ",".join(share),
         "DATAURL_CACHE_REQUIRE": "1" if require else None,
+        unused_settings.PIXEL_FLAGS: ":".join(_flags_that_change_pixels(settings)),
     }
     environment = {
         **os.environ,
@@ -40,7 +41,9 @@ def run(
         # Under another `run`, that one reports. Without /proc or a temporary folder, none does.
         if tally.LOCAL not in environment and sys.stderr and os.path.exists("/proc/self"):
             with suppress(OSError):
-                on_failure.callback((reporter := Reporter(settings)).cancel)
+                flags = unused_settings.Flags(_encoding_flags(settings), route, share)
+                reporter = Reporter(settings, flags)
+                on_failure.callback(reporter.cancel)
                 environment |= reporter.start()
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -67,6 +70,25 @@ def _variables(settings: Settings) -> dict[str, str]:
         for name, value in asdict(settings).items()
         if value != defaults[name] or os.environ.get(variable_of(name))
     }
+
+
+def _encoding_flags(settings: Settings) -> list[str]:
+    """The flags that were given, of those that only an encoder obeys."""
+    names = (*RECIPE_SETTINGS, "send", "root", "fetch")
+    defaults = Settings()
+    return [_flag(name) for name in names if getattr(settings, name) != getattr(defaults, name)]
+
+
+def _flags_that_change_pixels(settings: Settings) -> list[str]:
+    plain = Settings().recipe
+    given = asdict(settings.recipe).items()
+    return [
+        _flag(name) for name, value in given if not replace(plain, **{name: value}).keeps_pixels
+    ]
+
+
+def _flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
 
 
 def _package_folders() -> list[str]:

@@ -25,37 +25,45 @@ _WHEN_IT_WORKS = {
 
 
 def programs_in(totals: Totals) -> set[str]:
-    return {name.partition(", ")[0] for name in totals} - {tally.PROCESS}
+    return set(map(_program_of, totals)) - {tally.PROCESS, tally.NOTICES, tally.SETTINGS}
 
 
-def lines_of(totals: Totals, peak_memory: int, when: str) -> Iterator[str]:
-    if not (programs := programs_in(totals)):
+def lines_of(totals: Totals, peak_memory: int, job_cpu: float, when: str) -> Iterator[str]:
+    """`job_cpu` is the whole job's CPU time, in nanoseconds."""
+    programs = programs_in(totals)
+    if not programs:
         yield _NOTHING.format(when)
         return
     yield f"work reported {when}:"
-    for program in sorted(programs):
-        names = [name for name in sorted(totals) if name.partition(", ")[0] == program]
-        lines = [line for name in names for line in _lines_about(name, totals[name])]
-        idle = f"{program}: patched, but no work was reported.{_WHEN_IT_WORKS.get(program, '')}"
-        yield from lines or [idle]
-    if any(figures[tally.SEEN] for figures in totals.values()):
-        saved = sum(map(_saved, totals.values()))
+    names = [name for name in sorted(totals) if _program_of(name) in programs]
+    lines = [line for name in names for line in _lines_about(name, totals[name])]
+    yield from lines
+    if not lines:
+        for program in sorted(programs):
+            yield f"{program}: patched, but no work was reported.{_WHEN_IT_WORKS.get(program, '')}"
+    if any(totals[name][tally.SEEN] for name in names):
+        saved = sum(_saved(totals[name]) for name in names)
         yield (
-            f"in all, {_verdict(saved)}. The processes that reported used "
-            f"{_seconds(totals[tally.PROCESS][tally.CPU])} CPU seconds, and our memory in them "
-            f"peaked at {format_size(peak_memory)}."
+            f"in all, {_verdict(saved)}. The whole job used {_seconds(job_cpu)} CPU seconds, and "
+            f"our memory in it peaked at {format_size(peak_memory)}."
         )
+
+
+def _program_of(name: str) -> str:
+    return name.partition(", ")[0]
 
 
 def _lines_about(name: str, figures: Counter[str]) -> Iterator[str]:
     if not figures[tally.SEEN]:
-        if counts := [f"{n:,} {each.replace('_', ' ')}" for each, n in figures.items() if n]:
+        counts = [f"{count:,} {each.replace('_', ' ')}" for each, count in figures.items() if count]
+        if counts and not figures[tally.SPENT]:
             yield f"{name}: {', '.join(counts)}"
         return
-    # Without one image done, there is nothing to tell what a hit has saved.
+    # Without one image computed, there is nothing to tell what a hit has saved.
     verdict = f"; {_verdict(_saved(figures))}" if figures[tally.DONE] else ""
+    things = "videos" if "video" in name else "images"
     yield (
-        f"{name}: {figures[tally.SEEN]:,} images, {figures[tally.DONE]:,} done, "
+        f"{name}: {figures[tally.SEEN]:,} {things}, {figures[tally.DONE]:,} computed, "
         f"in {_seconds(figures[tally.SPENT])} CPU seconds{verdict}"
     )
     for figure, images in figures.items():
@@ -64,7 +72,7 @@ def _lines_about(name: str, figures: Counter[str]) -> Iterator[str]:
 
 
 def _saved(figures: Counter[str]) -> float:
-    """What every image would have taken at the pace of those that were done, less what it took."""
+    """What every image would have taken at the rate of the computed ones, less what it took."""
     if not figures[tally.DONE]:
         return 0
     without_us = figures[tally.SEEN] * figures[tally.WORKED] / figures[tally.DONE]

@@ -17,11 +17,11 @@ from dataurl_cache.tools.command import Text, fail, flag, switch, verb
 from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.warm import inline as inlining
+from dataurl_cache.tools.warm.batching import BatchExecutor, Task
 from dataurl_cache.tools.warm.findings import Report
 from dataurl_cache.tools.warm.jobs import local_executor
 from dataurl_cache.tools.warm.row_sizes import RowSizes
 from dataurl_cache.tools.warm.survey import Survey
-from dataurl_cache.tools.warm.work import BatchExecutor, Task
 
 
 @verb(*options.ENCODING, "send")
@@ -84,7 +84,7 @@ def warm(
         progress_bar(count, "encoding", "images") as report.advance,
     ):
         warming.warm(warming.shard_items(*job), executor, report, good_rows)
-    raise typer.Exit(0 if report.is_clean() and not report.write_trouble else 1)
+    raise typer.Exit(0 if report.is_clean() and not report.write_error else 1)
 
 
 @verb(*options.ENCODING)

@@ -14,8 +14,8 @@ from dataurl_cache.tools.datasets.inputs import Reader, sparing
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import open_writer
+from dataurl_cache.tools.warm.batching import BatchExecutor, encode_items, mark_new
 from dataurl_cache.tools.warm.findings import Report
-from dataurl_cache.tools.warm.work import BatchExecutor, encode_items, mark_new
 
 
 class Shard(NamedTuple):
@@ -69,7 +69,7 @@ def count_sources(inputs: Sequence[str], reader: Reader, shard: Shard) -> int | 
 
 def size_to_hold(report: Report, settings: Settings, shards: int) -> int | None:
     """If images did not fit, a limit that would hold them all with 10% to spare, in whole MiB."""
-    if report.interrupted or not report.not_stored or report.write_trouble or settings.read_only:
+    if report.interrupted or not report.not_stored or report.write_error or settings.read_only:
         return None
     with opened(Directory(settings.cache_dir)) as store:
         needed = 1.1 * (store.usage().total + shards * report.unstored_bytes)

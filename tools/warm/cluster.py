@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.errors import CLEAR, CacheError
+from dataurl_cache.tools.warm.batching import BatchExecutor, Task, warm_in_worker
 from dataurl_cache.tools.warm.findings import Outcome
-from dataurl_cache.tools.warm.work import BatchExecutor, Task, warm_in_worker
 
 _PROBE_TIMEOUT = 120
 

@@ -47,8 +47,8 @@ class Outcome(NamedTuple):
     notes: Sequence[str] = ()
     faults: Sequence[str] = ()
     """What a server may refuse in a data URL that is left as it is."""
-    write_trouble: str | None = None
-    troubles: Sequence[tuple[str, str]] = ()
+    write_error: str | None = None
+    cache_errors: Sequence[tuple[str, str]] = ()
     """Each remedy for the cache's trouble so far, with its message."""
     digest: str = ""
     """Set only by a dry run, in which `encoded` says whether it would be encoded."""
@@ -128,7 +128,7 @@ class Report:
     formats: Counter[str] = field(default_factory=Counter)
     auto_would_keep: int = 0
     """JPEGs that were made into PNGs for no reason but the format."""
-    write_trouble: str | None = None
+    write_error: str | None = None
     max_size_needed: int | None = None
     interrupted: bool = False
     video_frames: int = 0
@@ -260,9 +260,9 @@ class Report:
         if not outcome.stored:
             self.not_stored += 1
             self.unstored_bytes += outcome.entry_bytes + len(source.name) + RECORD_OVERHEAD
-        for remedy, message in outcome.troubles:
+        for remedy, message in outcome.cache_errors:
             self.notices.give(message, kind=remedy)
-        self.write_trouble = outcome.write_trouble or self.write_trouble
+        self.write_error = outcome.write_error or self.write_error
 
     def _describe(self, source: str, outcome: Outcome) -> None:
         for note in outcome.notes:

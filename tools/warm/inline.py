@@ -16,14 +16,14 @@ from dataurl_cache.cache.errors import COMMAND
 from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.rows import Item, Row
 from dataurl_cache.tools.datasets.writer import open_writer
-from dataurl_cache.tools.warm.findings import Outcome, Report
-from dataurl_cache.tools.warm.work import (
+from dataurl_cache.tools.warm.batching import (
     BatchExecutor,
     encode_items,
     mark_new,
     outcome_of,
     submit_to,
 )
+from dataurl_cache.tools.warm.findings import Outcome, Report
 
 
 def inline(
@@ -68,7 +68,7 @@ def _fill(row: Row, slots: list[Slot], urls: list[str], report: Report) -> int:
     keep_shape = row.form == "table" or not is_gym_row(row.value)
     length = 0
     for slot, url in zip(slots, urls, strict=True):
-        if isinstance(slot[0], dict) and slot[0].get("_is_video_frame"):
+        if isinstance(slot.holder, dict) and slot.holder.get("_is_video_frame"):
             report.video_frames += 1  # NeMo RL's data processor needs these as local paths
         else:
             fill([slot], url, keep_shape=keep_shape)

@@ -11,14 +11,14 @@ from contextlib import contextmanager, suppress
 from dataurl_cache._engine import Engine
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import Encoded
-from dataurl_cache.tools.warm.findings import Outcome
-from dataurl_cache.tools.warm.work import (
+from dataurl_cache.tools.warm.batching import (
     BatchExecutor,
     Task,
     submit_task,
     warm_in_worker,
     warming_engine,
 )
+from dataurl_cache.tools.warm.findings import Outcome
 
 SMALL_INPUT = 256
 """This many sources are done in the command's own process, before any other is started."""

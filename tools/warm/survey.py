@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.rows import Item
+from dataurl_cache.tools.warm.batching import BatchExecutor, mark_new, outcomes_of
 from dataurl_cache.tools.warm.findings import Outcome, Report
-from dataurl_cache.tools.warm.work import BatchExecutor, mark_new, outcomes_of
 
 _DIGEST_BYTES = 16
 

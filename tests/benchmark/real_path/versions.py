@@ -58,7 +58,7 @@ def check(version, prompts):
         for sent in (references, prompts):
             compare(version, ask(ours, sent, version), expected, len(prompts))
     for _ in range(100):
-        found = re.findall(r"vLLM, (\w+): (\d+) images, (\d+) done", ours.log.read_text())
+        found = re.findall(r"vLLM, (\w+): (\d+) images, (\d+) computed", ours.log.read_text())
         if len(found) == 2 and all(int(done) < int(seen) for _, seen, done in found):
             return ", ".join(f"{work}: {done} of {seen}" for work, seen, done in found)
         time.sleep(0.1)

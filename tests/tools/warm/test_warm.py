@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from dataurl_cache.cache import native
+from dataurl_cache._imaging import native
 from support import (
     command,
     fresh_run,

@@ -10,11 +10,9 @@ and the standard library alone, and import nothing else of ours until a known pr
 import os
 import sys
 
-import dataurl_cache_pillow
-import dataurl_cache_ray
 from dataurl_cache_lender import Lender, OtherPython
-from dataurl_cache_patching import disabled, give_up
-from dataurl_cache_table import INTEGRATIONS
+from dataurl_cache_messages import disabled, give_up, raise_if_interruption
+from dataurl_cache_table import PROGRAMS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,15 +21,14 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_PART_OF_THE_HOOK = {"pillow": dataurl_cache_pillow, "ray": dataurl_cache_ray}
-_INTEGRATION_OF = {module: key for key, (_, modules) in INTEGRATIONS.items() for module in modules}
+_KEY_OF = {module: key for key, (_, modules) in PROGRAMS.items() for module in modules}
 
 
 class _Watcher:
     """A finder that finds nothing itself, but wraps the loaders of the modules in the table."""
 
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "ModuleSpec | None":
-        key = _INTEGRATION_OF.get(name)
+        key = _KEY_OF.get(name)
         if key is None or key in disabled():
             return None
         for finder in sys.meta_path:
@@ -45,20 +42,26 @@ class _Watcher:
 
 
 def _patch(key: str, module: "ModuleType") -> None:
-    if key in disabled():  # the integration gave up during this very import
+    if key in disabled():  # we gave up on this program during this very import
         return
     try:
-        (_PART_OF_THE_HOOK.get(key) or _import(key)).patch(module)
+        _import_patches(key).patch(module)
     except Exception as error:
-        give_up(INTEGRATIONS[key][0], error, key)
+        raise_if_interruption(error)
+        give_up(PROGRAMS[key][0], error, key)
 
 
-def _import(key: str) -> "ModuleType":
+def _import_patches(key: str) -> "ModuleType":
+    """All that a patch needs is imported now, with its program, and never in the middle of work."""
     try:
-        return __import__("dataurl_cache.tools.run.programs." + key, fromlist=["patch"])
+        import dataurl_cache.cache.interruptions  # noqa: F401
+        from dataurl_cache.cache.imports import import_between_forks
+
+        return import_between_forks("dataurl_cache.tools.run.programs." + key)
     except OtherPython:
         raise
     except Exception as error:
+        raise_if_interruption(error)
         raise ImportError(
             "dataurl_cache cannot be imported (" + str(error) + "). The trainer's own "
             "packages come first. Upgrade or remove that package in its environment."

@@ -1,10 +1,10 @@
-"""The integrations. This is plain data, because any Python may have to read it.
+"""The programs that are patched. This is plain data, because any Python may have to read it.
 
-A key names a module of `dataurl_cache.tools.run.programs`, or for Ray and Pillow one of the hook's own.
-Its value is the program's name, and the modules after whose import that integration is called.
+A key names a module of `programs`. Its value is the program's name, and the modules after whose
+import that module's `patch` is called.
 """
 
-INTEGRATIONS = {
+PROGRAMS = {
     "nemo_rl": (
         "NeMo RL",
         [
@@ -28,9 +28,13 @@ INTEGRATIONS = {
             "transformers.image_utils",
             "transformers.image_processing_utils",
             "transformers.image_processing_utils_fast",
+            "transformers.video_processing_utils",
         ],
     ),
     "pillow": ("Pillow", ["PIL.Image", "PIL.ImageFile", "PIL.WebPImagePlugin"]),
+    "qwen_vl_utils": ("qwen_vl_utils", ["qwen_vl_utils.vision_process"]),
+    "torchcodec": ("torchcodec", ["torchcodec.decoders"]),
+    "encoder": ("Encoder", ["dataurl_cache._stats"]),
     "slime": ("slime", ["slime.utils.processing_utils"]),
     "areal": ("AReaL", ["areal.utils.image", "areal.infra.utils.launcher"]),
     "trl": ("TRL", ["trl.generation.vllm_client"]),

@@ -11,7 +11,8 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache._encoder import Encoder
-from dataurl_cache.tools.run.programs import Original, tell
+from dataurl_cache.tools.run import tally
+from dataurl_cache.tools.run.patching import Original
 from dataurl_cache.tools.run.programs.png_savers import is_plain_rgb, replace
 
 KNOWN = {"image2base64": "c8a4c8cbb2625b84"}
@@ -35,7 +36,7 @@ def _reach_workers(launching: ModuleType) -> None:
     if isinstance(listed, dict) and has_hook and all(map(_PLAIN.fullmatch, ours.values())):
         listed.update(ours)
     else:
-        tell(
+        tally.announce(
             "AReaL's Slurm workers are NOT patched. Install dataurl-cache in AReaL's own "
             "environment, and use no setting with a comma or a space in it."
         )

@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from dataurl_cache._encoder import Encoder
-from dataurl_cache.tools.run.programs import Original
+from dataurl_cache.tools.run.patching import Original
 from dataurl_cache.tools.run.programs.png_savers import is_plain_rgb, replace
 
 KNOWN = {"pil_to_base64": "283d581f5521e0af"}

@@ -10,10 +10,12 @@ from typing import Any
 
 from PIL import Image
 
-from dataurl_cache._encoder import Encoder, encoder_for
-from dataurl_cache._imaging.opening import load_borrowed
+from dataurl_cache._encoder import Encoder
+from dataurl_cache._imaging.borrowed import load_borrowed
 from dataurl_cache.cache.keys import digest_of
-from dataurl_cache.tools.run.programs import CannotPatch, install
+from dataurl_cache.tools.run import tally
+from dataurl_cache.tools.run.patching import CannotPatch, install
+from dataurl_cache.tools.run.programs.encoder import encoder_for
 
 
 def replace(
@@ -30,6 +32,7 @@ def replace(
                 "Upgrade dataurl-cache, or use the version that its manual lists."
             )
     install(program, module, next(iter(known)), partial(ours, exact_encoder_for(program)))
+    tally.note_patched(program)
 
 
 def exact_encoder_for(program: str) -> Encoder:

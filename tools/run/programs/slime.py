@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image
 
 from dataurl_cache._encoder import Encoder
-from dataurl_cache.tools.run.programs import Original
+from dataurl_cache.tools.run.patching import Original
 from dataurl_cache.tools.run.programs.png_savers import as_rgb, is_plain_rgb, replace
 
 KNOWN = {"encode_image_for_rollout_engine": "22724539a84a5573"}

@@ -1,8 +1,8 @@
 """What it takes to run another program's function once, and give every caller its own result.
 
-`code.py` says whether the function is known to depend on its input alone, `keys.py` describes that
-input, `batches.py` puts a batch's result together from its parts, and `copies.py` keeps callers
-apart. What any of them cannot handle is `Unshareable`, and goes to the original function.
+Start at `work.py`. `calls.py` has the usual kind of task, for which `code.py` says whether a
+function depends on its input alone, `content_keys.py` describes that input, and `copies.py` keeps
+callers apart. What any of them cannot handle is `Unshareable`, and goes to the original function.
 """
 
 

@@ -1,4 +1,4 @@
-"""Tell whether a function of `transformers` would run only that library's code, as it was released.
+"""Tell whether a function would run only the code of its own library, as that was released.
 
 Its bytecode names all that it can call. Those names are followed through the globals of modules
 and the attributes of classes. Each binding that is met is noted, so that a later replacement shows
@@ -13,32 +13,56 @@ import importlib.metadata
 import os
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 from PIL import Image
 
-_LIBRARY = "transformers"
+from dataurl_cache.cache.interruptions import ignoring
+from dataurl_cache.tools.run.sharing import Unshareable
+
+# The files of these libraries are compared with the hashes that their wheels list.
+_LIBRARIES = ("transformers", "qwen_vl_utils")
 # The names in these packages are followed, because trainers replace their helpers.
-_FOLLOWED = (_LIBRARY, "torchvision")
+_FOLLOWED = (*_LIBRARIES, "torchvision")
 # What comes from these is taken at its word. The clients for HTTP serve only URLs, which are never
 # shared. Whatever is not listed, such as `random`, `time` or a user's own module, is unknown code.
 _TRUSTED = frozenset(
     """
-    PIL httpx httpx2 huggingface_hub numpy packaging requests scipy torch torchcodec
+    PIL av decord httpx httpx2 huggingface_hub numpy packaging requests scipy torch torchcodec
     typing_extensions _abc _collections _functools _io _operator _thread _warnings abc base64
-    builtins collections contextlib copy dataclasses enum fractions functools genericpath heapq
-    importlib inspect io itertools json logging math numbers operator os pathlib platform posix
-    posixpath re sys textwrap threading types typing warnings
+    builtins collections concurrent contextlib copy dataclasses enum fractions functools genericpath
+    heapq importlib inspect io itertools json logging math numbers operator os pathlib platform
+    posix posixpath re sys textwrap threading types typing urllib warnings
     """.split()  # noqa: SIM905
 )
-_OUR_PATCHES = ("dataurl_cache_patching", "dataurl_cache_pillow")
+# qwen_vl_utils reads the clock only to log how long a decode took.
+_TRUSTED_IN = {"qwen_vl_utils.vision_process": "time"}
+_OUR_PATCHES = "dataurl_cache.tools.run.patching"
 _DRAWS = ("rand", "bernoulli", "multinomial", "normal_", "uniform_")  # torch's random functions
 
-_Binding = tuple[Mapping[str, Any], str, object, object]
-"""A namespace, a name in it, its value, and a copy of that if it is a list, a dict or a set."""
+
+class _Binding(NamedTuple):
+    """What a name stood for in a module's globals, or in a class."""
+
+    namespace: Mapping[str, Any]
+    name: str
+    value: object
+    items: object
+    """A copy of the value, if that is a list, a dict or a set."""
+
+
+_latest: dict[tuple[object, type], "Code"] = {}
+
+
+def code_of(function: Any, kind: type = object, vouched: Collection[str] = ()) -> "Code":
+    """A key for the code as it is now. After any change, it is another object."""
+    code = _latest.get((function, kind))
+    if code is None or not code.is_unchanged():
+        code = Code(function, kind, vouched)
+        _latest[function, kind] = code
+    return code
 
 
 class Code:
@@ -58,15 +82,20 @@ class Code:
         self._visit(kind, by="")
         self._visit(function, by="")
         # Any name may be an attribute of any class, so go on until neither has a new member.
-        sizes = None
-        while sizes != (sizes := (len(self._names), len(self._classes))):
+        while True:
+            found_so_far = len(self._names), len(self._classes)
             for each in list(self._classes):
-                # Operators and calls use special methods unnamed. Those of `kind` are around us.
-                special = [] if each in kind.__mro__ else filter(_is_special, vars(each))
-                self._bind(each, self._names.union(special), by="")
+                self._bind_in_class(each, is_the_callers=each in kind.__mro__)
+            if found_so_far == (len(self._names), len(self._classes)):
+                break
+
+    def known(self) -> "Code":
+        if self.unknown:
+            raise Unshareable(f"it runs {self.unknown}, which is not its library's released code")
+        return self
 
     def is_unchanged(self) -> bool:
-        with suppress(ValueError, RuntimeError):  # a changed value is an array, which has no `==`
+        with ignoring(ValueError, RuntimeError):  # a changed value is an array, which has no `==`
             return (
                 all(vars(kind) == attributes for kind, attributes in self._classes.items())
                 and all(function.__code__ is code for function, code in self._functions.items())
@@ -77,6 +106,14 @@ class Code:
             )
         return False
 
+    def _bind_in_class(self, kind: type, *, is_the_callers: bool) -> None:
+        """Operators use special methods without naming them, so those are followed too.
+
+        Skip the processor's own special methods: they are our callers.
+        """
+        special = [] if is_the_callers else filter(_is_special, vars(kind))
+        self._bind(kind, self._names.union(special), by="")
+
     def _bind(self, owner: Any, names: set[str], by: str) -> None:
         """Note and visit what these names stand for in a class, or in a module's globals."""
         namespace = vars(owner) if isinstance(owner, type) else owner
@@ -84,7 +121,7 @@ class Code:
             if (id(owner), name) not in self._bindings:
                 value = namespace[name]
                 items = copy.copy(value) if type(value) in (list, dict, set) else None
-                self._bindings[id(owner), name] = namespace, name, value, items
+                self._bindings[id(owner), name] = _Binding(namespace, name, value, items)
                 self._visit(value, by)
 
     def _visit(self, value: Any, by: str) -> None:
@@ -98,15 +135,20 @@ class Code:
                 self._visit(each, by)
         elif hasattr(type(value), "cache_info"):  # what `functools.lru_cache` makes
             self._visit(value.__wrapped__, by)
+        elif type(value) is dict:  # a table of functions, such as the readers of videos
+            for each in value.values():
+                if isinstance(each, FunctionType | functools.partial | MethodType):
+                    self._visit(each, by)
         elif isinstance(value, ModuleType) or callable(value):
             self._visit_code(value, by)
 
     def _visit_code(self, value: Any, by: str) -> None:
         module = _module_of(value)
         package = module.partition(".")[0]
-        if module.endswith(_OUR_PATCHES) and hasattr(value, "__wrapped__"):
+        is_vouched = module in self._vouched or by in self._vouched
+        if module == _OUR_PATCHES and hasattr(value, "__wrapped__"):
             self._visit(value.__wrapped__, by)
-        elif not (module in self._vouched or by in self._vouched or _is_known(value, module)):
+        elif not (is_vouched or _TRUSTED_IN.get(by) == module or _is_known(value, module)):
             name = getattr(value, "__qualname__", type(value).__name__)
             is_module = isinstance(value, ModuleType)
             self.unknown = self.unknown or (module if is_module else f"{module}.{name}")
@@ -126,7 +168,7 @@ class Code:
         namespace = function.__globals__
         self._bind(namespace, names, module)
         for cell in function.__closure__ or ():
-            with suppress(ValueError):  # a cell may be empty
+            with ignoring(ValueError):  # a cell may be empty
                 self._visit(cell.cell_contents, module)
         # The same names may be attributes of the modules that it uses or imports.
         imported = (name for name in names if name.partition(".")[0] in (*_FOLLOWED, "torch"))
@@ -150,9 +192,9 @@ def _module_of(value: Any) -> str:
 
 def _is_known(value: Any, module: str) -> bool:
     package = module.partition(".")[0]
-    if package == _LIBRARY and isinstance(value, FunctionType):
+    if package in _LIBRARIES and isinstance(value, FunctionType):
         is_generated = value.__name__.startswith("__") and value.__code__.co_filename[0] == "<"
-        return is_generated or _is_as_released(value.__code__.co_filename)
+        return is_generated or _is_as_released(package, value.__code__.co_filename)
     if package == "torch" and isinstance(value, BuiltinFunctionType):
         return not value.__name__.startswith(_DRAWS)
     return (package in _FOLLOWED or package in _TRUSTED) and "random" not in module.split(".")
@@ -174,17 +216,17 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 @functools.cache
-def _is_as_released(file: str) -> bool:
+def _is_as_released(library: str, file: str) -> bool:
     """Whether the file has the hash that the library's wheel lists for it."""
-    try:
+    with ignoring(OSError):
         digest = hashlib.sha256(Path(file).read_bytes()).digest()
-    except OSError:
-        return False
-    return f",sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')}," in _wheel_record()
+        listed = base64.urlsafe_b64encode(digest).decode().rstrip("=")
+        return f",sha256={listed}," in _wheel_record(library)
+    return False
 
 
 @functools.cache
-def _wheel_record() -> str:
-    folder = os.path.dirname(sys.modules[_LIBRARY].__path__[0])
-    installed = importlib.metadata.distributions(name=_LIBRARY, path=[folder])
+def _wheel_record(library: str) -> str:
+    folder = os.path.dirname(sys.modules[library].__path__[0])
+    installed = importlib.metadata.distributions(name=library, path=[folder])
     return "".join(each.read_text("RECORD") or "" for each in installed)

@@ -1,26 +1,28 @@
-"""Describe a value by its content, so that equal descriptions mean equal results."""
+"""Describe a value by its content, so that equal descriptions mean equal results.
+
+It imports neither Pillow, numpy nor torch. A value can be of theirs only if they are loaded.
+"""
 
 import ctypes
 import dataclasses
 import enum
 import numbers
-import os
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
 import xxhash
-from PIL import ExifTags, Image
 
-from dataurl_cache._imaging.recipe import switches_now
-from dataurl_cache._sources.file import FileSource
 from dataurl_cache.cache.keys import digest_of
-from dataurl_cache.tools.run.sharing import Unshareable
+from dataurl_cache.tools.run.sharing import Unshareable, tensors
 
 _PLAIN = (type(None), bool, int, float)
-_SAMPLES = 64  # a hint samples this many pixels along each side
+_SAMPLES = 48  # a hint samples this many pixels along each side of an image
+_VIDEO_SAMPLES = 12
+_SAMPLE_BYTES = 64  # a hint takes this many bytes from the middle of a file
 _STRIP_PIXELS = 1 << 16  # a strip of this size stays in a core's cache
+_NEAREST = 0  # Pillow's filter
+_ORIENTATION = 0x0112  # the EXIF tag
 
 
 class _ArrowArray(ctypes.Structure):
@@ -42,68 +44,69 @@ def key_of(*values: object) -> str:
     return digest_of(repr(_described(values)).encode())
 
 
-def key_of_file(path: str) -> str:
-    """The bytes that `open(path)` gives, and the switches under which Pillow would decode them."""
-    if not os.path.isfile(path):
-        raise Unshareable("an image is a URL, or names no file")
-    try:
-        digest = FileSource(path).read().digest
-    except OSError:  # the original has its own error for that
-        raise Unshareable("a file cannot be read") from None
-    return key_of(digest, switches_now(), Image.MAX_IMAGE_PIXELS)
-
-
 def hint_of(image: Any) -> Hashable:
-    """A rough hash that is equal for equal images, at a small part of the cost of a key."""
-    if type(image) is str:
-        return image
-    if isinstance(image, Image.Image) and all(image.size):
-        sample = image.im.resize((_SAMPLES, _SAMPLES), Image.Resampling.NEAREST)
+    """A rough hash of a loaded image, an array or a tensor, at a small part of a key's cost."""
+    if is_pil_image(image) and all(image.size):
+        sample = image.im.resize((_SAMPLES, _SAMPLES), _NEAREST)
         return image.size, pixel_digest(image._new(sample))
-    if (array := _array_in(image)) is None or array.ndim not in (2, 3):
-        raise Unshareable("the input is a video, or is of a type that we do not know")
-    steps = tuple(slice(None, None, 1 + side // _SAMPLES) for side in array.shape)
-    return array.shape, digest_of(array[steps].tobytes())
+    if not (_is_array(image) or tensors.is_tensor(image)):
+        raise Unshareable(f"an input is a {type(image).__name__}, which we cannot compare")
+    samples = _SAMPLES if image.ndim <= 3 else _VIDEO_SAMPLES
+    sample = image[tuple(slice(None, None, 1 + side // samples) for side in image.shape)]
+    data = sample.tobytes() if _is_array(image) else tensors.bytes_of(sample)
+    return tuple(image.shape), digest_of(data)
 
 
-def traits_of(image: Image.Image) -> str:
+def hint_of_bytes(data: bytes) -> Hashable:
+    middle = len(data) // 2
+    return len(data), data[middle : middle + _SAMPLE_BYTES]
+
+
+def hint_of_file(file: Any) -> Hashable:
+    """`hint_of_bytes` for an open file, whose position stays as it is."""
+    position = file.tell()
+    try:
+        length = file.seek(0, 2)
+        file.seek(length // 2)
+        return length, file.read(_SAMPLE_BYTES)
+    finally:
+        file.seek(position)
+
+
+def is_pil_image(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def traits_of(image: Any) -> str:
     """All but the pixels that a reader of a loaded image may go by."""
     palette = image.palette and (image.palette.mode, image.getpalette(None))
     # `getexif` keeps what it has read, and a program may have changed that.
-    exif = vars(image).get("_exif") or {}
-    return repr((image.mode, image.size, palette, image.info, exif.get(ExifTags.Base.Orientation)))
+    exif = vars(image).get("_exif")
+    orientation = None if exif is None else exif.get(_ORIENTATION)
+    return repr((image.mode, image.size, image.format, palette, image.info, orientation))
 
 
-def pixel_digest(image: Image.Image, new_hash: Callable[[], Any] = xxhash.xxh3_128) -> bytes:
+def pixel_digest(image: Any, new_hash: Callable[[], Any] = xxhash.xxh3_128) -> bytes:
     """A hash of a loaded image's pixels.
 
     `tobytes` packs RGB into three bytes a pixel, which takes six times as long as the hash.
     Pillow's Arrow view shows the four bytes as they lie. It fails on a large or a mapped image, so
     it is taken of copies of strips.
     """
-    digest, (width, height) = new_hash(), image.size
-    core: Any = image.im
-    alignment = Image.core.get_alignment()  # type: ignore[attr-defined]
-    has_view = hasattr(core, "__arrow_c_array__") and alignment <= 4
+    digest = new_hash()
+    width, height = image.size
+    alignment = sys.modules["PIL.Image"].core.get_alignment()
+    has_view = hasattr(image.im, "__arrow_c_array__") and alignment <= 4
     if image.mode != "RGB" or not has_view or not 0 < width <= _STRIP_PIXELS:
         digest.update(image.tobytes())
         return bytes(digest.digest())
-    for top in range(0, height, step := _STRIP_PIXELS // width):
-        strip = core.crop((0, top, width, min(top + step, height)))
+    rows = _STRIP_PIXELS // width
+    for top in range(0, height, rows):
+        strip = image.im.crop((0, top, width, min(top + rows, height)))
         capsule = strip.__arrow_c_array__()  # it owns the bytes that are read below
         samples = _array_in_capsule(capsule, b"arrow_array").contents.children[0].contents
         digest.update((ctypes.c_char * samples.length).from_address(samples.buffers[1]))
     return bytes(digest.digest())
-
-
-def is_tensor(value: object) -> bool:
-    """Whether it is a plain tensor. One on a GPU, or one that needs gradients, is unshareable."""
-    tensor: Any = value
-    if type(value) is not getattr(sys.modules.get("torch"), "Tensor", None):
-        return False
-    if tensor.requires_grad or tensor.device.type != "cpu":
-        raise Unshareable("a tensor is on a GPU, or needs gradients")
-    return True
 
 
 def _described(value: Any) -> object:
@@ -118,30 +121,34 @@ def _described(value: Any) -> object:
         return kind, [_described(item) for item in value]
     if kind is dict:
         return kind, [(_described(key), _described(item)) for key, item in value.items()]
-    if isinstance(value, enum.Enum | numbers.Number | np.bool_) or _is_torch_setting(value):
+    if isinstance(value, enum.Enum | numbers.Number) or _is_scalar_of_a_library(value):
         return kind, repr(value)
     if dataclasses.is_dataclass(kind):
         return kind, _described(vars(value))
-    if isinstance(value, Image.Image):
+    if is_pil_image(value):
         return kind, _described(traits_of(value)), pixel_digest(value)
-    if (array := _array_in(value)) is not None:
-        # Its axes are hashed in the order in which they lie in memory, which spares a copy.
-        in_order = array.transpose(np.argsort(array.strides)[::-1])
-        digest = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(in_order).data)
-        return kind, str(value.dtype), array.shape, array.strides, digest
+    if _is_array(value):
+        return kind, _described_array(value)
+    if tensors.is_tensor(value):
+        form = value.dtype, value.shape, value.stride(), value.untyped_storage().resizable()
+        return kind, form, digest_of(tensors.bytes_of(value))
     raise Unshareable(f"a setting or an argument is a {kind.__name__}, which we cannot compare")
 
 
-def _array_in(value: Any) -> Any:
-    if is_tensor(value):
-        torch = sys.modules["torch"]
-        try:  # numpy has no bfloat16
-            return (value.view(torch.int16) if value.dtype is torch.bfloat16 else value).numpy()
-        except TypeError:
-            raise Unshareable(f"a tensor is of the type {value.dtype}") from None
-    return value if type(value) is np.ndarray and value.dtype.kind in "biuf" else None
+def _described_array(array: Any) -> object:
+    numpy = sys.modules["numpy"]
+    # Its axes are hashed in the order in which they lie in memory, which spares a copy.
+    in_order = array.transpose(numpy.argsort(array.strides)[::-1])
+    digest = digest_of(numpy.ascontiguousarray(in_order).data)
+    return str(array.dtype), array.shape, array.strides, array.flags.writeable, digest
 
 
-def _is_torch_setting(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.dtype | torch.device)
+def _is_array(value: Any) -> bool:
+    is_numpys = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return is_numpys and value.dtype.kind in "biuf"
+
+
+def _is_scalar_of_a_library(value: object) -> bool:
+    kind = type(value)
+    name = f"{kind.__module__}.{kind.__name__}"
+    return name in ("numpy.bool", "numpy.bool_", "torch.dtype", "torch.device")

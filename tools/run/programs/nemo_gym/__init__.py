@@ -1,6 +1,5 @@
 """NeMo Gym's model servers: route by prompt, and let no reference fail a request."""
 
-import functools
 import itertools
 import json
 import os
@@ -10,11 +9,14 @@ from typing import Any
 
 import xxhash
 
-from dataurl_cache.tools.run import tally
-from dataurl_cache.tools.run.programs import CannotPatch, falling_back, give_up, nothing, tell
+from dataurl_cache.cache.interruptions import raise_if_interruption
+from dataurl_cache.tools.run import tally, unused_settings
+from dataurl_cache.tools.run.hook.dataurl_cache_messages import give_up
+from dataurl_cache.tools.run.patching import CannotPatch, Original, install, tolerating
 from dataurl_cache.tools.run.programs.nemo_gym.refusals import guard_references
 from dataurl_cache.tools.run.programs.nemo_gym.router import Router
 
+_PROGRAM = "NeMo Gym"
 _PREPARE = "_preprocess_chat_completion_create_params"
 _REPLICA = "dataurl_cache_replica"
 _ONE_REPLICA = (
@@ -26,18 +28,18 @@ _ONE_REPLICA = (
 def patch(module: ModuleType) -> None:
     """A server's own module runs as `__main__`, so its class is met only as the server starts."""
     base: Any = getattr(module, "SimpleResponsesAPIModel", None)
-    if (set_up := getattr(base, "setup_webserver", None)) is None:
+    if not hasattr(base, "setup_webserver"):
         raise CannotPatch("it has no SimpleResponsesAPIModel.setup_webserver.")
+    install(_PROGRAM, base, "setup_webserver", _set_up)
 
-    @functools.wraps(set_up)
-    def setup_webserver(server: Any, *arguments: Any, **options: Any) -> Any:
-        try:
-            _patch_server(server)
-        except Exception as error:
-            give_up(f"NeMo Gym's {type(server).__name__}", error)
-        return set_up(server, *arguments, **options)
 
-    base.setup_webserver = setup_webserver
+def _set_up(original: Original, server: Any, *more: Any, **options: Any) -> Any:
+    try:
+        _patch_server(server)
+    except Exception as error:
+        raise_if_interruption(error)
+        give_up(f"NeMo Gym's {type(server).__name__}", error)
+    return original()
 
 
 def _patch_server(server: Any) -> None:
@@ -47,7 +49,7 @@ def _patch_server(server: Any) -> None:
     guard_references(NeMoGymAsyncOpenAI, is_vllm=is_vllm)
     if is_vllm and os.environ.get("DATAURL_CACHE_ROUTE") == "prompt":
         _route_by_prompt(server, NeMoGymAsyncOpenAI)
-    tally.add("NeMo Gym", {})
+    tally.note_patched(_PROGRAM)
 
 
 def _route_by_prompt(server: Any, client_class: Any) -> None:
@@ -58,46 +60,36 @@ def _route_by_prompt(server: Any, client_class: Any) -> None:
         if not hasattr(server, name):
             raise CannotPatch(f"this version has no {name}")
     if len(server._clients) < 2:
-        tell(_ONE_REPLICA)
+        tally.announce(_ONE_REPLICA)
         return
     router = _router_of(server)
-    prepare, send = getattr(type(server), _PREPARE), client_class.create_chat_completion
 
-    def route(self: Any, request: Any, body_dict: dict[str, Any]) -> None:
+    def route(original: Original, self: Any, request: Any, body_dict: dict[str, Any]) -> Any:
         # The choice goes into the session's cookie, so any worker follows it on later turns.
         session, clients = request.session, self._clients
         if _REPLICA not in session:
             session[_REPLICA] = router.choose(_prompt_of(body_dict["messages"]), len(clients))
-            tally.add("NeMo Gym", {"sessions routed by prompt": 1})
+            tally.add(_PROGRAM, {"sessions routed by prompt": 1})
+            tally.add(tally.SETTINGS, {unused_settings.ROUTE: 1})
         client = clients[session[_REPLICA] % len(clients)]
         self._session_id_to_client[session[SESSION_ID_KEY]] = client
+        return original()
 
-    def begin(client: Any) -> int | None:
-        replica = next((n for n, each in enumerate(server._clients) if each is client), None)
-        if replica is not None:
-            router.add_load(replica, 1)
-        return replica
+    def add_load(client: Any, requests: int) -> None:
+        with tolerating(_PROGRAM):
+            for replica, each in enumerate(server._clients):
+                if each is client:
+                    router.add_load(replica, requests)
 
-    try_routing, try_beginning, try_adding = (
-        falling_back("NeMo Gym", step, nothing) for step in (route, begin, router.add_load)
-    )
-
-    @functools.wraps(prepare)
-    def route_and_prepare(*arguments: Any, **options: Any) -> Any:
-        try_routing(*arguments, **options)
-        return prepare(*arguments, **options)
-
-    @functools.wraps(send)
-    async def count_and_send(client: Any, *arguments: Any, **body: Any) -> Any:
-        replica = try_beginning(client)
+    async def count_load(original: Original, client: Any, /, *more: Any, **body: Any) -> Any:
+        add_load(client, 1)
         try:
-            return await send(client, *arguments, **body)
+            return await original()
         finally:
-            if replica is not None:
-                try_adding(replica, -1)
+            add_load(client, -1)
 
-    setattr(type(server), _PREPARE, route_and_prepare)
-    client_class.create_chat_completion = count_and_send
+    install(_PROGRAM, type(server), _PREPARE, route)
+    install(_PROGRAM, client_class, "create_chat_completion", count_load)
 
 
 def _router_of(server: Any) -> Router:

@@ -6,15 +6,18 @@ import functools
 import re
 from typing import Any
 
-from dataurl_cache._encoder import Encoder, encoder_for
+from dataurl_cache._encoder import Encoder
 from dataurl_cache._shapes import fill
 from dataurl_cache._shapes.layouts import Slot
 from dataurl_cache._shapes.parts import image_slots, message_parts
 from dataurl_cache._sources.encoded import is_reference
 from dataurl_cache._sources.urls import redacted
 from dataurl_cache.cache import clock
-from dataurl_cache.tools.run.programs import falling_back, nothing, tell
+from dataurl_cache.tools.run import tally
+from dataurl_cache.tools.run.patching import Original, install, tolerating
+from dataurl_cache.tools.run.programs.encoder import encoder_for
 
+_PROGRAM = "NeMo Gym"
 _METHODS = ("create_chat_completion", "create_response", "create_tokenize")
 _FIELDS = ("messages", "input")
 _TOO_LONG = (b"context length", b"max_tokens")  # Gym knows an overlong prompt by these words
@@ -42,49 +45,53 @@ class _Server:
         return clock.now() >= self._paused_until
 
     def note_refusal(self) -> None:
-        self._paused_until, self.is_suspect = clock.now() + _PAUSE, False
-        tell(_REFUSED.format(redacted(self._address)), once=self._address)
+        self._paused_until = clock.now() + _PAUSE
+        self.is_suspect = False
+        tally.announce(_REFUSED.format(redacted(self._address)), kind=self._address)
+
+
+_server_at = functools.cache(_Server)
+
+
+@functools.cache
+def _encoder() -> Encoder:
+    return encoder_for(_PROGRAM, send="inline")
 
 
 def guard_references(client_class: Any, *, is_vllm: bool) -> None:
     """A provider is never sent a reference. A request that may have failed on one is sent again."""
-    server_at = functools.cache(_Server)
-    encoder = functools.cache(lambda: encoder_for("NeMo Gym", send="inline"))
-    find = falling_back("NeMo Gym", _references_in, nothing)
-    inline = falling_back("NeMo Gym", lambda body: _inlined(body, encoder()), lambda body: body)
-
-    def guarded(send: Any) -> Any:
-        @functools.wraps(send)
-        async def guarded_send(client: Any, **body: Any) -> Any:
-            if not find(body):
-                return await send(client, **body)
-            server = server_at(str(getattr(client, "base_url", "a server")))
-            if not (is_vllm and server.may_be_sent_one()):
-                return await send(client, **await asyncio.to_thread(inline, body))
-            was_suspect = server.is_suspect
-            try:
-                answer = await send(client, **body)
-            except Exception as error:
-                if not _may_be_a_refusal(error):
-                    raise
-                names_it = _ABOUT_A_FILE.search(getattr(error, "response_content", b""))
-            else:
-                server.is_suspect = False
-                return answer
-            answer = await send(client, **await asyncio.to_thread(inline, body))
-            # Some versions of vLLM give no reason. That counts only if it happens again, to a
-            # request that was sent after the server had proved healthy.
-            if names_it or was_suspect:
-                server.note_refusal()
-            else:
-                server.is_suspect = True
-            return answer
-
-        return guarded_send
-
     for method in _METHODS:
         if hasattr(client_class, method):
-            setattr(client_class, method, guarded(getattr(client_class, method)))
+            install(_PROGRAM, client_class, method, functools.partial(_send, is_vllm))
+
+
+async def _send(is_vllm: bool, original: Original, client: Any, /, **body: Any) -> Any:
+    async def send_inlined() -> Any:
+        return await original.function(client, **await asyncio.to_thread(_inlined, body))
+
+    if not _has_references(body):
+        return await original()
+    server = _server_at(str(getattr(client, "base_url", "a server")))
+    if not (is_vllm and server.may_be_sent_one()):
+        return await send_inlined()
+    was_suspect = server.is_suspect
+    try:
+        answer = await original()
+    except Exception as error:
+        if not _may_be_a_refusal(error):
+            raise
+        names_a_file = _ABOUT_A_FILE.search(getattr(error, "response_content", b""))
+    else:
+        server.is_suspect = False
+        return answer
+    answer = await send_inlined()
+    # Some versions of vLLM give no reason. That counts only if it happens again, to a request that
+    # was sent after the server had proved healthy.
+    if names_a_file or was_suspect:
+        server.note_refusal()
+    else:
+        server.is_suspect = True
+    return answer
 
 
 def _may_be_a_refusal(error: Exception) -> bool:
@@ -94,13 +101,23 @@ def _may_be_a_refusal(error: Exception) -> bool:
     return is_about_the_request and not any(words in answer for words in _TOO_LONG)
 
 
+def _has_references(body: Body) -> bool:
+    with tolerating(_PROGRAM):
+        return bool(_references_in(body))
+    return False
+
+
 def _references_in(body: Body) -> list[Slot]:
     messages = [each for key in _FIELDS if isinstance(body.get(key), list) for each in body[key]]
-    return [slot for slot in image_slots(message_parts(messages)) if is_reference(slot[2])]
+    return [slot for slot in image_slots(message_parts(messages)) if is_reference(slot.source)]
 
 
-def _inlined(body: Body, encoder: Encoder) -> Body:
-    slots = _references_in(body := copy.deepcopy(body))
-    for slot, url in zip(slots, encoder.encode_many([str(slot[2]) for slot in slots]), strict=True):
-        fill([slot], url, keep_shape=True)
+def _inlined(body: Body) -> Body:
+    with tolerating(_PROGRAM):
+        inlined = copy.deepcopy(body)
+        slots = _references_in(inlined)
+        urls = _encoder().encode_many([str(slot.source) for slot in slots])
+        for slot, url in zip(slots, urls, strict=True):
+            fill([slot], url, keep_shape=True)
+        return inlined
     return body

@@ -7,7 +7,7 @@ from typing import Any
 
 from dataurl_cache._encoder import default_encoder
 from dataurl_cache._stats import Stats
-from dataurl_cache.tools.run.programs import falling_back, nothing
+from dataurl_cache.tools.run.patching import tolerating
 
 _METRICS = (
     "hit_rate",
@@ -28,10 +28,12 @@ def with_metrics(
     # The wrapper keeps its own qualified name, or pickle would take it for NeMo RL's method.
     @functools.wraps(original, assigned=("__name__", "__doc__"))
     async def run_rollouts(*arguments: Any, **options: Any) -> AsyncGenerator[Any]:
-        falling_back("NeMo RL", prepare, nothing)()
+        with tolerating("NeMo RL"):
+            prepare()
         async with aclosing(original(*arguments, **options)) as items:
             async for item in items:
-                falling_back("NeMo RL", add_metrics, nothing)(item)
+                with tolerating("NeMo RL"):
+                    add_metrics(item)
                 yield item
 
     return run_rollouts
@@ -44,6 +46,7 @@ def add_metrics(item: object) -> None:
         case (_, _, *_, dict() as metrics) if all(
             isinstance(value, int | float) for value in metrics.values()
         ):
-            before, _reported = _reported, default_encoder().stats
-            step = _reported - before
+            stats = default_encoder().stats
+            step = stats - _reported
+            _reported = stats
             metrics.update({f"dataurl_cache/{name}": getattr(step, name) for name in _METRICS})

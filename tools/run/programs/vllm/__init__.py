@@ -1,4 +1,4 @@
-"""vLLM's front end: requests for one image share its decode, and the processor's work on it.
+"""vLLM's front end: requests share the decode of an image or a video, and the processor's work.
 
 vLLM still fetches and checks each request's image. Only then are the bytes looked up here, so a
 request never gets what it could not have read, or what a file used to hold.
@@ -8,8 +8,9 @@ import functools
 import os
 from types import ModuleType
 
+from dataurl_cache.cache.interruptions import raise_if_interruption
 from dataurl_cache.tools.run import tally
-from dataurl_cache.tools.run.programs import give_up
+from dataurl_cache.tools.run.hook.dataurl_cache_messages import give_up
 from dataurl_cache.tools.run.programs.vllm.connector import share_decodes
 from dataurl_cache.tools.run.programs.vllm.processor import share_processing
 
@@ -36,6 +37,7 @@ def _install() -> None:
         try:
             share()
         except Exception as error:
-            return give_up(part, error)
-        tally.add("vLLM", {})
-    return None
+            raise_if_interruption(error)
+            give_up(part, error)
+            return
+        tally.note_patched("vLLM")

@@ -12,31 +12,22 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image
 
-from dataurl_cache._imaging.opening import load_borrowed
-from dataurl_cache.cache.reuse import Meter, memo_for
-from dataurl_cache.tools.run import tally
-from dataurl_cache.tools.run.programs import CannotPatch, Original, install
-from dataurl_cache.tools.run.programs.vllm.connector import described, serial_of
-from dataurl_cache.tools.run.sharing.content_keys import pixel_digest, traits_of
+from dataurl_cache._imaging.borrowed import load_borrowed
+from dataurl_cache.tools.run.patching import CannotPatch, Original, install
+from dataurl_cache.tools.run.programs.vllm.decodes import described, serial_of
+from dataurl_cache.tools.run.sharing import Unshareable
+from dataurl_cache.tools.run.sharing.content_keys import hint_of, pixel_digest, traits_of
+from dataurl_cache.tools.run.sharing.work import SharedTask, Work
 
-_RUNS = tally.work_of("vLLM", "processors")
+_RUNS = Work("vLLM", "processors")
 _PER_REQUEST = ("prompt", "mm_data_items", "mm_uuid_items", "mm_hashes_override")
 _TOKEN_BYTES = 40  # an `int`, and its place in a list
 
 Hashes = Callable[[Any, Any], Any]
-
-
-class _Key(NamedTuple):
-    """All that the result depends on. A model may choose an image's size by its prompt's."""
-
-    processor: object
-    prompt: str | bytes
-    images: tuple[Hashable, ...]
-    options: str
 
 
 def share_processing() -> None:
@@ -65,32 +56,60 @@ def _way_to_hashes(base: Any, inputs_class: Any) -> Hashes:
 def _apply(
     hashes: Hashes, original: Original, processor: Any, inputs: Any, *more: Any, **options: Any
 ) -> Any:
-    if (images := _images_in(processor, inputs)) is None:
+    images = _images_in(processor, inputs)
+    if images is None:
         return original()
-    with Meter(_RUNS, len(images)) as meter:
-        if (key := _key_of(processor, inputs, images)) is None:
-            meter.figures[tally.because("a request has options that we cannot compare")] += 1
-            return meter.run(original, len(images))
-        own_hashes = hashes(processor, inputs)
+    return _RUNS.share(_Run(original, processor, inputs, images, hashes(processor, inputs)))
 
-        def process() -> Any:
-            result = meter.run(original, len(images))
-            if result["mm_hashes"] != own_hashes:
-                meter.figures[tally.because("the model makes its own hashes")] += len(images)
-            elif any(getattr(each, "is_cpu", True) is False for each in _tensors_in(result)):
-                meter.figures[tally.because("the results are on a GPU")] += len(images)
-            else:
-                return result
-            return None
 
-        (memo := memo_for(_RUNS)).wants(key)
-        result, is_new, _ = memo.once(key, process, lambda made: made and _size_of(key, made))
-        if result is None:
-            return original() if is_new else meter.run(original, len(images))
-        # A request gets its own of everything but the tensors, which vLLM's cache shares too.
-        spared = {id(each): each for each in _tensors_in(result)}
-        spared[id(result["prompt_token_ids"])] = copy.copy(result["prompt_token_ids"])
-        return copy.deepcopy(result, spared) | {"mm_hashes": own_hashes}
+class _Run(SharedTask[Any]):
+    """One request's call of the processor. A model may choose an image's size by its prompt's."""
+
+    def __init__(
+        self, apply: Original, processor: Any, inputs: Any, images: list[Image.Image], hashes: Any
+    ) -> None:
+        for image in images:
+            load_borrowed(image)
+        prompt = inputs.prompt
+        self._prompt = prompt if isinstance(prompt, str) else array.array("i", prompt).tobytes()
+        self.hint = self._prompt, *map(hint_of, images)
+        self.images = len(images)
+        self._apply = apply
+        self._processor = processor
+        self._inputs = inputs
+        self._images = images
+        self._hashes = hashes
+
+    def key(self) -> Hashable:
+        inputs = self._inputs
+        names = (each.name for each in dataclasses.fields(inputs) if each.name not in _PER_REQUEST)
+        options = described({name: getattr(inputs, name) for name in names})
+        return self._processor, self._prompt, tuple(map(_identity_of, self._images)), options
+
+    def run(self) -> Any:
+        return self._apply()
+
+    def size_of(self, result: Any) -> int:
+        tensors: int = sum(each.nbytes for each in _tensors_in(result))
+        tokens = _TOKEN_BYTES * len(result["prompt_token_ids"])
+        return sys.getsizeof(self._prompt) + tokens + tensors
+
+    def copy(self, result: Any) -> Any:
+        if result["mm_hashes"] != self._hashes:
+            raise Unshareable("the model makes its own hashes")
+        if any(getattr(each, "is_cpu", True) is False for each in _tensors_in(result)):
+            raise Unshareable("the results are on a GPU")
+        return _copy_of(result)
+
+    def hand_out(self, kept: Any) -> Any:
+        return _copy_of(kept) | {"mm_hashes": self._hashes}
+
+
+def _copy_of(result: Any) -> Any:
+    """A request gets its own of everything but the tensors, which vLLM's cache shares too."""
+    spared = {id(each): each for each in _tensors_in(result)}
+    spared[id(result["prompt_token_ids"])] = copy.copy(result["prompt_token_ids"])
+    return copy.deepcopy(result, spared)
 
 
 def _images_in(processor: Any, inputs: Any) -> list[Image.Image] | None:
@@ -101,30 +120,11 @@ def _images_in(processor: Any, inputs: Any) -> list[Image.Image] | None:
     return images if all(isinstance(image, Image.Image) for image in images) else None
 
 
-def _key_of(processor: Any, inputs: Any, images: list[Image.Image]) -> _Key | None:
-    names = (each.name for each in dataclasses.fields(inputs) if each.name not in _PER_REQUEST)
-    if (options := described({name: getattr(inputs, name) for name in names})) is None:
-        return None
-    prompt = inputs.prompt
-    return _Key(
-        processor,
-        prompt if isinstance(prompt, str) else array.array("i", prompt).tobytes(),
-        tuple(map(_identity_of, images)),
-        options,
-    )
-
-
 def _identity_of(image: Image.Image) -> Hashable:
     """A server's images may come from anyone, so pixels get a hash that nobody can forge."""
     if (serial := serial_of(image)) is not None:
         return serial
-    load_borrowed(image)
     return traits_of(image), pixel_digest(image, hashlib.sha256)
-
-
-def _size_of(key: _Key, result: Any) -> int:
-    tensors: int = sum(each.nbytes for each in _tensors_in(result))
-    return sys.getsizeof(key.prompt) + _TOKEN_BYTES * len(result["prompt_token_ids"]) + tensors
 
 
 def _tensors_in(result: Any) -> Iterator[Any]:

@@ -3,7 +3,9 @@
 import sysconfig
 from typing import TYPE_CHECKING
 
-__all__ = ["IS_COMPILED", "compiled", "joined", "text_of", "writer_in_use"]
+from dataurl_cache.cache.records import PLAIN_COPIER, Copier
+
+__all__ = ["COPIER", "IS_COMPILED", "compiled", "joined", "writer_in_use"]
 
 IS_COMPILED = False
 # A module for the stable ABI would turn the GIL of a free-threaded Python back on.
@@ -15,6 +17,8 @@ if TYPE_CHECKING or not sysconfig.get_config_var("Py_GIL_DISABLED"):
     except ImportError:  # there was no compiler when the package was installed
         pass
 
+COPIER = Copier(compiled.text_of, compiled.buffer_of) if IS_COMPILED else PLAIN_COPIER
+
 
 def writer_in_use() -> str:
     if IS_COMPILED:
@@ -22,11 +26,5 @@ def writer_in_use() -> str:
     return "the slower PNG writer in Python (for the compiled one, install again with a C compiler)"
 
 
-def text_of(head: bytes, body: bytes | memoryview) -> str:
-    return compiled.text_of(head, body) if IS_COMPILED else head.decode() + str(body, "ascii")
-
-
-def joined(*pieces: str | bytes | memoryview) -> bytes:
-    if IS_COMPILED:
-        return compiled.joined(*pieces)
-    return b"".join(each.encode() if isinstance(each, str) else each for each in pieces)
+def joined(*pieces: bytes | memoryview) -> bytes:
+    return compiled.joined(*pieces) if IS_COMPILED else b"".join(pieces)

@@ -1,18 +1,19 @@
-"""The rules of NeMo RL's `normalize_media_in_examples`: one form for each medium."""
+"""The two functions that take the place of NeMo RL's own."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pybase64
 
-from dataurl_cache._encoder import default_encoder, engine_of
+from dataurl_cache._encoder import Encoder, Payload, default_encoder, engine_of
 from dataurl_cache._shapes import gym_parts
 from dataurl_cache._shapes.containers import check_container
 from dataurl_cache._shapes.layouts import IMAGE_KEYS, IMAGE_PARTS, VIDEO_KEYS, VIDEO_PARTS, Slot
 from dataurl_cache._shapes.parts import source_in
 from dataurl_cache._sources import Resolver, is_url
 from dataurl_cache._sources.base import Source
+from dataurl_cache.cache.interruptions import raise_if_interruption
 
 _SUBTYPES = {
     ".mp4": "mp4",
@@ -24,10 +25,24 @@ _SUBTYPES = {
 }
 
 
-def normalize(rows: Iterable[object]) -> None:
-    """Changes nothing unless every part is sound. A tool's output is only encoded."""
+def encode_images_in_examples(nemo_gym_examples: Payload) -> Payload:
+    """Replace every local image in the rows by its data URL, in place, and return the rows."""
+    return default_encoder().encode_examples(nemo_gym_examples)
+
+
+def normalize_media_in_examples(nemo_gym_examples: Payload) -> Payload:
+    """Also inline local videos, and give every image and video part its canonical form."""
+    rows: Any = nemo_gym_examples
+    if isinstance(rows, Iterator):
+        rows = list(rows)
+    normalize(rows, default_encoder())
+    return rows  # type: ignore[no-any-return]
+
+
+def normalize(rows: Iterable[object], encoder: Encoder) -> None:
+    """Changes nothing unless every part is valid. A tool's output is only encoded."""
     check_container(rows)
-    examples, encoder = list(rows), default_encoder()
+    examples = list(rows)
     resolver = engine_of(encoder).settings.resolver()
     parts = gym_parts(examples, [], ("content",))
     images, videos = [], []
@@ -39,19 +54,22 @@ def normalize(rows: Iterable[object]) -> None:
             videos.append(_only_slot(part, VIDEO_KEYS))
         elif kind in IMAGE_PARTS and not _is_uploaded(part):
             images.append(_only_slot(part, IMAGE_KEYS))
-    distinct = dict.fromkeys(str(given) for _, _, given, _ in videos)
+    distinct = dict.fromkeys(str(slot.source) for slot in videos)
     video_urls = {given: _video_url(given, resolver) for given in distinct}
-    nested: list[Any] = [
-        part[key] if isinstance(part[key], dict) else {} for part, key, _, _ in images
-    ]
+    details = [_detail_in(slot.holder[slot.key]) for slot in images]
     encoder.encode_examples(examples)
-    for (part, key, _, _), old in zip(images, nested, strict=True):
-        if old.get("detail") is not None:
-            part.setdefault("detail", old["detail"])
-        url = next(part[each] for each in (key, "image_url") if part.get(each))
+    for slot, detail in zip(images, details, strict=True):
+        part = slot.holder
+        if detail is not None:
+            part.setdefault("detail", detail)
+        url = part.get(slot.key) or part["image_url"]
         _canonicalize(part, source_in(url), "image", IMAGE_KEYS)
-    for part, _, given, _ in videos:
-        _canonicalize(part, video_urls[str(given)], "video", VIDEO_KEYS)
+    for slot in videos:
+        _canonicalize(slot.holder, video_urls[str(slot.source)], "video", VIDEO_KEYS)
+
+
+def _detail_in(source: object) -> object:
+    return source.get("detail") if isinstance(source, dict) else None
 
 
 def _is_uploaded(part: dict[str, Any]) -> bool:
@@ -61,14 +79,16 @@ def _is_uploaded(part: dict[str, Any]) -> bool:
 
 def _only_slot(part: dict[str, Any], keys: tuple[str, ...]) -> Slot:
     """The part's one source. Null keys are ignored, since Arrow gives every row all the keys."""
-    present = [key for key in keys if part.get(key) is not None] or [k for k in keys if k in part]
+    present = [key for key in keys if part.get(key) is not None]
+    if not present:
+        present = [key for key in keys if key in part]
     if len(present) != 1:
         raise ValueError(
             f"{part['type']} requires exactly one of {', '.join(keys)}; it has {list(part)}"
         )
     given = source_in(part[present[0]])
     if given and (keys is IMAGE_KEYS or isinstance(given, str)):
-        return part, present[0], given, False
+        return Slot(part, present[0], given)
     raise ValueError(f"{part['type']} requires a non-empty media URL under {present[0]}")
 
 
@@ -93,6 +113,7 @@ def _video_url(given: str, resolver: Resolver) -> str:
             )
         content = source.read().content
     except (OSError, ValueError) as error:
+        raise_if_interruption(error)
         raise source.named(error) from None
     assert isinstance(content, bytes)
     return f"data:video/{_SUBTYPES[extension]};base64,{pybase64.b64encode_as_string(content)}"

@@ -65,14 +65,14 @@ def submit_to(engine: Engine, work: Callable[[Source | Encoded], Outcome]) -> Su
 
     def flush(outcomes: list[Outcome]) -> list[Outcome]:
         cache.flush()
-        troubles = tuple(cache.troubles.notices.given.items())
+        errors = tuple(cache.errors.notices.given.items())
         for index, each in enumerate(outcomes):
             if not each.stored or digest_in(each.entry_name) in cache.refused:
                 outcomes[index] = each._replace(
-                    stored=False, write_trouble=cache.size_limit.trouble, troubles=troubles
+                    stored=False, write_error=cache.size_limit.last_error, cache_errors=errors
                 )
-            elif troubles:
-                outcomes[index] = each._replace(troubles=troubles)
+            elif errors:
+                outcomes[index] = each._replace(cache_errors=errors)
         return outcomes
 
     return lambda images: engine.executor.map(work, images, flush)
@@ -107,10 +107,7 @@ def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
         return Outcome(error=explain(error))
     (image, audience, _), entry = results[0].request, results[0].good_entry()
     recipe, facts = audience.recipe, entry.facts
-    is_stored = all(
-        each.reference if engine.fetcher.references else each.good_entry().stored
-        for each in results
-    )
+    is_stored = all(map(engine.delivery.is_stored, results))
     limits = limits_broken_by(entry.url, recipe) if isinstance(image, DataUrl) else []
     makes_pngs = recipe.format == "png" and recipe.keeps_pixels
     return Outcome(
