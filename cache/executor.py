@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from dataurl_cache.cache.interruptions import ignoring
 
@@ -19,9 +19,21 @@ R = TypeVar("R")
 _Context = Callable[[], AbstractContextManager[object]]
 
 _LINGER = 2.0  # seconds that an idle thread waits for work before it ends
-_STALL = 0.025  # seconds in which no item has ended, after which all threads go to work
-_SMALL = 0.005  # the most seconds of CPU that a small item takes
-_WIDE_AT, _HIGHEST_SCORE = 3, 8  # from this score of waiting for I/O, all threads go to work
+_LOOK_EVERY = 0.025  # seconds between looks at how busy the CPUs are
+# Shares of the CPUs' time. Below the first, items are waiting for I/O, and more threads go to work.
+# Above the second, threads are only waiting for each other, and fewer do.
+_MOSTLY_IDLE, _NEARLY_FULL = 0.5, 0.7
+
+
+class _Look(NamedTuple):
+    """The whole process's CPU time counts, since an item may hand its work to another thread."""
+
+    seconds: float
+    cpu_seconds: float
+
+    @classmethod
+    def now(cls) -> Self:
+        return cls(time.monotonic(), time.process_time())
 
 
 @dataclass(eq=False)
@@ -46,22 +58,27 @@ class _Batch:
 class PriorityExecutor:
     """Runs batches of items on up to `workers` threads.
 
-    More threads than `cpus` slow each other, so the rest work only if items wait for I/O. That
-    takes a quarter off a photo's disk hit, and a third off a tiny one's (0.8 ms, not 1.25).
+    More threads than `cpus` slow each other, so the rest work only while the CPUs stand idle. On
+    two cores that takes a tenth off a first encode, and a quarter off a disk hit.
     """
 
     def __init__(self, workers: int, cpus: int, thread_context: _Context = nullcontext) -> None:
         """`thread_context` is entered when a worker starts, and left when it ends."""
         self._thread_context = thread_context
         self._cpus = cpus
-        self._waiting_score = 0  # rises with each item that waited, and falls with each other one
-        self._last_progress = 0.0
+        self._width = min(workers, cpus)
+        self._last_look = _Look.now()
         self._workers = workers
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
         self._has_finished = threading.Condition(self._lock)
         self._batches: list[_Batch] = []  # not yet finished; calls come before prefetches
         self._threads: set[threading.Thread] = set()
+
+    @property
+    def width(self) -> int:
+        """How many threads may work at once, as things stand."""
+        return self._width
 
     def submit(
         self,
@@ -81,16 +98,18 @@ class PriorityExecutor:
             batch.settle()
             return batch.future
         with self._lock:
+            if not self._batches:  # the time without work says nothing about waiting
+                self._last_look = _Look.now()
             batches = sorted([*self._batches, batch], key=lambda batch: batch.background)
             self._start_threads_for(batches)
             self._batches = batches
-            # The extra thread watches for a stall.
-            self._has_work.notify(min(len(items), self._width() + 1))
+            # The extra thread watches whether the CPUs stand idle.
+            self._has_work.notify(min(len(items), self._width + 1))
         return batch.future
 
     def map(
-        self, function: Callable[[T], R], items: Sequence[T], then: Callable[[Any], Any] = list
-    ) -> Future[list[R]]:
+        self, function: Callable[[T], object], items: Sequence[T], then: Callable[[list[Any]], R]
+    ) -> Future[R]:
         """The function's results in order, once they have passed through `then`."""
         results: list[Any] = list(items)
 
@@ -137,15 +156,13 @@ class PriorityExecutor:
                 return False
             item = batch.waiting.popleft()
             batch.running += 1
-            started = self._last_progress = time.monotonic()
-        cpu_before = time.process_time()
         try:
             if not batch.future.cancelled():
                 batch.work(item)
         except BaseException as error:
             batch.error = error
         with self._lock:
-            self._score(time.monotonic() - started, time.process_time() - cpu_before)
+            self._adjust_width()
             batch.running -= 1
             if batch.future.cancelled() or batch.error is not None:
                 batch.waiting.clear()
@@ -170,15 +187,10 @@ class PriorityExecutor:
             if not any(batch.waiting for batch in self._batches):
                 if not self._has_work.wait(_LINGER) and not self._next_batch():
                     return None
-            elif (
-                not self._has_work.wait(_STALL) and time.monotonic() > self._last_progress + _STALL
-            ):
-                self._waiting_score = _HIGHEST_SCORE
-                self._has_work.notify_all()
+            else:
+                self._has_work.wait(_LOOK_EVERY)
+                self._adjust_width()
         return None
-
-    def _width(self) -> int:
-        return self._workers if self._waiting_score >= _WIDE_AT else self._cpus
 
     def _next_batch(self) -> _Batch | None:
         for batch in self._batches:
@@ -186,21 +198,19 @@ class PriorityExecutor:
                 alike = sum(b.running for b in self._batches if b.background == batch.background)
                 # One thread is kept from background work, so that a call always starts at once.
                 most = max(1, self._workers - 1) if batch.background else self._workers
-                if alike < min(self._width(), most):
+                if alike < min(self._width, most):
                     return batch
         return None
 
-    def _score(self, seconds: float, cpu_seconds: float) -> None:
-        """Note whether an item waited for I/O, which shows as time that the CPUs stood idle.
-
-        `cpu_seconds` is the whole process's, since an item may hand its work to another thread.
-        Small items hold the GIL for most of their time, so they take turns and fill only one CPU.
-        """
-        running = sum(batch.running for batch in self._batches)
-        in_parallel = cpu_seconds / min(running, self._cpus)
-        in_turns = min(cpu_seconds, running * _SMALL)
-        has_waited = seconds - max(in_parallel, in_turns) > max(0.0007, seconds / 4)
-        step = 1 if has_waited else -1
-        self._waiting_score = min(max(self._waiting_score + step, 0), _HIGHEST_SCORE)
-        if has_waited and self._waiting_score == _WIDE_AT:
+    def _adjust_width(self) -> None:
+        look = _Look.now()
+        seconds = look.seconds - self._last_look.seconds
+        if seconds < _LOOK_EVERY:
+            return
+        busy_share = (look.cpu_seconds - self._last_look.cpu_seconds) / seconds / self._cpus
+        self._last_look = look
+        if busy_share < _MOSTLY_IDLE and self._width < self._workers:
+            self._width = min(2 * self._width, self._workers)
             self._has_work.notify_all()
+        elif busy_share > _NEARLY_FULL and self._width > self._cpus:
+            self._width -= 1

@@ -67,13 +67,11 @@ class Guard:
         self._is_hung = False
         _guards.add(self)
 
-    @property
-    def has_transactions(self) -> bool:
-        store = self._store
-        return store is not None and store.has_transactions
-
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self.ask(lambda store: store.get(name, at_most))
+
+    def absent(self, names: Collection[str]) -> set[str]:
+        return self.ask(lambda store: store.absent(names))
 
     def put(self, records: Records, used: float) -> None:
         self.ask(lambda store: store.put(records, used), sum(map(len, records.values())))

@@ -18,7 +18,7 @@ from dataurl_cache.cache.sizes import parse_size
 
 _SHARE = 4  # the budget is one part in this many
 _WITHOUT_A_TABLE = 256 << 20
-_LEAST_CLAIM = 8 << 20  # a claim takes about a millisecond, so none is made for less
+_LEAST_CLAIM = 32 << 20  # a claim takes about a millisecond, so none is made for less
 _WORTH_WATCHING = 16 << 20
 _REVIEW_EVERY = 0.25  # seconds
 _PROCESSES_A_REVIEW = 4  # in a larger job each process reviews less often, to keep the cost level

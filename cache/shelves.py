@@ -31,13 +31,20 @@ class Memory:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.peak = 0
-        self.shelves = weakref.WeakSet[Shelf]()
+        self._shelves: list[weakref.ref[Shelf]] = []  # a `WeakSet` is too slow to go through
         self.turns = itertools.count()
         self.lock = threading.RLock()  # a signal handler may decode an image
 
-    def held(self) -> int:
+    def add_shelf(self, shelf: "Shelf") -> None:
         with self.lock:
-            return sum(shelf.bytes for shelf in self.shelves)
+            self._shelves = [*map(weakref.ref, self.shelves()), weakref.ref(shelf)]
+
+    def shelves(self) -> list["Shelf"]:
+        shelves = [reference() for reference in self._shelves]
+        return [shelf for shelf in shelves if shelf is not None]
+
+    def held(self) -> int:
+        return sum([shelf.bytes for shelf in self.shelves()])
 
     def ask_for(self, size: int) -> None:
         """Called before `size` bytes are added, so that a subclass can raise its limit."""
@@ -47,7 +54,7 @@ class Memory:
         size += _OVERHEAD
         with self.lock:
             self.ask_for(size)
-            yielding = [shelf for shelf in self.shelves if shelf.gives_way]
+            yielding = [shelf for shelf in self.shelves() if shelf.gives_way]
             if self.held() - sum(shelf.bytes for shelf in yielding) + size > self.limit:
                 return False
             while self.held() + size > self.limit:
@@ -57,10 +64,10 @@ class Memory:
     def shrink(self) -> None:
         """Drop what has expired, and whatever is over the limit."""
         with self.lock:
-            for shelf in self.shelves:
+            for shelf in self.shelves():
                 shelf.drop_expired()
             while self.held() > self.limit:
-                _stalest_of(self.shelves).evict()
+                _stalest_of(self.shelves()).evict()
 
 
 class Shelf:
@@ -83,8 +90,7 @@ class Shelf:
         self._items = OrderedDict[Hashable, _Held]()
         # The last turn of each evicted item that never had a hit, by the hash of its key.
         self._evicted = OrderedDict[int, int]()
-        with memory.lock:
-            memory.shelves.add(self)
+        memory.add_shelf(self)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -155,7 +161,7 @@ class Shelf:
             if self.bytes + size > self._most_bytes:
                 victim = self
             elif memory.held() + size > memory.limit:
-                victim = _stalest_of(memory.shelves)
+                victim = _stalest_of(memory.shelves())
             else:
                 return True
             if evicted_at is not None and victim.oldest_turn() > evicted_at:

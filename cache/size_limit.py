@@ -95,10 +95,10 @@ class SizeLimit:
         # The grace starts when the background became busy, so that many writes share one wait.
         grace = max(0, self._busy_since + _GRACE - time.monotonic())
         with ignoring(TimeoutError):
-            return write.result(None if self._waits else grace)[0]
+            return write.result(None if self._waits else grace)
         return False
 
-    def _in_background(self, task: Callable[[], bool], size: int) -> Future[list[bool]]:
+    def _in_background(self, task: Callable[[], bool], size: int) -> Future[bool]:
         """The caller must hold the lock."""
 
         def run(task: Callable[[], bool]) -> bool:
@@ -109,7 +109,7 @@ class SizeLimit:
 
         if not self._queued:
             self._busy_since = time.monotonic()
-        future = self._background.map(run, [task])
+        future = self._background.map(run, [task], all)
         self._queued[task] = size
         return future
 

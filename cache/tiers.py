@@ -2,13 +2,10 @@
 
 import functools
 import math
-import threading
-from collections import deque
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple, TypeVar
-
-from cachetools import FIFOCache
 
 from dataurl_cache.cache import clock, records
 from dataurl_cache.cache.directory import Directory
@@ -28,8 +25,9 @@ Record = TypeVar("Record", SourceRecord, Entry)
 Wanted = Mapping[str, Callable[[Facts], bool]]
 """The recipes whose entries may serve, in order, each with a test that its entry must pass."""
 
-_LARGEST_WAITING, _WRITES_AT_ONCE = 256 << 10, 16
-_MOST_REFUSED = 1 << 14
+# After this many seconds, the guard's thread hands back what it has. That bounds the memory that
+# its answers take, and shows the guard that a slow store is still answering.
+_LONGEST_QUESTION = 0.02
 _STAMP_BYTES = 90
 
 
@@ -53,6 +51,25 @@ class Miss(Enum):
     REFUSED = "its entry was made by another version of its decoder"
     DAMAGED = "what is cached for it is damaged"
     ERROR = "the cache could not be read"
+
+
+class Question(NamedTuple):
+    """What is wanted of a path, or of the content with a digest."""
+
+    subject: str
+    wanted: Wanted
+
+
+class Write(NamedTuple):
+    """An entry to store, and the record of where it came from."""
+
+    entry: Entry
+    record: SourceRecord | None
+    is_first: bool
+    """Whether the store is known to have no record of that source yet."""
+
+
+ByPath = tuple[SourceRecord, Entry | Miss] | Miss
 
 
 class Cache:
@@ -88,10 +105,6 @@ class Cache:
         self._vet = vet
         self._copier = copier
         self._unpack_entry = functools.partial(records.unpack_entry, copier=copier)
-        self.refused = FIFOCache[str, None](_MOST_REFUSED)
-        """The digests of entries that counted as stored, and that `flush` then could not store."""
-        self._waiting = deque[tuple[Entry, dict[str, bytearray]]]()
-        self._flushing = threading.Lock()
         self._touch_at = -math.inf
         if settings.store != "files":
             # It is imported now, since a fork during an import on another thread would deadlock.
@@ -111,25 +124,35 @@ class Cache:
                 return entry
         return None
 
-    def by_path(
-        self, path: str, wanted: Wanted, *, with_url: bool
-    ) -> tuple[SourceRecord, Entry | Miss] | Miss:
-        """What the store has for a path. The caller must check the record's stamp."""
+    def by_paths(self, questions: Sequence[Question], *, with_url: bool) -> Iterator[ByPath]:
+        """What the store has for each path. The caller must check the record's stamp."""
 
-        def look_up(store: Store) -> tuple[SourceRecord, Entry | Miss] | Miss:
-            record = self._source_record(store, path)
+        def names_of(question: Question) -> list[str]:
+            return [source_name(question.subject)]
+
+        def look_up(store: Store, question: Question) -> ByPath:
+            record = self._source_record(store, question.subject)
             if isinstance(record, Miss):
                 return record
             if record.stamp == NO_STAMP and not record.other_stamps:
                 return Miss.NO_STAMP
-            in_memory = self.held_entry(record.digest, wanted)
-            return record, in_memory or self._entry(store, record.digest, wanted, with_url)
+            in_memory = self.held_entry(record.digest, question.wanted)
+            return record, in_memory or self._entry(store, record.digest, question.wanted, with_url)
 
-        return self.ask(look_up)
+        return self._ask_together(questions, names_of, look_up, if_absent=Miss.NO_RECORD)
 
-    def by_content(self, digest: str, wanted: Wanted, *, with_url: bool) -> Entry | Miss:
-        in_memory = self.held_entry(digest, wanted)
-        return in_memory or self.ask(lambda store: self._entry(store, digest, wanted, with_url))
+    def by_contents(
+        self, questions: Sequence[Question], *, with_url: bool
+    ) -> Iterator[Entry | Miss]:
+        """What the store has for each digest."""
+
+        def names_of(question: Question) -> list[str]:
+            return [ContentKey(question.subject, recipe).name for recipe in question.wanted]
+
+        def look_up(store: Store, question: Question) -> Entry | Miss:
+            return self.held_entry(*question) or self._entry(store, *question, with_url)
+
+        return self._ask_together(questions, names_of, look_up, if_absent=Miss.NO_ENTRY)
 
     def recipes_of(self, digest: str) -> list[str]:
         """The recipes that have an entry for this content."""
@@ -144,25 +167,22 @@ class Cache:
         found = self.ask(lambda store: self._read(store, key.name, self._unpack_entry))
         return found[0] if isinstance(found, tuple) else None
 
-    def put(self, entry: Entry, record: SourceRecord | None, *, is_first: bool) -> Entry:
-        """Store an entry, and where it came from. Returns it with `stored` up to date.
-
-        `is_first` says that the store is known to have no record of that source yet.
-        """
-        old = self._record_before(record) if record and not is_first else None
-        is_news = record and not (old and old.says_as_much_as(record))
-        if record and is_news:
-            self.hold(record)
-        if self.is_read_only:
-            return entry
-        new = {} if entry.stored else {entry.key.name: records.pack_entry(entry, self._copier)}
-        if record and (new or is_news):
-            new[source_name(record.path)] = records.pack_source(record.after(old))
-        if new and self._write(entry, new):
-            self.memory.update(entry.key, entry := entry._replace(stored=True))
-        if len(self._waiting) >= _WRITES_AT_ONCE:
-            self.flush()
-        return entry
+    def put(self, writes: Sequence[Write]) -> list[Entry]:
+        """Store them, in one transaction if there is room. Returns the updated entries."""
+        news = [self._new_records_of(write) for write in writes]
+        together = {name: record for new in news for name, record in new.items()}
+        size_limit = self.size_limit
+        are_several = sum(map(bool, news)) > 1
+        may_go_together = are_several and size_limit.has_room_to_spare(together)
+        is_all_stored = may_go_together and size_limit.write(together)
+        entries = []
+        for write, new in zip(writes, news, strict=True):
+            entry = write.entry
+            if new and (is_all_stored or size_limit.write(new)):
+                entry = entry._replace(stored=True)
+                self.memory.update(entry.key, entry)
+            entries.append(entry)
+        return entries
 
     def hold(self, record: Record, used: float = 0) -> Record:
         """Keep a record in memory until a day after `used`, the last use that the store has for it.
@@ -179,7 +199,7 @@ class Cache:
         return record
 
     def ask(self, look_up: Callable[[Store], T]) -> T | Miss:
-        """A whole look-up is one question to the guard, since each costs a change of threads."""
+        """One question to the guard. Each costs two changes of threads."""
         try:
             return self._guard.ask(look_up)
         except Exception as error:
@@ -193,34 +213,52 @@ class Cache:
             return found
         return ReferenceFile(name, found[1], self.directory.stamp_of(name)), found[0]
 
-    def flush(self) -> None:
-        """Store the small writes that are waiting. Call this before a call's results are used."""
-        with self._flushing:
-            writes = [self._waiting.popleft() for _ in range(len(self._waiting))]
-            joined = {name: new[name] for _, new in writes for name in new}
-            if not writes or (
-                self.size_limit.has_room_to_spare(joined) and self.size_limit.write(joined)
-            ):
-                return
-            for entry, new in writes:
-                if not self.size_limit.write(new) and entry.key.name in new:
-                    self.memory.update(entry.key, entry)
-                    self.refused[entry.key.digest] = None
-
     def close(self) -> None:
-        self.flush()
         self.size_limit.finish()
         self._guard.close()
 
-    def _write(self, entry: Entry, new: dict[str, bytearray]) -> bool:
-        """A small write counts as stored at once, and waits to share a transaction with others.
+    def _ask_together(
+        self,
+        questions: Sequence[Question],
+        names_of: Callable[[Question], list[str]],
+        look_up: Callable[[Store, Question], T],
+        if_absent: Miss,
+    ) -> Iterator[T | Miss]:
+        """The answers in order, from as few questions to the guard as the time allows."""
 
-        That takes about a tenth off the miss of a small photo.
-        """
-        if not self._guard.has_transactions or sum(map(len, new.values())) > _LARGEST_WAITING:
-            return self.size_limit.write(new)
-        self._waiting.append((entry, new))
-        return True
+        def answer_some(rest: Sequence[Question], answers: list[T | Miss], store: Store) -> None:
+            ends_at = time.monotonic() + _LONGEST_QUESTION
+            names = list(map(names_of, rest))
+            absent = store.absent([name for some in names for name in some])
+            for question, its_names in zip(rest, names, strict=True):
+                is_absent = absent.issuperset(its_names)
+                answers.append(if_absent if is_absent else look_up(store, question))
+                if time.monotonic() > ends_at:
+                    break
+
+        while questions:
+            found: list[T | Miss] = []
+            error = self.ask(functools.partial(answer_some, questions, found))
+            answers = found.copy()  # a thread that has missed its deadline may still add to them
+            if error and len(answers) < len(questions):
+                answers.append(error)
+            yield from answers
+            questions = questions[len(answers) :]
+
+    def _new_records_of(self, write: Write) -> dict[str, bytearray]:
+        entry, record, is_first = write
+        old = self._record_before(record) if record and not is_first else None
+        is_news = record and not (old and old.says_as_much_as(record))
+        if record and is_news:
+            self.hold(record)
+        new: dict[str, bytearray] = {}
+        if self.is_read_only:
+            return new
+        if not entry.stored:
+            new[entry.key.name] = records.pack_entry(entry, self._copier)
+        if record and (new or is_news):
+            new[source_name(record.path)] = records.pack_source(record.after(old))
+        return new
 
     def _record_before(self, record: SourceRecord) -> SourceRecord | None:
         remembered: SourceRecord | None = self.memory.get(record.path)

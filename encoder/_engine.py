@@ -1,6 +1,7 @@
 """Spreads requests over the pool, and stays usable through a fork, a signal and an exit."""
 
 import atexit
+import math
 import os
 import threading
 import time
@@ -20,7 +21,7 @@ from dataurl_cache._imaging.native import COPIER
 from dataurl_cache._imaging.opening import load_plugins
 from dataurl_cache._imaging.reading import parts_of, pixels_in
 from dataurl_cache._imaging.vetting import vetted
-from dataurl_cache._request import Request, Result
+from dataurl_cache._request import Call, Request, Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
@@ -39,10 +40,12 @@ from dataurl_cache.cache.tiers import Cache
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 URL_BYTES = 256 << 20
 """The most that an encoder's URLs take, unless `memory_size` is set. They come back from disk."""
 
+_LARGEST_CHUNK = 16
 _SLOW_STAMP = 0.0003  # seconds; a local `stat` takes a hundredth of that
 
 
@@ -113,18 +116,33 @@ class Engine:
     @_safe_in_a_signal_handler
     def prefetch(self, images: Sequence[Source | Encoded]) -> Future[None]:
         """Warm the images when the pool is free. The future fails with the first error."""
-        waiting, errors = dict(enumerate(images)), dict[int, Exception]()
+        future = Future[None]()
+        waiting = dict(enumerate(self._chunks_of(images)))
+        errors: dict[int, Exception] = {}
 
-        def work(index: int) -> None:
-            for result in self.fetcher.warm(waiting.pop(index)):  # no URL is kept here
-                if result.failure:
-                    errors[index] = result.failure
+        def work(number: int) -> None:
+            # Neither the images nor their URLs are kept here.
+            for results in self.fetcher.warm(waiting.pop(number), Call(future)):
+                for result in results:
+                    if result.failure:
+                        errors.setdefault(number, result.failure)
 
         def first_error() -> Exception | None:
-            self.cache.flush()
             return errors[min(errors)] if errors else None
 
-        return self.executor.submit(work, range(len(images)), first_error, background=True)
+        return self.executor.submit(
+            work, list(waiting), first_error, background=True, future=future
+        )
+
+    def _chunks_of(self, items: Sequence[T]) -> list[Sequence[T]]:
+        """The pool's pieces of work. The last are small, so that all threads end together."""
+        chunks = []
+        start = 0
+        while start < len(items):
+            size = min(math.ceil((len(items) - start) / self.settings.workers), _LARGEST_CHUNK)
+            chunks.append(items[start : start + size])
+            start += size
+        return chunks
 
     @_safe_in_a_signal_handler
     def decode(
@@ -214,31 +232,24 @@ class Engine:
 
     def _finish(self, results: list[Result], future: Future[list[Result]], fail_fast: bool) -> None:
         """Have the pool fetch those that memory did not serve."""
-        failed: list[int] = []
-
-        def work(index: int) -> None:
-            if not (failed and index > min(failed)):
-                results[index] = self.fetcher.fetch(results[index].request)
-                if fail_fast and results[index].failure:
-                    failed.append(index)
-
-        def finish() -> list[Result]:
-            self.cache.flush()
-            return results
-
-        rest = [index for index, result in enumerate(results) if not result.entry]
-        self.executor.submit(work, rest, finish, future=future)
+        rest = [result for result in results if not result.entry]
+        call = Call(future, fail_fast=fail_fast)
+        work = partial(self.fetcher.fetch, call=call)
+        self.executor.submit(work, self._chunks_of(rest), lambda: results, future=future)
 
     def _from_memory(self, requests: Sequence[Request]) -> list[Result]:
         """Serve memory hits on this thread, so that they never wait for a busy pool.
 
         Each needs a `stat`, though, so after two slow ones the rest is left to the pool.
         """
-        results, slow = [], 0
-        for request in requests:
+        results = []
+        slow_stamps = 0
+        for place, request in enumerate(requests):
             started = time.perf_counter()
-            results.append(self.fetcher.from_memory(request) if slow < 2 else Result(request))
-            slow += time.perf_counter() - started > _SLOW_STAMP
+            result = self.fetcher.from_memory(request) if slow_stamps < 2 else Result(request)
+            slow_stamps += time.perf_counter() - started > _SLOW_STAMP
+            result.place = place
+            results.append(result)
         hits = self.delivery.ready_among([result for result in results if result.entry])
         if hits:
             self.counts.add({"memory_hits": len(hits)})

@@ -1,205 +1,186 @@
-"""From one request to its entry: look it up, or else read, encode and store it. Start here."""
+"""From requests to their entries: look them up, or else read, encode and store them. Start here."""
 
 import logging
-from collections.abc import Callable
-from enum import IntEnum
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from dataurl_cache._imaging.notes import NOTES
 from dataurl_cache._imaging.opening import check_pixel_limit
 from dataurl_cache._imaging.reading import checked
 from dataurl_cache._imaging.recipe import differences_of
 from dataurl_cache._imaging.vetting import confirmed
+from dataurl_cache._look_ups import AS_IT_IS, LookUps, question_about
 from dataurl_cache._references import Inline, References
-from dataurl_cache._request import Audience, Request, Result, Route, any_entry
+from dataurl_cache._request import Audience, Call, Request, Result, Route
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Snapshot, Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache._stats import Counts
 from dataurl_cache.cache.computing import timed
 from dataurl_cache.cache.errors import Notices, Policy
-from dataurl_cache.cache.interruptions import raise_if_interruption
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.once import Once
-from dataurl_cache.cache.records import NO_STAMP, Entry, SourceRecord
-from dataurl_cache.cache.tiers import Cache, Miss
+from dataurl_cache.cache.records import Entry
+from dataurl_cache.cache.tiers import Cache, Miss, Write
 
-_AS_IT_IS = "version=1 format=unchanged"  # the recipe of what is encoded already
 _MOST_LOOKS = 16
-
-
-class Reach(IntEnum):
-    """How far a look-up may go. Each step costs more than the one before."""
-
-    MEMORY = 1
-    STORE = 2
-    CONTENT = 3
+_MOST_UNSTORED_BYTES = 2 << 20  # of new URLs that wait to share a transaction
+_PATIENT = Call()
+"""A caller that wants every result."""
 
 
 class Fetcher:
-    """Serves one request at a time, on any thread, and counts it.
+    """Serves a few requests at a time, on any thread, and counts them.
 
-    Only `look_up` and `bytes_of` raise an image's error. The other methods put it in the result.
+    Only `bytes_of` raises an image's error. The other methods put it in the result.
     """
 
     def __init__(self, settings: Settings, policy: Policy, cache: Cache, counts: Counts) -> None:
-        self.rows, self.messages = Audience.for_rows(settings), Audience.for_messages(settings)
+        self.rows = Audience.for_rows(settings)
+        self.messages = Audience.for_messages(settings)
         self.delivery = References(cache) if settings.send == "reference" else Inline()
+        self.look_ups = LookUps(
+            cache,
+            stores_data_urls=self.delivery.stores_data_urls,
+            lets_files_settle=policy.waits and not settings.read_only,
+        )
         self.notices = Notices(policy)
         self._cache = cache
         self._counts = counts
-        self._lets_files_settle = policy.waits and not settings.read_only
         self._looks_left = _MOST_LOOKS if policy.logs else 0
         self._once = Once()
 
-    def fetch(self, request: Request) -> Result:
-        result = self._complete(request, self.look_up if request.keep else _read_alone)
-        result.snapshot = None  # it may hold megabytes
-        return self._counted(result)
+    def fetch(self, results: Sequence[Result], call: Call = _PATIENT) -> None:
+        """Fill in the results. What is new is in the store when this returns."""
+        for group in self._in_groups(results, call):
+            self._count(group)
+            for result in group:
+                result.snapshot = None  # it may hold megabytes
+
+    def fetch_one(self, request: Request) -> Result:
+        result = Result(request)
+        self.fetch([result])
+        return result
 
     def from_memory(self, request: Request) -> Result:
-        """A memory hit, which the caller must count, or else a result that `fetch` must replace."""
-        try:
-            if (result := self.look_up(request, Reach.MEMORY)).entry:
+        """A memory hit, which the caller must count, or else a result to be fetched."""
+        result = Result(request)
+        if isinstance(request.image, Source) and request.image.has_quick_stamp:
+            self.look_ups.in_memory(result)
+        if result.entry:
+            with result.catching():
                 check_pixel_limit(result.entry.facts.source_pixels)
-            return result
-        except Exception as error:
-            raise_if_interruption(error)
-            return Result(request)
+        return result if result.entry else Result(request)
 
-    def warm(self, image: Source | Encoded) -> list[Result]:
-        """Fetch it for rows, and for messages if they need another URL. A file is read once."""
-        results = [self._counted(self._complete(Request(image, self.rows), self.look_up))]
-        if second := self._for_messages(results[0]):
-            read, look_up = results[0].snapshot, self.look_up
-            if read and isinstance(read.content, bytes):  # its source record is written already
-                look_up = partial(self._by_content, snapshot=read._replace(stamp=None))
-            results.append(self._complete(second, look_up))
-        return results
+    def warm(
+        self, images: Sequence[Source | Encoded], call: Call = _PATIENT
+    ) -> Iterator[list[Result]]:
+        """Fetch each for rows, and for messages if they need another URL. A file is read once."""
+        for_rows = [Result(Request(image, self.rows)) for image in images]
+        for group in self._in_groups(for_rows, call):
+            self._count(group)
+            seconds = list(map(self._for_messages, group))
+            for _ in self._in_groups(list(filter(None, seconds)), call):
+                pass
+            for first, second in zip(group, seconds, strict=True):
+                yield [first, second] if second else [first]
+                first.snapshot = None
 
     def probe(self, image: Source | Encoded) -> list[Result]:
         """What `warm` would find. The entries have no URLs."""
-        try:
-            first = self.look_up(Request(image, self.rows), with_url=False)
-            second = self._for_messages(first)
-            return [first, self.look_up(second, with_url=False)] if second else [first]
-        except Exception as error:
-            return [Result(Request(image, self.rows), error=image.named(error))]
-
-    def look_up(
-        self, request: Request, reach: Reach = Reach.CONTENT, *, with_url: bool = True
-    ) -> Result:
-        """The one answer to "would it hit?". Nothing is encoded or stored."""
-        image, cache = request.image, self._cache
-        if isinstance(image, Encoded):
-            return self._look_up_encoded(request, image, reach, with_url)
-        wanted, found = request.audience.wanted(), None
-        may_stamp = image.has_quick_stamp or reach is not Reach.MEMORY
-        if may_stamp and (held := cache.held(image.name, wanted)):
-            found = _if_unchanged(image, held)
-        if isinstance(found, Entry):
-            return Result(request, found, "memory_hits")
-        if reach is Reach.MEMORY:
-            return Result(request)
-
-        if image.has_stamp and found is not Miss.NO_STAMP:
-            # The store is asked first, so that a new source is spared a `stat` or a request.
-            found = _if_unchanged(image, cache.by_path(image.name, wanted, with_url=with_url))
-        if isinstance(found, Entry):
-            return Result(request, found, "disk_hits")
-        misses: tuple[Miss, ...] = (found,) if found else ()
-        if reach is Reach.STORE:
-            return Result(request, misses=misses or (Miss.NO_STAMP,))
-
-        snapshot = image.read(settle=self._lets_files_settle)
-        if snapshot.stamp in (None, NO_STAMP):
-            misses += (Miss.NO_STAMP,)
-        return self._by_content(request, snapshot, misses, with_url=with_url)
+        first = self.look_ups.look_up(Request(image, self.rows), with_url=False)
+        if second := self._for_messages(first):
+            return [first, self.look_ups.look_up(second.request, with_url=False)]
+        return [first]
 
     def bytes_of(self, image: Encoded) -> bytes:
-        return self.delivery.bytes_of(image, lambda request: self._complete(request, self.look_up))
+        return self.delivery.bytes_of(image, self._fetch_again)
 
-    def _complete(self, request: Request, look_up: Callable[[Request], Result]) -> Result:
-        """Look the request up, encode it on a miss, and store what is new."""
-        try:
-            result = look_up(request)
-            if result.entry is None:
-                result.entry, result.route = self._make_once(result)
-            if result.route != "encoded":
-                check_pixel_limit(result.entry.facts.source_pixels)
-            if request.keep and self.delivery.prepare(result) and result.snapshot:
-                record = result.snapshot.record_for(request.image.name)
-                is_first = Miss.NO_RECORD in result.misses
-                result.entry = self._cache.put(result.entry, record, is_first=is_first)
-            self._give_notes(result, result.entry)
-            return result
-        except Exception as error:
-            raise_if_interruption(error)
-            return Result(request, error=request.image.named(error))
+    def _in_groups(self, results: Sequence[Result], call: Call) -> Iterator[list[Result]]:
+        """The whole way of some requests. Each group is yielded once it is complete."""
+        self.look_ups.by_path(list(filter(call.wants, results)))
+        for group in self.look_ups.read_in_groups(filter(call.wants, results)):
+            self.look_ups.by_content(group)
+            self._make_and_store(group, call)
+            yield group
 
-    def _counted(self, result: Result) -> Result:
-        if result.entry:
-            has_fallen_back = self.delivery.has_fallen_back(result)
-            self._counts.add({result.route: 1, "sent_inline": has_fallen_back})
+    def _fetch_again(self, request: Request) -> Result:
+        """It is not counted, since no caller has asked for it."""
+        [[result]] = self._in_groups([Result(request)], _PATIENT)
         return result
 
-    def _for_messages(self, for_rows: Result) -> Request | None:
-        """The request for messages, unless the entry for rows serves them too."""
-        image, entry = for_rows.request.image, for_rows.entry
+    def _make_and_store(self, results: list[Result], call: Call) -> None:
+        unstored: list[Result] = []
+        unstored_bytes = 0
+        for result in results:
+            if not call.wants(result):
+                result.entry = None
+            elif result.error is None:
+                with result.catching():
+                    if self._complete(result):
+                        unstored.append(result)
+                        unstored_bytes += len(result.good_entry().url)
+            call.note(result)
+            if unstored_bytes >= _MOST_UNSTORED_BYTES:
+                self._store(unstored)
+                unstored = []
+                unstored_bytes = 0
+        self._store(unstored)
+
+    def _complete(self, result: Result) -> bool:
+        """Give the result its entry. Returns whether the store is to hear of it."""
+        if result.entry is None:
+            result.entry, result.route = self._make_once(result)
+        if result.route != "encoded":
+            check_pixel_limit(result.entry.facts.source_pixels)
+        self._give_notes(result, result.entry)
+        return result.request.keep and self.delivery.prepare(result) and result.snapshot is not None
+
+    def _store(self, results: list[Result]) -> None:
+        writes = []
+        for result in results:
+            assert result.snapshot is not None
+            record = result.snapshot.record_for(result.request.image.name)
+            writes.append(Write(result.good_entry(), record, Miss.NO_RECORD in result.misses))
+        for result, entry in zip(results, self._cache.put(writes), strict=True):
+            result.entry = entry
+
+    def _count(self, results: list[Result]) -> None:
+        amounts = Counter[str]()
+        for result in results:
+            if result.entry:
+                amounts[result.route] += 1
+                amounts["sent_inline"] += self.delivery.has_fallen_back(result)
+        self._counts.add(amounts)
+
+    def _for_messages(self, for_rows: Result) -> Result | None:
+        """The same image for messages, unless the entry for rows serves them too."""
+        image, entry, read = for_rows.request.image, for_rows.entry, for_rows.snapshot
         if entry is None or isinstance(image, Encoded) or self.messages.accepts(entry):
             return None
-        return Request(image, self.messages)
-
-    def _by_content(
-        self,
-        request: Request,
-        snapshot: Snapshot,
-        misses: tuple[Miss, ...] = (),
-        *,
-        with_url: bool = True,
-    ) -> Result:
-        wanted = request.audience.wanted()
-        found = self._cache.by_content(snapshot.digest, wanted, with_url=with_url)
-        if isinstance(found, Miss):
-            return Result(request, misses=(*misses, found), snapshot=snapshot)
-        return Result(request, found, "content_hits", misses, snapshot)
-
-    def _look_up_encoded(
-        self, request: Request, image: Encoded, reach: Reach, with_url: bool
-    ) -> Result:
-        """A data URL is in the store only if the delivery needs that.
-
-        It is found by its hash, which is too slow for the caller's own thread.
-        """
-        if reach is Reach.MEMORY:
-            return Result(request)
-        if with_url and not self.delivery.stores_data_urls:
-            found = self._cache.held_entry(image.origin, {_AS_IT_IS: any_entry}) or Miss.NO_ENTRY
-        else:
-            found = self._cache.by_content(image.origin, {_AS_IT_IS: any_entry}, with_url=with_url)
-        if isinstance(found, Miss):
-            return Result(request, misses=(found,))
-        return Result(request, found, "content_hits")
+        result = Result(Request(image, self.messages))
+        if read and isinstance(read.content, bytes):
+            result.snapshot = read._replace(stamp=None)  # its source record is written already
+        return result
 
     def _make_once(self, miss: Result) -> tuple[Entry, Route]:
         """Threads share an encode if they have read the same content, and want the same recipes.
 
         The same name is not enough, as the file may have changed since the other thread read it.
         """
-        digest = miss.snapshot.digest if miss.snapshot else miss.request.image.origin
-        key = digest, *miss.request.audience.wanted()
-        maker, entry, route = self._once.do(key, lambda: (miss, *self._make(miss)))
+        digest, wanted = question_about(miss)
+        maker, entry, route = self._once.do((digest, *wanted), lambda: (miss, *self._make(miss)))
         return entry, route if maker is miss else "content_hits"
 
     def _make(self, miss: Result) -> tuple[Entry, Route]:
+        # It may have been made since its look-up, by another thread or for an equal file.
+        if entry := self._cache.held_entry(*question_about(miss)):
+            return entry, "content_hits"
         image, audience, _ = miss.request
         if isinstance(image, Encoded):
             return self._check(image)
         snapshot = miss.snapshot
         assert snapshot is not None
-        # Another thread may have made it since our look-up.
-        if entry := self._cache.held_entry(snapshot.digest, audience.wanted()):
-            return entry, "content_hits"
         if entry := self._from_release_0_1(miss, snapshot):
             return self._cache.hold(entry), "content_hits"
         self._look_for_other_settings(miss, snapshot.digest)
@@ -212,7 +193,7 @@ class Fetcher:
         given = image.as_data_url(self.bytes_of)
         (url, facts), _ = timed(lambda: checked(given))
         is_to_be_stored = self.delivery.stores_data_urls
-        entry = Entry(ContentKey(image.origin, _AS_IT_IS), url, facts, stored=not is_to_be_stored)
+        entry = Entry(ContentKey(image.origin, AS_IT_IS), url, facts, stored=not is_to_be_stored)
         is_new = is_to_be_stored and isinstance(image, DataUrl)
         return self._cache.hold(entry), "encoded" if is_new else "content_hits"
 
@@ -254,21 +235,3 @@ class Fetcher:
                 kind=note,
                 level=logging.WARNING if pixels == "stored" else logging.INFO,
             )
-
-
-def _read_alone(request: Request) -> Result:
-    """The look-up that leaves the store out. Making the entry then looks in memory by content."""
-    snapshot = request.image.read() if isinstance(request.image, Source) else None
-    return Result(request, misses=(Miss.NO_RECORD,), snapshot=snapshot)
-
-
-def _if_unchanged(source: Source, stored: tuple[SourceRecord, Entry | Miss] | Miss) -> Entry | Miss:
-    """What the cache has for a path, if the source's stamp shows that it still holds."""
-    if isinstance(stored, Miss):
-        return stored
-    record, found = stored
-    if isinstance(found, Entry) and not source.stamp_covers(found.facts.source_format):
-        return Miss.NO_STAMP
-    if (stamp := source.stamp()) is None:
-        return Miss.NO_STAMP
-    return found if record.matches(stamp) else Miss.CHANGED

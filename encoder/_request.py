@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from dataurl_cache._imaging.notes import READERS_DIFFER
 from dataurl_cache._imaging.recipe import DEFAULT_SWITCHES, Recipe, Switches, switches_now
@@ -11,6 +12,7 @@ from dataurl_cache._imaging.render import is_rgb_png, render
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Snapshot, Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
+from dataurl_cache.cache.interruptions import is_interruption
 from dataurl_cache.cache.keys import ContentKey
 from dataurl_cache.cache.records import Entry, Facts
 from dataurl_cache.cache.tiers import Miss, Wanted
@@ -119,10 +121,28 @@ class Result:
     """The source's content, if a look-up had to read it."""
     reference: str | None = None
     error: Exception | None = None
+    place: int = 0
+    """Its index among the results of its call."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.entry is None and self.error is None
+
+    def take(self, found: Entry | Miss, route: Route) -> None:
+        """Note what a look-up has found."""
+        if isinstance(found, Miss):
+            self.misses += (found,)
+        else:
+            self.entry = found
+            self.route = route
+
+    def catching(self) -> "_Catching":
+        """A block whose error becomes this result's, with the image's name in it."""
+        return _Catching(self)
 
     @property
     def failure(self) -> Exception | None:
-        """A data URL that is not sound fails no call. It stays, for its server to judge."""
+        """A data URL that is not valid fails no call. It stays, for its server to judge."""
         return None if isinstance(self.request.image, DataUrl) else self.error
 
     @property
@@ -141,3 +161,39 @@ class Result:
             # A copy, since the error itself would form a cycle with the frames that hold us.
             raise copy.copy(self.error or RuntimeError("it was not tried after an earlier failure"))
         return self.entry
+
+
+class Call:
+    """Tells the threads that work for one caller which requests are still worth their work."""
+
+    def __init__(self, future: Future[Any] | None = None, *, fail_fast: bool = False) -> None:
+        self._future = future
+        self._fail_fast = fail_fast
+        self._failed_places: list[int] = []
+
+    def note(self, result: Result) -> None:
+        if self._fail_fast and result.failure:
+            self._failed_places.append(result.place)
+
+    def wants(self, result: Result) -> bool:
+        """Those before a failure are still wanted, since the caller gets the first error."""
+        if self._future and self._future.cancelled():
+            return False
+        return not self._failed_places or result.place <= min(self._failed_places)
+
+
+class _Catching:
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or is_interruption(error):
+            return False
+        result = self._result
+        result.entry = None
+        result.snapshot = None
+        result.error = result.request.image.named(error)
+        return True

@@ -44,12 +44,11 @@ class Store(Protocol):
     `OSError`, and a `FileNotFoundError` from a write means that the store's directory is gone.
     """
 
-    @property
-    def has_transactions(self) -> bool:
-        """Whether one `put` of many records is much cheaper than a `put` for each."""
-
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         """The record, or with `at_most` its first bytes."""
+
+    def absent(self, names: Collection[str]) -> set[str]:
+        """Those that are certainly not stored, as far as that is quicker to tell than by `get`."""
 
     def put(self, records: Records, used: float) -> None:
         """Add or replace records. A reader sees each whole, or not at all."""

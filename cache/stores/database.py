@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import diskcache
@@ -40,6 +40,13 @@ class NoSpace(OSError):
     """The disk is too full for SQLite to write."""
 
 
+class _FileState(NamedTuple):
+    inode: int
+    mtime_ns: int
+    size: int
+    has_log: bool
+
+
 class ReadOnlyDatabase:
     """One connection, for any thread. It follows the file if that is replaced."""
 
@@ -49,7 +56,7 @@ class ReadOnlyDatabase:
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._is_immutable = False
-        self._connected_to: object = None
+        self._connected_to: _FileState | None = None
 
     def query(self, sql: str, *parameters: str | int) -> list[Any]:
         return self.run(lambda connection: connection.execute(sql, parameters).fetchall()) or []
@@ -67,7 +74,7 @@ class ReadOnlyDatabase:
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
         with self._lock:
-            if self._connection and self._connected_to != self._identity():
+            if self._connection and self._is_outdated():
                 self.close()
             try:
                 with as_os_errors():
@@ -75,7 +82,7 @@ class ReadOnlyDatabase:
                     return work(self._connection) if self._connection else None
             except CorruptDatabase:
                 self.close()
-                if self._connected_to != self._identity():
+                if self._is_outdated():
                     raise BlockingIOError from None  # it changed under us, so try again
                 raise
             finally:
@@ -88,16 +95,18 @@ class ReadOnlyDatabase:
         `mode=ro` needs a log that is already there, and shares memory with writers, which no other
         host can. `immutable` needs nothing, even on a full disk, but does not see the log.
         """
-        if inode_of(self._path) is None:
+        # The choice rests on the very state that is remembered. A log that another thread starts
+        # a moment later then shows as a change.
+        state = self._connected_to = self._file_state()
+        if inode_of(self._path) is None or state is None:
             return None
-        if self._has_log() and not self._on_network:
+        if state.has_log and not self._on_network:
             with ignoring(PermissionError, NoSpace), as_os_errors():
                 return self._open(immutable=False)
         return self._open(immutable=True)
 
     def _open(self, *, immutable: bool) -> sqlite3.Connection | None:
         self._is_immutable = immutable
-        self._connected_to = self._identity()
         uri = f"file://{quote(os.fsencode(self._path))}?{'immutable=1' if immutable else 'mode=ro'}"
         connection = sqlite3.connect(uri, uri=True, timeout=0, check_same_thread=False)
         has_tables = False
@@ -110,18 +119,20 @@ class ReadOnlyDatabase:
             connections[self] = self._path
         return connection if has_tables else None
 
-    def _identity(self) -> object:
-        """Something that changes whenever we must connect again."""
+    def _is_outdated(self) -> bool:
+        """Whether we must connect again. An immutable connection sees no change by itself."""
+        then, now = self._connected_to, self._file_state()
+        if self._is_immutable or then is None or now is None:
+            return then != now
+        return then.inode != now.inode
+
+    def _file_state(self) -> _FileState | None:
         try:
             status = os.lstat(self._path)
         except FileNotFoundError:
             return None
-        if self._is_immutable:
-            return status.st_ino, status.st_mtime_ns, status.st_size, self._has_log()
-        return status.st_ino
-
-    def _has_log(self) -> bool:
-        return os.path.exists(f"{self._path}-wal")
+        has_log = os.path.exists(f"{self._path}-wal")
+        return _FileState(status.st_ino, status.st_mtime_ns, status.st_size, has_log)
 
 
 def inode_of(path: str) -> int | None:

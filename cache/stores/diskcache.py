@@ -27,6 +27,8 @@ _LARGEST_INLINE = 32 * 1024
 
 # What diskcache's `get` asks, for when the database cannot be written, and so cannot be opened.
 _ROW = "SELECT mode, CAST(value AS BLOB), tag FROM Cache WHERE key = ? AND raw = 1"
+# diskcache can ask for only one key at a time.
+_PRESENT = "SELECT key FROM Cache WHERE key IN ({}) AND raw = 1"
 # diskcache lists only keys. It can neither start at a prefix, nor give sizes and ages in bulk.
 # Listings come in pages, so that no read stays open while the caller writes.
 _PAGE_OF_LISTINGS = """
@@ -49,8 +51,6 @@ class DiskStore:
 
     With a `refusal` it is only read, and each write raises that error.
     """
-
-    has_transactions = True
 
     def __init__(self, root: str, *, refusal: OSError | None, on_network: bool) -> None:
         self._root = root
@@ -75,6 +75,15 @@ class DiskStore:
         if value is not None and self._row(name) == row:  # a deletion would have changed the row
             raise DamagedRecord(name, "its file is missing")
         return None
+
+    def absent(self, names: Collection[str]) -> set[str]:
+        if len(names) > 1:
+            with ignoring(OSError):  # `get` meets the same error, and knows how to mend it
+                marks = ", ".join("?" * len(names))
+                rows = self._reader.query(_PRESENT.format(marks), *names)
+                without_a_row = set(names).difference(key for [key] in rows)
+                return {name for name in without_a_row if not self._may_have_a_file(name)}
+        return set()
 
     def put(self, records: Records, used: float) -> None:
         self._check_writable()
@@ -168,6 +177,9 @@ class DiskStore:
             self.close()
             remove_database(self._root)
         return "the database is corrupt: " + " ".join(faults[0].split())
+
+    def _may_have_a_file(self, name: str) -> bool:
+        return not name.startswith(SOURCES) and self._files.exists(name)
 
     def _row(self, name: str) -> tuple[bytes | InFile | None, float]:
         value = used = None

@@ -15,14 +15,15 @@ _STANDARD_ERROR = 0.02  # the size estimate aims for this, so 10% off is five st
 class FileStore:
     """A `WholeStore` in which a file's mtime is its record's last use."""
 
-    has_transactions = False
-
     def __init__(self, root: str) -> None:
         self._files = Shards(root)
         self._ledger = Ledger(root)
 
     def get(self, name: str, at_most: int | None = None) -> Stored | None:
         return self._files.read(name, at_most)
+
+    def absent(self, names: Collection[str]) -> set[str]:
+        return set()
 
     def put(self, records: Records, used: float) -> None:
         for name, record in records.items():

@@ -95,6 +95,9 @@ class Shards:
                     break
         return None
 
+    def exists(self, name: str) -> bool:
+        return os.access(self._path(name), os.F_OK, follow_symlinks=False)
+
     def write(self, name: str, record: bytes | bytearray, used: float) -> None:
         for _ in range(4):
             with ignoring(FileNotFoundError):  # `clear` took the folder, or the temporary file

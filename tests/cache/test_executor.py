@@ -162,7 +162,8 @@ def test_close_cancels_prefetches_and_a_later_call_reopens(encoder, gate):
     prefetch.add_done_callback(lambda _: gate.open.set())
     encoder.close()
     assert prefetch.cancelled()
-    assert fresh_run(paths[:7]) == {"disk_hits": 7}
+    begun = [path for path in paths if Path(path).read_bytes() in gate.arrived]
+    assert fresh_run(begun) == {"disk_hits": 7}
     encoder.encode_many(paths)
     assert counts(encoder) == {"encoded": 30, "memory_hits": 7}
 
@@ -193,56 +194,49 @@ def test_a_prefetchs_callback_may_use_the_encoder(gate, image, call):
 
 
 def test_an_encode_that_ends_during_anothers_look_up_is_not_repeated(encoder, image, monkeypatch):
-    by_content = Cache.by_content
+    by_contents = Cache.by_contents
 
     def overtaken(*arguments, **options):
-        miss = by_content(*arguments, **options)
-        monkeypatch.setattr(Cache, "by_content", by_content)
+        miss = list(by_contents(*arguments, **options))
+        monkeypatch.setattr(Cache, "by_contents", by_contents)
         encoder.encode(image.read_bytes())
         return miss
 
-    monkeypatch.setattr(Cache, "by_content", overtaken)
+    monkeypatch.setattr(Cache, "by_contents", overtaken)
     encoder.encode(image)
     assert counts(encoder) == {"encoded": 1, "content_hits": 1}
 
 
-def most_at_once(pool, seconds, cpu_seconds, monkeypatch):
-    """Runs items that seem to take this long, while the whole process uses `cpu_seconds`.
+def most_at_once(pool, busy_cpus, monkeypatch):
+    """Runs items during which the process seems to keep this many CPUs busy.
 
     Returns the most that ran together near the end.
     """
-    this_thread, running, peaks = threading.local(), [], []
-
-    def clock(name):
-        return lambda: getattr(this_thread, name, 0)
+    running, peaks = [], []
 
     def work(item):
         running.append(item)
         threading.Event().wait(0.002)  # for the other threads to start theirs
         peaks.append(len(running))
-        this_thread.wall = clock("wall")() + seconds
-        this_thread.cpu = clock("cpu")() + cpu_seconds
         running.remove(item)
 
-    monkeypatch.setattr(
-        executor, "time", SimpleNamespace(monotonic=clock("wall"), process_time=clock("cpu"))
+    clock = SimpleNamespace(
+        monotonic=lambda: 0.1 * len(peaks), process_time=lambda: 0.1 * len(peaks) * busy_cpus
     )
-    monkeypatch.setattr(executor, "_STALL", 60)
+    monkeypatch.setattr(executor, "time", clock)
     pool.submit(work, range(60), list).result()
     return max(peaks[30:])
 
 
 def test_the_pool_widens_while_items_wait_for_io_and_narrows_when_they_compute(monkeypatch):
     pool = PriorityExecutor(workers=8, cpus=2)
-    assert most_at_once(pool, 0.1, 0.2, monkeypatch) <= 2
-    assert most_at_once(pool, 0.1, 0.001, monkeypatch) > 2
-    assert most_at_once(pool, 0.1, 0.2, monkeypatch) <= 2
+    assert most_at_once(pool, 2, monkeypatch) <= 2
+    assert most_at_once(pool, 0.02, monkeypatch) > 2
+    assert most_at_once(pool, 2, monkeypatch) <= 2
 
 
-def test_only_small_items_are_taken_to_wait_for_each_other(monkeypatch):
-    """In both cases one CPU of the two is busy."""
-    assert most_at_once(PriorityExecutor(workers=8, cpus=2), 0.004, 0.004, monkeypatch) <= 2
-    assert most_at_once(PriorityExecutor(workers=8, cpus=2), 0.1, 0.1, monkeypatch) > 2
+def test_items_that_take_turns_with_the_gil_are_not_taken_to_wait_for_io(monkeypatch):
+    assert most_at_once(PriorityExecutor(workers=8, cpus=2), 1.1, monkeypatch) <= 2
 
 
 def test_a_cancel_while_the_work_is_submitted_drops_it(encoder, gate, monkeypatch):

@@ -12,11 +12,14 @@ from PIL import Image
 
 from dataurl_cache import Encoder, _engine
 from dataurl_cache._encoder import engine_of
-from dataurl_cache._fetcher import Reach
 from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import stamps
 from dataurl_cache._sources.file import FileSource
+from dataurl_cache.cache import tiers
+from dataurl_cache.cache.executor import PriorityExecutor
+from dataurl_cache.cache.guard import Guard
+from dataurl_cache.cache.keys import source_name
 from dataurl_cache.cache.size_limit import SizeLimit
 from dataurl_cache.cache.tiers import Cache, Miss
 from dataurl_cache.tools.datasets.rows import Item
@@ -145,7 +148,7 @@ def test_a_look_up_that_may_not_read_gives_the_reason_of_the_stamp(image, stamp,
     monkeypatch.setattr(FileSource, "read", None)
     with _engine.Engine(Settings.load()) as engine:
         request = Request(FileSource(str(image)), engine.rows)
-        assert engine.fetcher.look_up(request, Reach.STORE).misses == (miss,)
+        assert engine.fetcher.look_ups.look_up(request, may_read=False).misses == (miss,)
 
 
 def test_warming_reads_a_jpeg_once_for_both_of_its_forms(encoder, cli, monkeypatch):
@@ -180,30 +183,47 @@ def test_rows_and_messages_do_not_share_an_encode_of_one_image(encoder, gate):
         for_rows = threads.submit(encoder.encode, "a.jpg")
         gate.wait_for(2)
         gate.open.set()
-    assert (for_messages.result()[:15], for_rows.result()[:15]) == (
-        "data:image/jpeg",
-        "data:image/png;",
-    )
+    assert for_messages.result().startswith("data:image/jpeg")
+    assert for_rows.result().startswith("data:image/png")
 
 
 def test_a_memory_hit_does_not_wait_for_another_calls_writes(encoder, image, monkeypatch):
     url = encoder.encode(image)
     with monkeypatch.context() as patches:
-        patches.setattr(Cache, "flush", None)
+        patches.setattr(PriorityExecutor, "submit", None)
         assert encoder.encode(image) is url
         assert url.endswith(encoder.encode_base64(image)[1])
 
 
-def test_a_calls_small_writes_share_transactions_and_are_stored_when_it_ends(encoder, monkeypatch):
-    first, *paths = make_images("images", 41)
-    encoder.encode(first)
-    writes, write = [], SizeLimit.write
-    monkeypatch.setattr(
-        SizeLimit, "write", lambda it, new: writes.append(len(new)) or write(it, new)
-    )
-    encoder.encode_many(paths[:-1]), encoder.encode_base64(paths[-1])
-    assert (sum(writes), len(writes) <= 6) == (80, True)
-    assert fresh_run(paths) == {"disk_hits": 40}
+def test_the_store_is_asked_about_a_calls_images_together(monkeypatch):
+    first, *paths = make_images("images", 65)
+    with Encoder(workers=1) as encoder:
+        encoder.encode(first)
+        questions, ask = [], Guard.ask
+        monkeypatch.setattr(Guard, "ask", lambda *given: questions.append(1) or ask(*given))
+        monkeypatch.setattr(tiers, "_LONGEST_QUESTION", 60)
+        encoder.encode_many(paths)
+        assert len(questions) <= 20
+        assert fresh_run(paths) == {"disk_hits": 64}
+
+
+def test_a_question_that_takes_long_is_answered_in_parts(store, monkeypatch):
+    fresh_run(paths := make_images("images", 20))
+    monkeypatch.setattr(tiers, "_LONGEST_QUESTION", -1)
+    assert fresh_run(paths, workers=1) == {"disk_hits": 20}
+
+
+def test_a_record_that_cannot_be_read_costs_no_other_image_its_hit(monkeypatch):
+    fresh_run(paths := make_images("images", 10))
+    unreadable, read = source_name(os.path.abspath(paths[4])), Cache._read
+
+    def failing_read(cache, store, name, unpack):
+        if name == unreadable:
+            raise PermissionError(name)
+        return read(cache, store, name, unpack)
+
+    monkeypatch.setattr(Cache, "_read", failing_read)
+    assert fresh_run(paths, workers=1) == {"disk_hits": 9, "content_hits": 1}
 
 
 def test_a_small_write_that_fails_is_made_again_at_the_next_use(encoder, image, monkeypatch):

@@ -4,15 +4,14 @@ import fnmatch
 import heapq
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from dataurl_cache._engine import Engine
-from dataurl_cache._fetcher import Reach
 from dataurl_cache._imaging.notes import notes_of
 from dataurl_cache._imaging.vetting import is_ours_to_serve
-from dataurl_cache._request import Request, Result
+from dataurl_cache._request import Request
 from dataurl_cache._settings import Settings
 from dataurl_cache._sources import Resolver
 from dataurl_cache._sources.base import Source
@@ -109,12 +108,11 @@ def _state_of(engine: Engine, source: Source | None, record: SourceRecord) -> St
     """The state that `ls` prints. A remote source is asked about, but never downloaded."""
     if source is None:
         return "unchecked"
-    reach = Reach.CONTENT if isinstance(source, FileSource) else Reach.STORE
     request = Request(source, engine.rows)
-    try:
-        result = engine.fetcher.look_up(request, reach, with_url=False)
-    except OSError:
-        result = Result(request, misses=(Miss.NO_STAMP,))
+    may_read = isinstance(source, FileSource)
+    result = engine.fetcher.look_ups.look_up(request, may_read=may_read, with_url=False)
+    if result.error:
+        result.misses = (Miss.NO_STAMP,)
     if Miss.CHANGED in result.misses or result.digest not in (record.digest, None):
         return "changed"
     if result.entry:
@@ -138,10 +136,8 @@ def looking_engine(settings: Settings) -> Iterator[Engine]:
 
 def show(engine: Engine, request: Request) -> tuple[Shown, Entry | None]:
     """Whether a request would hit, and the entry that the model would get, if any."""
-    result, image = engine.fetcher.fetch(request), request.image
-    if result.error:  # a failed result does not say why it missed
-        with suppress(Exception):
-            result.misses = engine.fetcher.look_up(request, with_url=False).misses
+    image = request.image
+    result = engine.fetcher.fetch_one(request)
     if Miss.ERROR in result.misses and engine.cache.directory.kind():
         raise engine.cache.errors.last or OSError(Miss.ERROR.value)
     misses = [Miss.NO_RECORD if miss is Miss.ERROR else miss for miss in result.misses]

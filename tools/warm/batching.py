@@ -1,8 +1,9 @@
 """Send the images of a stream of items through an engine, here or elsewhere, in batches."""
 
 import functools
+import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from dataurl_cache._settings import Settings
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache.cache.errors import COMMAND, explain
-from dataurl_cache.cache.keys import digest_in, path_hash
+from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.records import Entry
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.warm.findings import Outcome, Report
@@ -30,6 +31,8 @@ _BLANK = "it would be sent as one flat colour, although its file shows a picture
 _IF_STORED = "use --pixels displayed, here and in training, or save it as an opaque 8-bit image"
 _IF_DISPLAYED = "save it as an opaque 8-bit image, on a ground on which it shows"
 
+Images = Sequence[Source | Encoded]
+Work = Callable[[Images], list[Outcome]]
 Submit = Callable[[list[Source | Encoded]], Future[list[Outcome]]]
 
 
@@ -59,27 +62,28 @@ def warming_engine(task: Task, cpus: int | None = None) -> Engine:
 _worker_engine = functools.cache(warming_engine)
 
 
-def submit_to(engine: Engine, work: Callable[[Source | Encoded], Outcome]) -> Submit:
-    """A batch ends once its writes are stored. Those that the cache has refused are marked."""
-    cache = engine.cache
+def submit_to(engine: Engine, work: Work) -> Submit:
+    def submit(images: list[Source | Encoded]) -> Future[list[Outcome]]:
+        # A chunk shares its transaction, so a batch is cut only for threads that will run.
+        size = math.ceil(len(images) / engine.executor.width) or 1
+        chunks = [images[start : start + size] for start in range(0, len(images), size)]
+        return engine.executor.map(work, chunks, then=_flattened)
 
-    def flush(outcomes: list[Outcome]) -> list[Outcome]:
-        cache.flush()
-        errors = tuple(cache.errors.notices.given.items())
-        for index, each in enumerate(outcomes):
-            if not each.stored or digest_in(each.entry_name) in cache.refused:
-                outcomes[index] = each._replace(
-                    stored=False, write_error=cache.size_limit.last_error, cache_errors=errors
-                )
-            elif errors:
-                outcomes[index] = each._replace(cache_errors=errors)
-        return outcomes
-
-    return lambda images: engine.executor.map(work, images, flush)
+    return submit
 
 
 def submit_task(engine: Engine, task: Task) -> Submit:
-    return submit_to(engine, functools.partial(_probe if task.only_probes else _warm, engine))
+    def probe(images: Images) -> list[Outcome]:
+        return [_probe(engine, image) for image in images]
+
+    def warm(images: Images) -> list[Outcome]:
+        return [_warmed(engine, results) for results in engine.fetcher.warm(images)]
+
+    return submit_to(engine, probe if task.only_probes else warm)
+
+
+def _flattened(chunks: list[list[Outcome]]) -> list[Outcome]:
+    return [outcome for chunk in chunks for outcome in chunk]
 
 
 def _probe(engine: Engine, image: Source | Encoded) -> Outcome:
@@ -89,13 +93,9 @@ def _probe(engine: Engine, image: Source | Encoded) -> Outcome:
     return Outcome(digest=results[0].digest or image.origin, encoded=results[-1].entry is None)
 
 
-def _warm(engine: Engine, image: Source | Encoded) -> Outcome:
-    results = engine.fetcher.warm(image)
-    if (
-        (entry := results[0].entry)
-        and isinstance(image, Source)
-        and _loses_its_picture(image, entry)
-    ):
+def _warmed(engine: Engine, results: list[Result]) -> Outcome:
+    image, entry = results[0].request.image, results[0].entry
+    if entry and isinstance(image, Source) and _loses_its_picture(image, entry):
         remedy = _IF_DISPLAYED if engine.rows.recipe.pixels == "displayed" else _IF_STORED
         return Outcome(error=f"{image.label}: {_BLANK}; {remedy}")
     return outcome_of(engine, results)
@@ -114,6 +114,8 @@ def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
         entry_name=entry.key.name,
         encoded=any(each.route == "encoded" for each in results),
         stored=is_stored,
+        write_error=None if is_stored else engine.cache.size_limit.last_error,
+        cache_errors=tuple(engine.cache.errors.notices.given.items()),
         url_bytes=len(entry.url),
         entry_bytes=sum(len(each.good_entry().url) for each in results),
         size=(facts.width, facts.height),
@@ -174,18 +176,14 @@ def outcomes_of(
         in_flight.popleft()
         return ((item, outcomes) for item in batch)
 
-    try:
-        for batch, sources in _batches(items, again):
-            in_flight.append((batch, sources, executor.submit(list(sources.values()))))
-            while in_flight and (
-                len(in_flight) >= executor.batches_in_flight or in_flight[0][2].done()
-            ):
-                yield from finish_oldest()
-        while in_flight:
+    for batch, sources in _batches(items, again):
+        in_flight.append((batch, sources, executor.submit(list(sources.values()))))
+        while in_flight and (
+            len(in_flight) >= executor.batches_in_flight or in_flight[0][2].done()
+        ):
             yield from finish_oldest()
-    finally:
-        for _, _, future in in_flight:
-            future.cancel()
+    while in_flight:
+        yield from finish_oldest()
 
 
 def _one_at_a_time(sources: Iterable[Source | Encoded], executor: BatchExecutor) -> list[Outcome]:

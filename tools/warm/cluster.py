@@ -5,7 +5,6 @@ import os
 import socket
 import sys
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,6 @@ from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.errors import CLEAR, CacheError
 from dataurl_cache.tools.warm.batching import BatchExecutor, Task, warm_in_worker
-from dataurl_cache.tools.warm.findings import Outcome
 
 _PROBE_TIMEOUT = 120
 
@@ -38,7 +36,7 @@ def ray_executor(task: Task) -> Iterator[BatchExecutor]:
         # Ray would retry for ever a task that it has killed for memory, unless it may retry none.
         worker = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(warm_in_worker)
         cpus = sum(int(node["Resources"]["CPU"]) for node in nodes)
-        yield BatchExecutor(lambda batch: _outcomes(worker.remote(task, batch)), 2 + 3 * cpus)
+        yield BatchExecutor(lambda batch: worker.remote(task, batch).future(), 2 + 3 * cpus)
 
 
 @contextmanager
@@ -50,21 +48,6 @@ def _connected() -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
-
-
-def _outcomes(task: Any) -> Future[list[Outcome]]:
-    """A future that may be cancelled, which Ray's own may not."""
-    outcomes: Future[list[Outcome]] = Future()
-
-    def settle(done: Future[list[Outcome]]) -> None:
-        if outcomes.set_running_or_notify_cancel():
-            if error := done.exception():
-                outcomes.set_exception(error)
-            else:
-                outcomes.set_result(done.result())
-
-    task.future().add_done_callback(settle)
-    return outcomes
 
 
 def _prove_shared(settings: Settings, nodes: list[dict[str, Any]]) -> None:

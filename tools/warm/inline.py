@@ -6,18 +6,17 @@ from functools import partial
 from itertools import groupby
 
 from dataurl_cache._engine import Engine
-from dataurl_cache._request import Audience, Request
+from dataurl_cache._request import Audience, Request, Result
 from dataurl_cache._settings import Settings
 from dataurl_cache._shapes import fill, is_gym_row
 from dataurl_cache._shapes.layouts import COLUMNS, Slot
-from dataurl_cache._sources.base import Source
-from dataurl_cache._sources.encoded import Encoded
 from dataurl_cache.cache.errors import COMMAND
 from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.rows import Item, Row
 from dataurl_cache.tools.datasets.writer import open_writer
 from dataurl_cache.tools.warm.batching import (
     BatchExecutor,
+    Images,
     encode_items,
     mark_new,
     outcome_of,
@@ -52,9 +51,12 @@ def _with_urls(
 ) -> Iterator[tuple[Item, list[str] | None]]:
     """In any row but NeMo Gym's, a URL takes the place of the file, as it does in messages."""
 
-    def fetch(audience: Audience, image: Source | Encoded) -> Outcome:
-        result = engine.fetcher.fetch(Request(image, audience))
-        return outcome_of(engine, [result])._replace(url=result.entry.url if result.entry else "")
+    def fetch(audience: Audience, images: Images) -> list[Outcome]:
+        results = [Result(Request(image, audience)) for image in images]
+        engine.fetcher.fetch(results)
+        urls = [result.entry.url if result.entry else "" for result in results]
+        outcomes = [outcome_of(engine, [result]) for result in results]
+        return [each._replace(url=url) for each, url in zip(outcomes, urls, strict=True)]
 
     for is_gym, alike in groupby(items, lambda item: item.row and is_gym_row(item.row.value)):
         work = partial(fetch, engine.rows if is_gym else engine.messages)

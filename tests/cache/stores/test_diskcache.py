@@ -12,6 +12,7 @@ import pytest
 
 from dataurl_cache import Encoder
 from dataurl_cache.cache import records
+from dataurl_cache.cache.stores.database import ReadOnlyDatabase
 from support import (
     assert_right,
     finish,
@@ -204,3 +205,19 @@ def test_a_database_that_is_a_link_is_not_followed(database, paths, cli, warning
     assert "dataurl-cache clear" in warnings()[0]
     cli("clear")
     assert outside.read_bytes() == before
+
+
+def test_a_reader_sees_a_log_that_is_started_while_it_connects(database, monkeypatch):
+    reader = ReadOnlyDatabase(str(database), on_network=False)
+    connect = ReadOnlyDatabase._open
+    with closing(sqlite3.connect(database)) as writer:
+
+        def connect_late(*arguments, **options):
+            with writer:
+                writer.execute("DELETE FROM Cache")
+            return connect(*arguments, **options)
+
+        monkeypatch.setattr(ReadOnlyDatabase, "_open", connect_late)
+        reader.query("SELECT count(*) FROM Cache")
+        assert reader.query("SELECT count(*) FROM Cache") == [(0,)]
+        reader.close()
