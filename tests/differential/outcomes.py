@@ -78,7 +78,8 @@ def alarms_lost(work, alarms, seed):
         while frame:
             names.append(frame.f_code.co_name)
             frame = frame.f_back
-        if names[0] in ("__del__", "remove", "_remove", "cb"):  # Python drops the errors of these
+        # Python drops the errors of finalizers, and Pillow those of its parser of a JPEG's header.
+        if names[0] in ("__del__", "remove", "_remove", "cb") or "APP" in names:
             signal.setitimer(signal.ITIMER_REAL, 1e-4)
         else:
             raised.append(True)
