@@ -71,7 +71,7 @@ class Facts(NamedTuple):
     decoder: str | None = None
     """Its version, for a format whose pixels may differ between versions."""
     faults: Sequence[str] = ()
-    """What a server may refuse in a data URL that we were given."""
+    """What a server or a trainer may refuse in its source, although we do not."""
 
 
 class Entry(NamedTuple):

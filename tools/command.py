@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from typing import Annotated, Any, NoReturn
 
@@ -21,7 +21,7 @@ from dataurl_cache.tools.output import say
 Text = str | None
 
 app = typer.Typer(
-    help="Warm and inspect a cache of images encoded as base64 data URLs.",
+    help="Do a training job's work on images once, check its dataset, and cache data URLs.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -58,13 +58,15 @@ def switch(name: str, help: str) -> Any:
 def verb(*names: str, **command: Any) -> Callable[[Callable[..., None]], object]:
     """Register a function whose first argument is the settings. Each of `names` gets a flag."""
 
+    uses_cache = "cache_dir" in names
+
     def register(function: Callable[..., None]) -> object:
         @functools.wraps(function)
         def call(**arguments: Any) -> None:
             settings = load_settings(**{name: arguments.pop(name) for name in names})
             try:
                 try:
-                    with _saying_when_hung(settings.cache_dir):
+                    with _saying_when_hung(settings.cache_dir) if uses_cache else nullcontext():
                         function(settings, **arguments)
                 finally:
                     sys.stdout.flush()

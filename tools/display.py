@@ -10,18 +10,21 @@ from dataurl_cache._imaging.native import writer_in_use
 from dataurl_cache._sources.paths import working_directory
 from dataurl_cache.cache.sizes import format_size
 from dataurl_cache.cache.upkeep import Removal, Verified
+from dataurl_cache.tools.check.summary import print_lengths
+from dataurl_cache.tools.check.videos import WHY_UNCHECKED
 from dataurl_cache.tools.estimate import Estimate
 from dataurl_cache.tools.inspect.contents import Info, ListTotals, RecipeUsage
 from dataurl_cache.tools.inspect.states import Listed, Shown
-from dataurl_cache.tools.output import say
-from dataurl_cache.tools.warm.findings import Findings, Report, Spool
+from dataurl_cache.tools.output import Spool, place_of, plural, say
+from dataurl_cache.tools.warm.findings import Findings, Report
 from dataurl_cache.tools.warm.survey import Survey
 
 _FINDINGS_SHOWN, _NOTES_SHOWN = 10, 50
+_DISPLAYED = "--pixels displayed changes that, but for TRL or verl only in a dataset from `inline`"
 _MEANINGS = {
-    "orientation": "a tag says to turn it; only --pixels displayed does",
-    "transparency": "only --pixels displayed puts it on white",
-    "clipped": "over 8 bits a sample, which the trainer clips",
+    "orientation": f"it is EXIF-rotated, and is sent unrotated; {_DISPLAYED}",
+    "transparency": f"it is not put on a white background; {_DISPLAYED}",
+    "clipped": "it has over 8 bits a sample, which the trainer clips",
     "frames": "only the first frame or page is sent",
     "tiny": "a side is under 28 pixels, which Qwen-VL may refuse",
     "thin": "the aspect ratio is over 200, which Qwen-VL refuses",
@@ -36,10 +39,10 @@ def print_report(report: Report) -> None:
         say("note: {file}: {remark}".format(**each))
     print_failures(report)
     say(
-        f"{_plural(report.sources, 'source')}: {report.cached:,} already cached, "
-        f"{report.encoded:,} encoded; {_plural(len(report.failed), 'failure')}"
+        f"{plural(report.sources, 'source')}: {report.cached:,} already cached, "
+        f"{report.encoded:,} encoded; {plural(len(report.failed), 'failure')}"
         + (f", {report.skipped.total:,} skipped" if report.skipped.total else "")
-        + (f", {_plural(report.warnings.total, 'warning')}" if report.warnings.total else "")
+        + (f", {plural(report.warnings.total, 'warning')}" if report.warnings.total else "")
     )
     if report.formats:
         mix = ", ".join(f"{count:,} {name}" for name, count in report.formats.most_common())
@@ -47,23 +50,30 @@ def print_report(report: Report) -> None:
     if report.encoded:
         say(f"Encoded with {writer_in_use()}")
     if report.copies:
-        copies = _plural(report.copies, "source")
+        copies = plural(report.copies, "source")
         say(f"{copies} only repeat another's bytes, and so count as cached ({report.first_copy})")
     if report.unchecked:
-        say(f"{_plural(report.unchecked, 'remote image')} not checked; --fetch http,https would")
+        say(f"{plural(report.unchecked, 'remote image')} not checked; --fetch http,https would")
+    if report.unchecked_videos:
+        say(f"{plural(report.unchecked_videos, 'video')} not checked: {WHY_UNCHECKED}")
+    if report.may_have_resized:
+        say(
+            "Any image over the limits was resized. "
+            "Coordinates in the rows, such as boxes, are unchanged."
+        )
     if report.auto_would_keep:
-        jpegs = _plural(report.auto_would_keep, "JPEG")
+        jpegs = plural(report.auto_would_keep, "JPEG")
         say(f"{jpegs} became PNG. --format auto keeps their pixels in about a sixth of the space.")
     if report.dropped and report.may_write():
         places = ", ".join("{file}:{line}".format(**each) for each in islice(report.dropped, 10))
         more = " and more (--json lists all)" if len(report.dropped) > 10 else ""
-        say(f"Dropped {_plural(len(report.dropped), 'row')}: {places}{more}")
+        say(f"Dropped {plural(len(report.dropped), 'row')}: {places}{more}")
     if report.inline:
-        say(f"{_plural(report.inline, 'data URL')} in the dataset itself: checked, and not changed")
+        say(f"{plural(report.inline, 'data URL')} in the dataset itself: checked, and not changed")
     for place in report.retyped:
         say(f"{place} now holds strings, which some trainers' loaders refuse")
     if report.video_frames:
-        frames = _plural(report.video_frames, "part")
+        frames = plural(report.video_frames, "part")
         say(f"{frames} marked _is_video_frame: left as paths, since NeMo RL refuses URLs there")
     if (url := report.largest_url) and (side := report.longest_side):
         say(f"Largest URL: {url['bytes']:,} bytes ({url['source']})")
@@ -83,17 +93,9 @@ def print_report(report: Report) -> None:
 def _print_sizes(fields: dict[str, Any]) -> None:
     if (row := fields["largest_row"]) and row["line"]:
         most = fields["most_images"]
-        say(f"Largest row: {row['bytes']:,} bytes of URLs ({_place(row)})")
-        say(f"Most images in a row: {most['images']:,} ({_place(most)})")
-    if tokens := fields["image_tokens"]:
-        say(
-            "Image tokens a row: median {median:,}, 99th percentile {p99:,}, ".format(**tokens)
-            + f"largest {tokens['largest']:,} ({_place(tokens)})"
-        )
-
-
-def _place(finding: dict[str, Any]) -> str:
-    return str(finding["file"]) + (f":{finding['line']}" if finding["line"] else "")
+        say(f"Largest row: {row['bytes']:,} bytes of URLs ({place_of(row)})")
+        say(f"Most images in a row: {most['images']:,} ({place_of(most)})")
+    print_lengths(fields)
 
 
 def print_failures(report: Report) -> None:
@@ -106,7 +108,7 @@ def print_failures(report: Report) -> None:
 def print_survey(survey: Survey, usages: list[RecipeUsage] | None = None) -> None:
     print_failures(survey.report)
     say(
-        f"{_plural(survey.sources, 'source')}: {survey.would_hit:,} would hit "
+        f"{plural(survey.sources, 'source')}: {survey.would_hit:,} would hit "
         f"({survey.would_hit / max(survey.sources, 1):.0%}), "
         f"{survey.would_encode:,} would be encoded"
     )
@@ -128,7 +130,7 @@ def _print_notes(notes: Spool) -> None:
             say(f"note: {each['source']}: {each['note']}")
     for note, count in counts.items():
         more = " (--json lists all)" if count > _NOTES_SHOWN else ""
-        say(f"{note}, {_plural(count, 'image')}{more}: {_MEANINGS.get(note, '')}")
+        say(f"{note}, {plural(count, 'image')}{more}: {_MEANINGS.get(note, '')}")
 
 
 def _print_findings(label: str, findings: Findings) -> None:
@@ -145,7 +147,7 @@ def _print_findings(label: str, findings: Findings) -> None:
 def print_estimate(estimate: Estimate) -> None:
     for failure in estimate.failed[:_FINDINGS_SHOWN]:
         say(f"failed: {failure}")
-    say(f"{_plural(estimate.sources, 'source')}, of which {estimate.sampled:,} were tried")
+    say(f"{plural(estimate.sources, 'source')}, of which {estimate.sampled:,} were tried")
     columns = "{:<32} {:>10} {:>10} {:>10} {:>10}".format
     say()
     say(columns("A request, with", "SIZE", "ENCODE", "DECODE", "CACHE"))
@@ -196,7 +198,7 @@ def print_entries(entries: Iterable[Listed], totals: ListTotals) -> None:
         notes = ",".join(entry.notes) or "-"
         say(columns(entry.state, size, pixels, notes, entry.source.removeprefix(here)))
     some = f"{listed:,} of " if listed < totals.sources else ""
-    say(f"{some}{_plural(totals.sources, 'source')}, {format_size(url_bytes)} of URLs")
+    say(f"{some}{plural(totals.sources, 'source')}, {format_size(url_bytes)} of URLs")
     if totals.pathless:
         say(
             f"Entries with no path: {totals.pathless:,}, {format_size(totals.pathless_bytes)}. "
@@ -216,7 +218,7 @@ def print_shown(shown: Shown) -> None:
 def print_verified(verified: Verified, *, repaired: bool) -> None:
     for record, error in verified.damage:
         say(f"damaged: {record}: {error}")
-    say(f"{_plural(verified.checked, 'record')} checked, {len(verified.damage):,} damaged")
+    say(f"{plural(verified.checked, 'record')} checked, {len(verified.damage):,} damaged")
     if verified.unchecked:
         say(
             f"{verified.unchecked:,} unchecked: this process cannot reach their sources, "
@@ -228,14 +230,10 @@ def print_verified(verified: Verified, *, repaired: bool) -> None:
 
 def print_removal(removal: Removal, dry_run: bool = False) -> None:
     verb = "Would remove" if dry_run else "Removed"
-    say(f"{verb} {_plural(removal.removed, 'record')}, {format_size(removal.freed_bytes)}")
+    say(f"{verb} {plural(removal.removed, 'record')}, {format_size(removal.freed_bytes)}")
     if removal.kept_until:
         say(
             f"{format_size(removal.kept_bytes)} more must stay until "
             f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(removal.kept_until))}, "
             "because requests may still name those references. `clear --force` removes them."
         )
-
-
-def _plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

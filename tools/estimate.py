@@ -28,8 +28,8 @@ from dataurl_cache.cache.directory import DEFAULT_MAX_SIZE
 from dataurl_cache.cache.errors import explain
 from dataurl_cache.cache.machine import usable_cpus
 from dataurl_cache.tools.datasets.rows import Item
-from dataurl_cache.tools.warm.batching import mark_new
 from dataurl_cache.tools.warm.findings import RECORD_OVERHEAD
+from dataurl_cache.tools.workers.batching import mark_new
 
 _GENERATIONS = 16
 _RECIPE = "--format auto --send reference"  # with these, each server decodes an image once

@@ -28,7 +28,13 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 Json = Annotated[bool, switch("--json", "Print the result as JSON.")]
-Fields = Annotated[list[str] | None, flag("--field", "NAME", "Another place that holds images.")]
+Fields = Annotated[
+    list[str] | None, flag("--field", "NAME", "Another place with images or videos.")
+]
+GoodRows = Annotated[str | None, flag("--good-rows", "OUT", "Write the rows without faults.")]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each CPU.")
+]
 Strict = Annotated[bool, switch("--strict", "Fail on any skipped image or warning.")]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -75,3 +76,34 @@ def progress_bar(
 
         yield advance
         show()
+
+
+class Spool:
+    """A list of JSON objects that moves to a temporary file when it grows."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._length = 0
+
+    def append(self, item: dict[str, Any]) -> None:
+        self._file.write(json.dumps(item).encode() + b"\n")
+        self._length += 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._file.seek(0)
+        return map(json.loads, self._file)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def place_of(finding: Mapping[str, Any]) -> str:
+    """A finding's file and line, as editors read them."""
+    return str(finding["file"]) + (f":{finding['line']}" if finding["line"] else "")

@@ -1,5 +1,7 @@
 """Find the ways in which the pixels that a trainer gets differ from what a viewer shows."""
 
+import re
+
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -26,6 +28,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _MPO_ENTRIES = 0xB002
+_EXIF_HEADER = re.compile(rb"(Exif\0\0)*(II|MM)(\0[*+]|[*+]\0).{4}", re.DOTALL)
 
 
 def turn_upright(image: Image.Image) -> Image.Transpose | None:
@@ -37,6 +40,14 @@ def turn_upright(image: Image.Image) -> Image.Transpose | None:
         raise_if_interruption(error)
         # The trainer never reads these tags, so bad ones must not fail the image.
         return None
+
+
+def faults_of(image: Image.Image) -> list[str]:
+    """What we accept in an image file, although a trainer may not."""
+    exif = image.info.get("exif")
+    if isinstance(exif, bytes) and exif and not _EXIF_HEADER.match(exif):
+        return ["has damaged EXIF data, on which `datasets` can raise an error"]
+    return []
 
 
 def orientation_alone(image: Image.Image) -> bytes:
@@ -108,9 +119,13 @@ def _alpha_from_key(image: Image.Image, key: object, raw_mode: object) -> Image.
 
 
 def notes_of(facts: Facts) -> list[str]:
-    """An entry's notes, and those that follow from its size. Qwen-VL refuses such images."""
-    short, long = sorted((facts.width, facts.height))
-    notes = list(facts.notes)
+    return [*facts.notes, *notes_of_size(facts.width, facts.height)]
+
+
+def notes_of_size(width: int, height: int) -> list[str]:
+    """Qwen-VL refuses such images."""
+    short, long = sorted((width, height))
+    notes = []
     if short < 28:
         notes.append("tiny")
     if long > 200 * short:

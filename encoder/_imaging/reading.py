@@ -1,5 +1,6 @@
 """Read an image as a server or a trainer does."""
 
+import math
 from contextlib import ExitStack
 
 import pybase64
@@ -39,19 +40,32 @@ def pixels_in(data: bytes) -> Image.Image:
 
 def checked(url: str) -> tuple[str, Facts]:
     """A URL that we did not make, under its true label, and its facts. All of it must decode."""
-    width, height = pixels_in(data := file_in(url)).size
+    data = file_in(url)
+    width, height = pixels_in(data).size
     with ExitStack() as images:
         kind = open_bytes(data, images).format
-    true_type = "image/jpeg" if kind == "MPO" else Image.MIME.get(str(kind))
     label, text = parts_of(url)
-    faults = []
-    if true_type and (label := label.strip().lower()) != true_type:
-        faults.append(f"is labelled {label[:40] or 'nothing'}, but holds {true_type}")
-    if len(text) != -(-len(data) // 3) * 4 or " " in url[: len(url) - len(text)]:
-        faults.append("has spaces, line breaks or other stray characters, which vLLM refuses")
-    facts = Facts(len(url), width, height, faults=faults)
-    header = f"data:{true_type or label};base64,"
+    facts = Facts(len(url), width, height, faults=faults_of_url(url, len(data), kind))
+    header = f"data:{_media_type(kind) or label};base64,"
     return url if url.startswith(header) else header + text, facts
+
+
+def faults_of_url(url: str, file_size: int, image_format: str | None) -> list[str]:
+    """What a server may refuse in the way that a data URL is written."""
+    label, text = parts_of(url)
+    label = label.strip().lower()
+    true_type = _media_type(image_format)
+    faults = []
+    if true_type and label != true_type:
+        faults.append(f"is labelled {label[:40] or 'nothing'}, but holds {true_type}")
+    header = url[: len(url) - len(text)]
+    if len(text) != 4 * math.ceil(file_size / 3) or " " in header:
+        faults.append("has spaces, line breaks or other stray characters, which vLLM refuses")
+    return faults
+
+
+def _media_type(image_format: str | None) -> str | None:
+    return "image/jpeg" if image_format == "MPO" else Image.MIME.get(str(image_format))
 
 
 def limits_broken_by(url: str, recipe: Recipe) -> list[str]:

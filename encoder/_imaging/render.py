@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from dataurl_cache._imaging.jpeg import LONGEST_SIDE, reuse_jpeg, write_jpeg
 from dataurl_cache._imaging.native import COPIER
-from dataurl_cache._imaging.notes import has_more_frames, turn_upright
+from dataurl_cache._imaging.notes import faults_of, has_more_frames, turn_upright
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
 from dataurl_cache._imaging.original import as_original
 from dataurl_cache._imaging.pixels import decode
@@ -52,9 +52,10 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
             output = _reuse(data, image, recipe, style)
         if output is None or 0 < recipe.max_bytes < output.url_length:
             output = _rewrite(data, image, recipe, style, images, too_large=output)
+        faults = faults_of(image) if data else []
     url = COPIER.data_url(output.subtype, output.data)
     facts = len(url), *output.size, image.format, pixels, output.notes, decoder_of(image.format)
-    return url, Facts(*facts)
+    return url, Facts(*facts, faults=faults)
 
 
 def is_rgb_png(url: str) -> bool:

@@ -7,6 +7,7 @@ function call for every row would be most of what a memory hit costs. It does no
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from dataurl_cache._imaging.sniffing import VIDEO_EXTENSIONS
 from dataurl_cache._shapes.holders import Attributes, Base64Holder, fields_of, place_of
 from dataurl_cache._shapes.layouts import (
     COLUMNS,
@@ -67,7 +68,7 @@ def row_slots(
             elif "videos" in row:
                 add_frames(row, "videos", frames_in, slots)
     if fields:
-        in_fields = [slot for row in rows for slot in _field_slots(row, fields)]
+        in_fields = [slot for row in rows for slot in _field_slots(row, fields, frames_in)]
         named = {place_of(slot.holder, slot.key): slot for slot in in_fields}
         places = {place_of(slot.holder, slot.key) for slot in slots}
         slots += [slot for place, slot in named.items() if place not in places]
@@ -95,7 +96,7 @@ def _add_ollama(message: Any, slots: list[Slot]) -> None:
             slots.append(Slot(Base64Holder(place), key, given))
 
 
-def _field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
+def _field_slots(row: object, fields: Iterable[str], frames_in: FramesIn) -> list[Slot]:
     """The images at these places, such as `views.front`. A list on the way is gone through."""
     slots: list[Slot] = []
     stack = [(row, field) for field in fields]
@@ -109,7 +110,13 @@ def _field_slots(row: object, fields: Iterable[str]) -> list[Slot]:
         elif isinstance(value, Mapping):
             dots = [index for index, character in enumerate(field) if character == "."]
             stack += [(value.get(field[:dot]), field[dot + 1 :]) for dot in dots]
-    return slots
+    images = []
+    for slot in slots:
+        if isinstance(slot.source, str) and slot.source.lower().endswith(VIDEO_EXTENSIONS):
+            frames_in(slot.source)
+        else:
+            images.append(slot)
+    return images
 
 
 def _slots_of_part(part: dict[str, Any], field: str) -> list[Slot]:

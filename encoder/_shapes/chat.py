@@ -1,6 +1,6 @@
 """Any row that we know, as Chat Completions messages whose parts still name their sources."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from dataurl_cache._shapes import gemini_messages, is_gym_row, message_slots
@@ -9,6 +9,7 @@ from dataurl_cache._shapes.layouts import (
     COLUMNS,
     GYM_MESSAGES,
     IMAGE_PARTS,
+    IMAGE_PLACEHOLDER,
     OTHER_MESSAGES,
     PARTS,
     TEXT_COLUMNS,
@@ -16,8 +17,6 @@ from dataurl_cache._shapes.layouts import (
     Slot,
 )
 from dataurl_cache._shapes.parts import add_cells, image_slots
-
-MARK = "<image>"
 
 _PLACES = (*GYM_MESSAGES, *OTHER_MESSAGES, *((each,) for each in TEXT_COLUMNS))
 _SYSTEM_KEYS = ("instructions", "system", "system_instruction", "systemInstruction")
@@ -27,44 +26,56 @@ _TEXT_PARTS = (None, "text", "input_text", "output_text")
 _KEPT_PARTS = ("input_audio", "file", "refusal")
 
 Message = dict[str, Any]
+Convert = Callable[[Any], Any]
 
 
 def messages_of(row: Mapping[str, Any]) -> list[Message]:
     """New Chat Completions messages for a row. What they cannot hold is a `ValueError`."""
     if any(_is_filled(row.get(column)) for column in VIDEO_COLUMNS):
         raise ValueError("the row has a video, for which Chat Completions has no form")
-    messages: list[Message] = []
-    for turn in _turns_of(row):
-        _add_turn(fields_of(turn), messages)
+    messages = conversation_of(row, chat_part)
     cells: list[Slot] = []
     for column in () if is_gym_row(row) else filter(row.__contains__, COLUMNS):
         add_cells(row, column, cells)
-    _put_images_at_marks([_image_part(cell.source) for cell in cells], messages)
+    _put_images_at_placeholders([_image_part(cell.source) for cell in cells], messages)
     for message in messages:
         message["content"] = _simplest(message["content"])
     return messages
 
 
-def _turns_of(row: Mapping[str, Any]) -> list[Any]:
+def conversation_of(row: Mapping[str, Any], convert: Convert) -> list[Message]:
+    """A row's messages, each with a list of parts that have been through `convert`."""
+    messages: list[Message] = []
+    for turn in _turns_in(*place_of_prompt(row)):
+        _add_turn(fields_of(turn), convert, messages)
+    return messages
+
+
+def place_of_prompt(row: Mapping[str, Any]) -> tuple[Any, str]:
+    """What holds the row's messages or its prompt, and under which key."""
     for *way, key in _PLACES:
         holder: Any = row
         for step in way:
             holder = fields_of(holder.get(step))
-        if _is_filled(turns := holder.get(key)):
-            system = [holder.get(each) for each in _SYSTEM_KEYS if _is_filled(holder.get(each))]
-            first = [
-                {"role": "system", "content": fields_of(each).get("parts") or each}
-                for each in system
-            ]
-            if isinstance(turns, str):
-                return [*first, {"content": turns}]
-            if key == "contents":
-                return [*first, *gemini_messages(turns)]
-            return [*first, *([turns] if isinstance(turns, Mapping) else turns)]
+        if _is_filled(holder.get(key)):
+            return holder, key
     raise ValueError(f"the row has no messages and no prompt; its keys are {list(row)}")
 
 
-def _add_turn(turn: Any, messages: list[Message]) -> None:
+def _turns_in(holder: Any, key: str) -> list[Any]:
+    system = [holder.get(each) for each in _SYSTEM_KEYS if _is_filled(holder.get(each))]
+    first = [{"role": "system", "content": fields_of(each).get("parts") or each} for each in system]
+    turns = holder.get(key)
+    if isinstance(turns, str):
+        return [*first, {"content": turns}]
+    if key == "contents":
+        return [*first, *gemini_messages(turns)]
+    if isinstance(turns, Mapping):
+        return [*first, turns]
+    return [*first, *turns]
+
+
+def _add_turn(turn: Any, convert: Convert, messages: list[Message]) -> None:
     """A turn is a message of any provider's, or an item of the Responses API."""
     kind = turn.get("type")
     if kind == "function_call":
@@ -74,7 +85,7 @@ def _add_turn(turn: Any, messages: list[Message]) -> None:
         call = {"id": turn.get("call_id"), "type": "function", "function": function}
         messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), call]
     elif kind == "function_call_output":
-        content = _chat_parts(turn.get("output"))
+        content = list(map(convert, _parts_in(turn.get("output"))))
         messages.append({"role": "tool", "tool_call_id": turn.get("call_id"), "content": content})
     elif kind in (None, "message"):
         role = turn.get("role") or turn.get("from") or "user"
@@ -85,19 +96,19 @@ def _add_turn(turn: Any, messages: list[Message]) -> None:
         ollamas = message_slots([{"images": turn.get("images")}], lambda text: [])
         parts = [
             *(_image_part(slot.source) for slot in ollamas),
-            *_chat_parts(contents[0] if contents else []),
+            *_parts_in(contents[0] if contents else []),
         ]
-        messages.append({"role": _ROLES.get(role, role), "content": parts, **kept})
+        content = list(map(convert, parts))
+        messages.append({"role": _ROLES.get(role, role), "content": content, **kept})
     elif kind != "reasoning":  # Chat Completions does not send reasoning back
         raise ValueError(f"Chat Completions has no form for an item of the type {kind!r}")
 
 
-def _chat_parts(content: Any) -> list[Any]:
-    is_one = isinstance(content, str | Mapping)
-    return [_chat_part(part) for part in ([content] if is_one else content)]
+def _parts_in(content: Any) -> list[Any]:
+    return [content] if isinstance(content, str | Mapping) else list(content)
 
 
-def _chat_part(part: Any) -> Any:
+def chat_part(part: Any) -> Any:
     """The Chat Completions form of a part, or None for a placeholder."""
     if isinstance(part, str):
         return _text_part(part)
@@ -117,32 +128,34 @@ def _chat_part(part: Any) -> Any:
     raise ValueError(f"Chat Completions has no form for this part of the type {kind!r}")
 
 
-def _put_images_at_marks(images: list[Any], messages: list[Message]) -> None:
-    """Without any mark, images go before the text of the first user's message, as in TRL."""
+def _put_images_at_placeholders(images: list[Any], messages: list[Message]) -> None:
+    """Without any placeholder, images go before the text of the first user's message, as in TRL."""
     has_own = any(part and "image_url" in part for each in messages for part in each["content"])
     for message in messages if images or not has_own else ():
         message["content"] = [piece for part in message["content"] for piece in _split(part)]
-    marks = [
+    placeholders = [
         (each["content"], n)
         for each in messages
         for n, part in enumerate(each["content"])
         if not part
     ]
     users = [message for message in messages if message["role"] == "user"]
-    if not marks and users:
+    if not placeholders and users:
         users[0]["content"][:0] = images
-    elif len(marks) != len(images):
-        raise ValueError(f"the row has {len(marks)} marks for images, but {len(images)} images")
-    for (parts, index), image in zip(marks, images, strict=False):
+    elif len(placeholders) != len(images):
+        raise ValueError(
+            f"the row has {len(placeholders)} placeholders for images, but {len(images)} images"
+        )
+    for (parts, index), image in zip(placeholders, images, strict=False):
         parts[index] = image
 
 
 def _split(part: Any) -> Iterator[Any]:
-    """A text's pieces, with a placeholder for each mark."""
-    if not part or MARK not in part.get("text", ""):
+    """A text's pieces, with None for each placeholder."""
+    if not part or not IMAGE_PLACEHOLDER.search(part.get("text", "")):
         yield part
         return
-    for index, text in enumerate(part["text"].split(MARK)):
+    for index, text in enumerate(IMAGE_PLACEHOLDER.split(part["text"])):
         if index:
             yield None
         if text:

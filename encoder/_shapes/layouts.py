@@ -1,5 +1,6 @@
 """The table of layouts: where each kind of row, message and part keeps its images."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ TEXT_COLUMNS = ("problem", "query", "question")
 COLUMNS = ("image", "images")
 # The keys of a row that hold a video, and a list of them.
 VIDEO_COLUMNS = ("video", "videos")
+# What stands in a text for an image of those columns, and for a video. MiniCPM-V numbers them.
+IMAGE_PLACEHOLDER = re.compile(r"<image(?:_\d+)?>")
+VIDEO_PLACEHOLDER = re.compile("<video>")
 # The keys of a message that hold its parts. `output` is a tool's result, `parts` is Gemini's,
 # and `value` is ShareGPT's.
 GYM_PARTS = ("content", "output")

@@ -26,6 +26,7 @@ from dataurl_cache._shapes.layouts import (
     GEMINI_KEYS,
     IMAGE_KEYS,
     IMAGE_PARTS,
+    IMAGE_PLACEHOLDER,
     MEDIA_PARTS,
     OUMI_PARTS,
     PART_KEYS,
@@ -66,7 +67,7 @@ def image_slots(parts: Iterable[Any], frames_in: FramesIn = lambda text: []) -> 
             part = fields_of(part)
         kind = part.get("type")
         if kind is None:
-            _add_untyped(part, slots)
+            _add_untyped(part, frames_in, slots)
         elif not isinstance(kind, str) or kind not in MEDIA_PARTS:
             continue
         elif kind in IMAGE_PARTS:
@@ -100,8 +101,18 @@ def add_cells(holder: Any, key: Any, slots: list[Slot]) -> None:
             add_cells(cells, index, slots)
     elif given := source_in(value):
         slots.append(Slot(holder, key, given, keep_dict=bool(_url_in(value))))
+    elif isinstance(value, dict) and is_keyed_by_placeholders(value):
+        for placeholder in value:
+            add_cells(value, placeholder, slots)
     elif isinstance(value, dict):  # verl's `{"image": "a.png", "max_pixels": 100}`
         add_source(value, IMAGE_KEYS, slots)
+
+
+def is_keyed_by_placeholders(cell: dict[Any, Any]) -> bool:
+    """Whether it is MiniCPM-V's `{"<image_00>": "a.png", "<image_01>": "b.png"}`."""
+    return bool(cell) and all(
+        isinstance(key, str) and IMAGE_PLACEHOLDER.fullmatch(key) for key in cell
+    )
 
 
 def add_frames(holder: Any, key: Any, frames_in: FramesIn, slots: list[Slot]) -> None:
@@ -113,8 +124,8 @@ def add_frames(holder: Any, key: Any, frames_in: FramesIn, slots: list[Slot]) ->
         slots += [Slot(frames, index, path) for index, path in enumerate(paths)]
     elif isinstance(video, dict) and "video" in video:  # verl's `{"video": [...], "fps": 2}`
         add_frames(video, "video", frames_in, slots)
-    elif isinstance(video, dict) and isinstance(url := video.get("url"), str):
-        frames_in(url)
+    elif isinstance(video, dict) and isinstance(name := source_in(video), str):
+        frames_in(name)
     elif isinstance(video, SEQUENCES):
         cells: list[Slot] = []
         add_cells(holder, key, cells)
@@ -163,7 +174,7 @@ def _labelled(data: object, media_type: object) -> Given | None:
     return as_given(data)
 
 
-def _add_untyped(part: Any, slots: list[Slot]) -> None:
+def _add_untyped(part: Any, frames_in: FramesIn, slots: list[Slot]) -> None:
     """Gemini's parts have no type, and vLLM and Qwen allow one to be left out."""
     for file_key, uri_key, inline_key, type_key in GEMINI_KEYS:
         file, inline = fields_of(part.get(file_key)), fields_of(part.get(inline_key))
@@ -180,6 +191,8 @@ def _add_untyped(part: Any, slots: list[Slot]) -> None:
         if (response := part.get(key)) is not None:
             slots += image_slots(message_parts([response], ("parts",)))
     add_source(part, ("image_url", "image"), slots)
+    if part.get("video") is not None:
+        add_frames(part, "video", frames_in, slots)
 
 
 def source_in(value: object) -> Given | None:

@@ -24,8 +24,8 @@ from dataurl_cache._sources.base import LONGEST_PATH
 from dataurl_cache._sources.urls import redacted, scheme_of
 
 NO_SOURCE = "an image with an empty or null source"
-ELSEWHERE = "an image outside the places that are encoded"
-IN_TEXT = "an image named inside a text, where it cannot be encoded"
+ELSEWHERE = "an image outside the places that are read"
+IN_TEXT = "an image named inside a text, where it is not read"
 NOT_AN_IMAGE = "an array that is not plainly an 8-bit image"
 
 _NUMBERS = {int, float, bool}

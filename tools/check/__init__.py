@@ -1,1 +1,1 @@
-"""`check`: will every row of a dataset train?"""
+"""`check`: will every row of a dataset train? `verdicts.py` has the whole flow."""

@@ -1,62 +1,233 @@
-"""Ask a Hugging Face processor how many tokens an image of some size becomes."""
+"""Count a prompt's tokens with a real Hugging Face processor. Importing this file loads torch.
 
-import functools
-from collections import Counter
+No formula of a model's is trusted or repeated here. The processor runs on tensors that have shapes
+and no pixels, or on blank images if it needs pixels, and once for all rows that are alike.
+"""
+
+import logging
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
+import transformers
+from cachetools import LRUCache
 from PIL import Image
 
 from dataurl_cache._imaging.scaling import Size
+from dataurl_cache.tools.check.prompts import KINDS, Kind, Medium, Prompt, Refused, Uncountable
+from dataurl_cache.tools.check.qwen import VIDEO_OPTIONS, Frames, Qwen
 
-_TRIAL_SIZES = ((640, 480), (90, 1300), (2100, 1500), (33, 57))
+_CONTEXT = 3  # the tokens on each side of a placeholder with which its replacement might merge
+_MOST_BLANK_PIXELS = 1 << 28
 
 
-class Refused(Exception):
-    """The processor takes no image of that size. The message is its own."""
+class Count(NamedTuple):
+    """`tokens` is None for a row with no prompt."""
+
+    tokens: int | None
+    image_tokens: int
+    """What the placeholders of its images and videos become, separators included."""
+
+
+class _Media(NamedTuple):
+    """A row's images and videos, as they reach the processor."""
+
+    images: tuple[Size, ...]
+    videos: tuple[Frames | Medium, ...]
 
 
 class TokenCounter:
-    """Runs the processor on a blank image, unless its own formula has proved to give the same."""
+    """`options` are the trainer's settings of the processor, such as `max_pixels`."""
 
-    def __init__(self, name: str, *, trust_remote_code: bool) -> None:
-        from transformers import AutoProcessor
+    def __init__(self, name: str, options: dict[str, Any], *, trust_remote_code: bool) -> None:
+        transformers.logging.set_verbosity(logging.ERROR)
+        load: Any = transformers.AutoProcessor.from_pretrained
+        processor = self._processor = load(name, trust_remote_code=trust_remote_code, **options)
+        self._tokenizer = getattr(processor, "tokenizer", None) or _no_processor()
+        processor.chat_template = processor.chat_template or self._tokenizer.chat_template
+        self.has_template = bool(processor.chat_template)
+        self._qwen = None
+        if type(processor).__name__.startswith("Qwen"):
+            for_videos = {name: options[name] for name in VIDEO_OPTIONS if name in options}
+            self._qwen = Qwen(processor.image_processor.patch_size, for_videos)
+            options = {name: options[name] for name in options if name not in for_videos}
+        self._call_options = _options_of_a_call(processor, options)
+        self._special_ids = set(self._tokenizer.added_tokens_decoder)
+        self._growths = LRUCache[Hashable, int](1 << 16)
+        self._needs_pixels: set[bool] = set()
+        """Whether it does so for rows with videos (True), and for those without (False)."""
+        self.placeholders = self._find_placeholders()
 
-        load: Any = AutoProcessor.from_pretrained
-        self._processor = load(name, trust_remote_code=trust_remote_code)
-        self._answer_for = functools.cache(self._answer)
-        if not getattr(self._processor, "image_token", None):
-            raise ValueError("it is no processor with a token for images")
-        self._has_formula = False
-        self._mark = str(self._processor.image_token)
-        if isinstance(self._answer(_TRIAL_SIZES[0]), str):  # in version 4, Gemma 3 has another mark
-            self._mark = str(getattr(self._processor, "boi_token", self._mark))
-        with suppress(Exception):  # some processors have no formula that we can call
-            self._has_formula = all(
-                self._by_formula(s) == self._by_running(s) for s in _TRIAL_SIZES
-            )
-
-    def tokens(self, size: Size) -> int:
-        if isinstance(answer := self._answer_for(size), str):
-            raise Refused(answer)
-        return answer
-
-    def _answer(self, size: Size) -> int | str:
-        # A formula skips the checks that a processor makes of a very small or thin image.
-        if self._has_formula and min(size) >= 32:
-            with suppress(Exception):
-                return self._by_formula(size)
+    def count(self, prompt: Prompt) -> Count:
+        """Raises `Refused` if the processor would raise."""
+        has_messages = prompt.messages is not None and self.has_template
         try:
-            return self._by_running(size)
+            text = self._text_of(prompt) if has_messages else self._placeholders_for(prompt.media)
+            bos = self._tokenizer.bos_token
+            adds_special_tokens = has_messages and not (bos and text.startswith(bos))
+            ids = self._tokenizer(text, add_special_tokens=adds_special_tokens)["input_ids"]
+            placeholders = self._check_placeholders(text, prompt.media)
+            growth = self._growth(text, ids, self._as_given(prompt.media), adds_special_tokens)
+        except (Refused, Uncountable):
+            raise
         except Exception as error:
-            return str(error) or type(error).__name__
+            raise Refused(f"the processor refuses it: {error or type(error).__name__}") from None
+        return Count(len(ids) + growth if has_messages else None, placeholders + growth)
 
-    def _by_formula(self, size: Size) -> int:
-        counts = self._processor._get_num_multimodal_tokens(image_sizes=[size[::-1]])
-        return int(counts["num_image_tokens"][0])
+    def _text_of(self, prompt: Prompt) -> str:
+        tools = {"tools": prompt.tools} if prompt.tools else {}
+        return str(
+            self._processor.apply_chat_template(
+                prompt.messages, add_generation_prompt=True, tokenize=False, **tools
+            )
+        )
 
-    def _by_running(self, size: Size) -> int:
-        """The mark becomes a run of one token, which in Gemma 3 is not the mark's own."""
-        blank = Image.new("RGB", size)
-        [ids] = self._processor(text=[self._mark], images=[[blank]])["input_ids"]
-        return max(Counter(map(int, ids)).values())
+    def _placeholders_for(self, media: list[Medium]) -> str:
+        return "".join(self.placeholders.get(medium.kind, "") for medium in media)
+
+    def _find_placeholders(self) -> dict[Kind, str]:
+        """An image's is the first token that makes the processor add others: Gemma 3 has two."""
+        found: dict[Kind, str] = {}
+        media = _Media(((336, 336),), ())
+        cause = "it has no token for images"
+        for name in ("boi_token", "image_token"):
+            if token := str(getattr(self._processor, name, None) or ""):
+                try:
+                    ids = self._tokenizer(token, add_special_tokens=False)["input_ids"]
+                    if self._length(token, media, adds_special_tokens=False) > len(ids):
+                        found.setdefault("image", token)
+                except Exception as error:
+                    cause = str(error)
+        if not found:
+            raise ValueError(cause)
+        if hasattr(self._processor, "video_processor") and getattr(
+            self._processor, "video_token", None
+        ):
+            found["video"] = str(self._processor.video_token)
+        return found
+
+    def _check_placeholders(self, text: str, media: list[Medium]) -> int:
+        """Some processors accept a wrong number, which then fails in the model. Returns it."""
+        for kind in KINDS:
+            wanted = sum(medium.kind == kind for medium in media)
+            placeholder = self.placeholders.get(kind)
+            if placeholder is None and wanted:
+                raise Uncountable(f"the processor takes no {kind}s")
+            if placeholder and (found := text.count(placeholder)) != wanted:
+                more = "more" if found > wanted else "fewer"
+                raise Refused(f"its prompt has {more} {placeholder} tokens than there are {kind}s")
+        return len(media)
+
+    def _as_given(self, media: list[Medium]) -> _Media:
+        images = [medium for medium in media if medium.kind == "image"]
+        videos = [medium for medium in media if medium.kind == "video"]
+        if self._qwen:
+            return _Media(
+                tuple(map(self._qwen.size_of, images)), tuple(map(self._qwen.frames_of, videos))
+            )
+        return _Media(tuple(image.sizes[0] for image in images), tuple(videos))
+
+    def _growth(self, text: str, ids: list[int], media: _Media, adds_special_tokens: bool) -> int:
+        """How many tokens the processor adds to `ids`, which are those of the text alone."""
+        if not (media.images or media.videos):
+            return 0
+        key = media, self._context_in(ids)
+        if key not in self._growths:
+            self._growths[key] = self._length(text, media, adds_special_tokens) - len(ids)
+        return self._growths[key]
+
+    def _context_in(self, ids: list[int]) -> Hashable:
+        """All of a text that can affect its growth: its ends, and its placeholders' neighbours."""
+        own = set(self._tokenizer.convert_tokens_to_ids(list(self.placeholders.values())))
+        places = [index for index, token in enumerate(ids) if token in own]
+        if not places:  # the placeholder is no single token
+            return tuple(ids)
+        context = [tuple(ids[:1]), tuple(ids[-1:])]
+        for index in places:
+            before = ids[max(index - _CONTEXT, 0) : index]
+            context.append(self._up_to_a_special_token(reversed(before)))
+            context.append((ids[index],))
+            context.append(self._up_to_a_special_token(ids[index + 1 : index + 1 + _CONTEXT]))
+        return tuple(context)
+
+    def _up_to_a_special_token(self, ids: Iterable[int]) -> tuple[int, ...]:
+        """Nothing merges across one."""
+        taken = []
+        for token in ids:
+            taken.append(token)
+            if token in self._special_ids:
+                break
+        return tuple(taken)
+
+    def _length(self, text: str, media: _Media, adds_special_tokens: bool) -> int:
+        has_videos = bool(media.videos)
+        if has_videos not in self._needs_pixels:
+            with suppress(Exception):  # only a run on pixels can tell that the row is at fault
+                return self._run(text, _inputs(media, "meta"), adds_special_tokens)
+        length = self._run(text, _inputs(media, "cpu"), adds_special_tokens)
+        self._needs_pixels.add(has_videos)
+        return length
+
+    def _run(self, text: str, inputs: dict[str, Any], adds_special_tokens: bool) -> int:
+        options = self._call_options | inputs | {"add_special_tokens": adds_special_tokens}
+        [ids] = self._processor(text=[text], **options)["input_ids"]
+        return len(ids)
+
+
+def _no_processor() -> Any:
+    raise ValueError("it is no processor of a vision-language model")
+
+
+def _options_of_a_call(processor: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Some settings work only in a call, and some only in loading, which ignores unknown names."""
+    parts = [getattr(processor, name, None) for name in ("image_processor", "video_processor")]
+    of_a_call: set[str] = set()
+    for part in filter(None, parts):
+        of_a_call.update(getattr(getattr(part, "valid_kwargs", None), "__annotations__", ()))
+    for name in options:
+        if name not in of_a_call and not any(hasattr(each, name) for each in (processor, *parts)):
+            raise ValueError(f"it has no option {name}")
+    return {name: value for name, value in options.items() if name in of_a_call}
+
+
+def _inputs(media: _Media, device: str) -> dict[str, Any]:
+    """Blank images and videos. On the device `meta` they have no pixels."""
+    inputs: dict[str, Any] = {}
+    if media.images and device == "meta":
+        inputs["images"] = [[_blank(size, 1, device)[0] for size in media.images]]
+    elif media.images:
+        inputs["images"] = [[Image.new("RGB", size) for size in media.images]]
+    if media.videos:
+        videos, metadata = zip(*(_video(each, device) for each in media.videos), strict=True)
+        inputs["videos"] = list(videos)
+        if all(metadata):
+            inputs["video_metadata"] = list(metadata)
+        if isinstance(media.videos[0], Frames):
+            inputs["do_sample_frames"] = False
+    return inputs
+
+
+def _video(video: Frames | Medium, device: str) -> tuple[Any, dict[str, Any] | None]:
+    """Its frames, and its metadata. The processor picks from all the frames of a file."""
+    if isinstance(video, Frames):
+        metadata = {
+            "fps": video.fps,
+            "total_num_frames": video.total,
+            "frames_indices": list(video.indices),
+        }
+        return _blank(video.size, len(video.indices), device), metadata
+    if video.clip:
+        size, frames, fps = video.clip
+        metadata = {"fps": fps, "total_num_frames": frames, "duration": frames / fps}
+        return _blank(size, frames, device), metadata
+    if len(set(video.sizes)) > 1:
+        raise ValueError("the frames of a video differ in size")
+    return _blank(video.sizes[0], len(video.sizes), device), None
+
+
+def _blank(size: Size, frames: int, device: str) -> Any:
+    width, height = size
+    if device != "meta" and frames * width * height > _MOST_BLANK_PIXELS:
+        raise Uncountable("a video is too long for this processor to be tried on it")
+    return torch.zeros(frames, 3, height, width, dtype=torch.uint8, device=device)

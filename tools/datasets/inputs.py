@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, TextIO
+from typing import IO, Any, TextIO
 
 from PIL import Image
 
@@ -17,25 +17,29 @@ from dataurl_cache._imaging.sniffing import (
     starts_like_an_image,
 )
 from dataurl_cache._shapes import row_slots
-from dataurl_cache._shapes.layouts import Slot
+from dataurl_cache._shapes.layouts import VIDEO_COLUMNS, Slot
 from dataurl_cache._shapes.peeking import DEEPEST
-from dataurl_cache._shapes.skipped import ELSEWHERE, NO_SOURCE, Finder, TooDeep
-from dataurl_cache._sources import Resolver, Videos, is_data_url
+from dataurl_cache._shapes.skipped import ELSEWHERE, NO_SOURCE, Finder, Skipped, TooDeep
+from dataurl_cache._sources import Resolver, is_data_url
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache._sources.file import FileSource
 from dataurl_cache._sources.held import BytesSource
-from dataurl_cache._sources.urls import redacted
 from dataurl_cache.tools.datasets import formats
 from dataurl_cache.tools.datasets.archives import COMPRESSED_IMAGE, images_in_tar, starts_like_a_tar
 from dataurl_cache.tools.datasets.delimited import image_columns, labels_in
 from dataurl_cache.tools.datasets.folders import files_under
-from dataurl_cache.tools.datasets.placeholders import Marks
+from dataurl_cache.tools.datasets.placeholders import Placeholders
 from dataurl_cache.tools.datasets.rows import DECODER, QUICK_DECODER, BadRow, Finding, Item, Row
 from dataurl_cache.tools.datasets.streams import READ_ERRORS, STDIN, open_text
 from dataurl_cache.tools.datasets.text import read_rows, rows_by_key
+from dataurl_cache.tools.datasets.video_files import VideoFiles, is_frame
 from dataurl_cache.tools.datasets.writer import is_same_file
 
+STRAY_FRAMES = (
+    "images lie directly in the list, so each would be opened as a video; "
+    'nest the frames of one video, as in "videos": [["1.jpg", "2.jpg"]]'
+)
 _NO_IMAGES_IN_ROWS = (
     "no image references; looked in the columns image, images, video and videos, "
     "and for image parts in "
@@ -53,7 +57,7 @@ _FILE_NAME = re.compile(r"(.*_)?file_names?")
 
 
 class Reader:
-    """`fields` are further places, with dots for nesting, in which rows hold images.
+    """`fields` are further places, with dots for nesting, in which rows hold images or videos.
 
     `exact` keeps each number as it was written, for rows that will be written again.
     """
@@ -66,13 +70,13 @@ class Reader:
         exact: bool = False,
     ) -> None:
         self.fields = fields
-        self._resolver = resolver
+        self.resolver = resolver
         self._decoder = DECODER if exact else QUICK_DECODER
         self._is_image_file = functools.lru_cache(4096)(
             lambda text: formats.is_image_file(resolver.file(text).name)
         )
         self._has_found = False
-        self._marks: dict[str, Marks] = {}
+        self._placeholders: dict[str, Placeholders] = {}
 
     def items(self, names: Iterable[str]) -> Iterator[Item]:
         """The items of some inputs. One without an image is an error only if all are."""
@@ -87,7 +91,25 @@ class Reader:
             if not self._has_found:
                 barren.append((name, _NO_IMAGES_IN_FOLDER if is_folder else _NO_IMAGES_IN_ROWS))
         for name, cause in barren:
-            yield Item(name, remark="it has no image") if has_any else _fatal(name, cause)
+            yield Item(name, remark="it has no image") if has_any else self.barren(name, cause)
+
+    def barren(self, name: str, cause: str) -> Item:
+        """The finding for an input, when no input has an image or a video."""
+        return _fatal(name, cause)
+
+    def view_of(self, row: dict[str, Any]) -> dict[str, Any]:
+        """The row as it is to be searched."""
+        return row
+
+    def look_ahead(self, name: str) -> None:
+        """Learn whether a file uses placeholders, so that its first rows can be judged at once."""
+        for item in self.items([name]):
+            if (
+                item.file == name
+                and name in self._placeholders
+                and self._placeholders[name].are_used
+            ):
+                return
 
     def _in_folder(self, top: str) -> Iterator[Item]:
         for path in files_under(top):
@@ -146,11 +168,11 @@ class Reader:
 
     def _lone_image(self, path: str, file: str) -> Item:
         row = Row(0, path, "paths", len(path), path)
-        return Item(file, row=row, sources=[self._resolver.literal_file(path)])
+        return Item(file, row=row, sources=[self.resolver.literal_file(path)])
 
     def _in_text(self, text: TextIO, name: str) -> Iterator[Item]:
         rows = read_rows(
-            text, name, self._decoder, lambda cell: os.path.isfile(self._resolver.file(cell).name)
+            text, name, self._decoder, lambda cell: os.path.isfile(self.resolver.file(cell).name)
         )
         firsts = list(itertools.islice(rows, 1))
         if firsts and isinstance(first := firsts[0], Row) and _is_keyed(first, self.fields):
@@ -176,7 +198,8 @@ class Reader:
                 yield Item(path, item.line, error=item.error, sources=gone + held)
 
     def _in_rows(self, rows: Iterable[Row | BadRow], name: str) -> Iterator[Item]:
-        (marks := self._marks.setdefault(name, Marks(name))).start_again()
+        placeholders = self._placeholders.setdefault(name, Placeholders(name))
+        placeholders.start_again()
         for row in rows:
             if isinstance(row, BadRow):
                 yield Item(name, row.line, error=row.error, is_fatal=row.is_last)
@@ -184,16 +207,16 @@ class Reader:
             item = Item(name, row.line, row)
             try:
                 self._add_sources(item, self._slots_in(item, row))
-                if isinstance(row.value, dict):
-                    yield from marks.check(row.value, item)
+                yield from placeholders.check(item)
             except (RecursionError, TooDeep):
                 item.error = f"the row is nested too deeply: the limit is {DEEPEST}"
             yield item
 
     def _add_sources(self, item: Item, slots: list[Slot]) -> None:
+        item.all_slots = slots
         for slot in slots:
             self._has_found = True
-            if not isinstance(source := self._resolver(slot.source), str):
+            if not isinstance(source := self.resolver(slot.source), str):
                 item.sources.append(source)
                 item.slots.append(slot)
             elif is_data_url(source):
@@ -202,28 +225,50 @@ class Reader:
                 item.remote += 1
 
     def _slots_in(self, item: Item, row: Row) -> list[Slot]:
-        if not isinstance(value := row.value, dict):
-            item.error = None if value else "the path is empty"
-            return row_slots([{"image": value}])
+        if not isinstance(row.value, dict):
+            item.error = None if row.value else "the path is empty"
+            return row_slots([{"image": row.value}])
+        value = item.view = self.view_of(row.value)
         fields, labels = self.fields, []
         if row.form == "delimited":
             columns, labels = image_columns(value), labels_in(value)
             fields = [*fields, *(name for name in columns if name not in labels)]
             if columns and not any(map(value.get, columns)):
                 item.skipped.append(Finding(columns[0], NO_SOURCE))
-        slots = row_slots([value], videos := Videos(self._resolver), fields)
-        for video in videos.local_files:
-            if fault := _fault_of(self._resolver.file(video).name):
-                item.warnings.append(Finding(redacted(video), f"a video file that is {fault}"))
-        for skipped in Finder(slots, self._resolver, self._is_image_file).in_row(value):
-            if skipped.steps[0] not in labels:
-                advice = (
-                    f"; try --field {shlex.quote(skipped.field)}"
-                    if skipped.reason == ELSEWHERE
-                    else ""
-                )
-                item.skipped.append(Finding(skipped.where, skipped.reason + advice))
+        videos = VideoFiles(self.resolver)
+        slots = row_slots([value], videos, fields)
+        self._add_videos(item, videos)
+        for skipped in Finder(slots, self.resolver, self._is_image_file).in_row(value):
+            if skipped.steps[0] not in labels and not _is_a_stray_frame(skipped.steps, value):
+                item.skipped.append(_with_advice(skipped))
         return slots
+
+    def _add_videos(self, item: Item, videos: VideoFiles) -> None:
+        for column in VIDEO_COLUMNS:
+            videos.add_embedded(item.view.get(column))
+        item.videos = list({video.origin: video for video in videos.found}.values())
+        item.unreachable_videos = videos.unreachable
+        self._has_found |= bool(item.videos or item.unreachable_videos)
+        cell = item.view.get("videos")
+        for index in range(len(cell) if isinstance(cell, list) else 0):
+            if _is_a_stray_frame(("videos", index), item.view):
+                item.warnings.append(Finding("videos", STRAY_FRAMES))
+                self._has_found = True
+                break
+
+
+def _is_a_stray_frame(steps: tuple[Any, ...], row: dict[str, Any]) -> bool:
+    """Whether this place is an image's name that lies directly in the list of videos."""
+    if len(steps) != 2 or steps[0] != "videos" or not isinstance(row["videos"], list):
+        return False
+    name = row["videos"][steps[1]]
+    return isinstance(name, str) and is_frame(name)
+
+
+def _with_advice(skipped: Skipped) -> Finding:
+    if skipped.reason == ELSEWHERE:
+        return Finding(skipped.where, f"{ELSEWHERE}; try --field {shlex.quote(skipped.field)}")
+    return Finding(skipped.where, skipped.reason)
 
 
 def sparing(output: str, items: Iterable[Item]) -> Iterator[Item]:
@@ -236,7 +281,8 @@ def sparing(output: str, items: Iterable[Item]) -> Iterator[Item]:
 
 
 def _files_of(item: Item) -> list[str]:
-    return [item.file, *(each.name for each in item.sources if isinstance(each, FileSource))]
+    files = [*item.sources, *(video.content for video in item.videos)]
+    return [item.file, *(each.name for each in files if isinstance(each, FileSource))]
 
 
 def _in_tar(file: IO[bytes], name: str) -> Iterator[Item]:
@@ -257,13 +303,6 @@ def _is_keyed(row: Row, fields: Sequence[str]) -> bool:
     are_rows = all(isinstance(each, dict) for each in whole.values())
     has_ids = len(whole) > 1 or all(map(str.isdecimal, whole))
     return are_rows and has_ids and bool(row_slots(list(whole.values()), fields=fields))
-
-
-def _fault_of(video: str) -> str | None:
-    try:
-        return None if os.path.getsize(video) else "empty"
-    except (OSError, ValueError):
-        return "missing"
 
 
 def _fatal(name: str, error: str) -> Item:

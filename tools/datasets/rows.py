@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from dataurl_cache._shapes.layouts import Slot
 from dataurl_cache._sources.base import Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
+from dataurl_cache.tools.datasets.video_files import Video
 
 Form = Literal["lines", "array", "paths", "table", "delimited", "tar", "keyed"]
 MAX_ROW = 256 << 20
@@ -117,6 +118,13 @@ class Item:
     """The data URLs that the row holds already."""
     remote: int = 0
     """The number of its http(s) URLs that are not fetched, and so not checked."""
+    view: dict[str, Any] = field(default_factory=dict)
+    """The row as it was searched."""
+    all_slots: list[Slot] = field(default_factory=list)
+    """Where each image stands in `view`, whether it is a source, a data URL or remote."""
+    videos: list[Video] = field(default_factory=list)
+    new_videos: list[Video] = field(default_factory=list)
+    unreachable_videos: int = 0
     skipped: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     """What a trainer or a server is likely to refuse."""

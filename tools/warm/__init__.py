@@ -14,8 +14,9 @@ from dataurl_cache.tools.datasets.inputs import Reader, sparing
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.datasets.writer import open_writer
-from dataurl_cache.tools.warm.batching import BatchExecutor, encode_items, mark_new
 from dataurl_cache.tools.warm.findings import Report
+from dataurl_cache.tools.warm.tasks import encode_items
+from dataurl_cache.tools.workers.batching import BatchExecutor, mark_new
 
 
 class Shard(NamedTuple):
@@ -49,9 +50,16 @@ def shard_items(inputs: Iterable[str], reader: Reader, shard: Shard) -> Iterator
     for number, item in enumerate(reader.items(inputs)):
         if shard.of > 1:
             item.sources = [each for each in item.sources if shard.has(path_hash(each.origin))]
+            item.videos = [each for each in item.videos if shard.has(path_hash(each.origin))]
             if not shard.has(number) and not item.is_fatal:  # a bad file concerns every shard
-                item.error, item.skipped, item.warnings, item.inline = None, [], [], []
-                item.remote = 0
+                item = Item(
+                    item.file,
+                    item.line,
+                    item.row,
+                    remark=item.remark,
+                    sources=item.sources,
+                    videos=item.videos,
+                )
         yield item
 
 
@@ -63,7 +71,7 @@ def count_sources(inputs: Sequence[str], reader: Reader, shard: Shard) -> int | 
     """The total for the progress bar. None if an input is a pipe, which can be read only once."""
     if can_be_read_twice(inputs):
         items = mark_new(shard_items(inputs, reader, shard))
-        return sum(len(item.new + item.inline) for item in items)
+        return sum(len(item.new) + len(item.inline) + len(item.new_videos) for item in items)
     return None
 
 

@@ -16,7 +16,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.directory import Directory
 from dataurl_cache.cache.errors import CLEAR, CacheError
-from dataurl_cache.tools.warm.batching import BatchExecutor, Task, warm_in_worker
+from dataurl_cache.tools.warm.tasks import Task, warm_in_worker
+from dataurl_cache.tools.workers.batching import BatchExecutor
 
 _PROBE_TIMEOUT = 120
 

@@ -1,79 +1,33 @@
 """What `warm` and `inline` found, in memory that does not grow with the number of faults."""
 
-import json
 import os
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from cachetools import FIFOCache
 
-from dataurl_cache._sources import Resolver
 from dataurl_cache._sources.base import LONGEST_PATH, Input
-from dataurl_cache._sources.file import FileSource
 from dataurl_cache.cache.errors import Notices
 from dataurl_cache.cache.keys import digest_in, path_hash
-from dataurl_cache.tools.check.tokens import Refused
+from dataurl_cache.tools.check.causes import root_hint
+from dataurl_cache.tools.check.lengths import NO_LENGTHS, RowLengths
 from dataurl_cache.tools.datasets.rows import Finding, Item
+from dataurl_cache.tools.output import Spool
 from dataurl_cache.tools.warm.row_sizes import RowSizes
+from dataurl_cache.tools.workers.batching import Outcome
 
 _JSON_FIELDS = (
     *("sources", "cached", "encoded", "not_stored", "max_size_needed", "interrupted", "inline"),
     *("video_frames", "largest_url", "longest_side", "failed", "notes", "dropped", "retyped"),
     *("stored_bytes", "seconds", "formats", "auto_would_keep", "remarks", "copies", "unchecked"),
+    "unchecked_videos",
 )
 RECORD_OVERHEAD = 500  # two checksums and two headers, less the path
 _EXAMPLES_OF_A_KIND = 100
 _MOST_EXAMPLES = 1000
-
-
-class Outcome(NamedTuple):
-    """What became of one source. Without the URL it is small, for a worker to send."""
-
-    error: str | None = None
-    url: str = ""
-    entry_name: str = ""
-    encoded: bool = False
-    stored: bool = True
-    url_bytes: int = 0
-    entry_bytes: int = 0
-    """The length of its URL, and of the second one that messages may need."""
-    size: tuple[int, int] = (0, 0)
-    source_format: str = ""
-    is_jpeg_as_png: bool = False
-    notes: Sequence[str] = ()
-    faults: Sequence[str] = ()
-    """What a server may refuse in a data URL that is left as it is."""
-    write_error: str | None = None
-    cache_errors: Sequence[tuple[str, str]] = ()
-    """Each remedy for the cache's trouble so far, with its message."""
-    digest: str = ""
-    """Set only by a dry run, in which `encoded` says whether it would be encoded."""
-
-
-class Spool:
-    """A list of JSON objects that moves to a temporary file when it grows."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        self._length = 0
-
-    def append(self, item: dict[str, Any]) -> None:
-        self._file.write(json.dumps(item).encode() + b"\n")
-        self._length += 1
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        self._file.seek(0)
-        return map(json.loads, self._file)
-
-    def __del__(self) -> None:
-        self._file.close()
 
 
 @dataclass
@@ -112,12 +66,14 @@ class Report:
     inline: int = 0
     unchecked: int = 0
     """The http(s) URLs that were not fetched."""
+    unchecked_videos: int = 0
     copies: int = 0
     """The sources that have the same bytes as an earlier one."""
     first_copy: str = ""
     contents: set[int] = field(default_factory=set)
     sizes: RowSizes | None = field(default_factory=RowSizes)
     """None if rows are not seen whole, as in a shard."""
+    lengths: RowLengths | None = None
     cached: int = 0
     encoded: int = 0
     not_stored: int = 0
@@ -139,10 +95,12 @@ class Report:
     dropped: Spool = field(default_factory=Spool)
     notices: Notices = field(default_factory=Notices)
     bad_sources: set[int] = field(default_factory=set)
+    bad_videos: dict[int, Finding] = field(default_factory=dict)
     lately_encoded: FIFOCache[str, None] = field(default_factory=lambda: FIFOCache(1 << 16))
     skipped: Findings = field(default_factory=Findings)
     warnings: Findings = field(default_factory=Findings)
     remarks: list[dict[str, str]] = field(default_factory=list)
+    may_have_resized: bool = False
     retyped: list[str] = field(default_factory=list)
     advance: Callable[[int], None] = lambda done: None
     """Called with the number of sources done since its last call, to show progress."""
@@ -152,7 +110,8 @@ class Report:
         fields = {name: getattr(self, name) for name in _JSON_FIELDS}
         for name, findings in (("skipped", self.skipped), ("warnings", self.warnings)):
             fields |= {name: findings.listed, f"{name}_total": findings.total}
-        return fields | (self.sizes or RowSizes()).fields()
+        fields |= (self.sizes or RowSizes()).fields()
+        return fields | (self.lengths.fields() if self.lengths else NO_LENGTHS)
 
     def is_clean(self) -> bool:
         return not self.failed and not self._has_strict_findings() and self.may_write()
@@ -181,10 +140,27 @@ class Report:
 
     def add(self, item: Item, outcomes: dict[str, Outcome]) -> bool:
         """Returns whether the item is good. A bad source is listed only where it first comes."""
-        is_good, findings = not item.error, self.skipped.total + self.warnings.total
+        findings_before = self.skipped.total + self.warnings.total
+        self._add_findings(item)
+        for source in item.new:
+            self._add_source(item, source, outcomes[source.origin])
+        self._add_videos(item, outcomes)
+        are_valid = [self._is_valid(item, each, outcomes.get(each.origin)) for each in item.sources]
+        are_valid += [self._add_data_url(item, each, outcomes[each.origin]) for each in item.inline]
+        is_good = not item.error and all(are_valid) and self._is_short_enough(item)
+        if self.strict and self.skipped.total + self.warnings.total > findings_before:
+            is_good = False
+            # A finding without a row, such as one about an earlier row, cannot be left out.
+            self.is_incomplete |= item.row is None
+        if self.drops_rows and not is_good and not item.is_fatal:
+            self.dropped.append({"file": item.file, "line": item.line})
+        self.good_rows += is_good and item.row is not None
+        self.advance(len(item.new) + len(item.inline) + len(item.new_videos))
+        return is_good
+
+    def _add_findings(self, item: Item) -> None:
+        """Those of the reader, which has opened no image."""
         self.unchecked += item.remote
-        for image in (*item.new, *item.inline):
-            outcomes[image.origin] = self._measured(image, outcomes[image.origin])
         if item.error:
             self.fail(item, item.error)
         if item.remark:
@@ -193,56 +169,60 @@ class Report:
             self.skipped.add(item, skipped)
         for warning in item.warnings:
             self.warnings.add(item, warning)
-        for source in item.new:
-            self._add_source(source, outcomes[source.origin])
-        for source in item.sources:
-            is_good &= self._is_sound(item, source, outcomes.get(source.origin))
-        for source in item.inline:
-            self.inline += 1
-            if error := outcomes[source.origin].error:
-                self.fail(item, error, source.given)
-                is_good = False
-            else:
-                self._note_storing(source, outcomes[source.origin])
-                self._describe(f"{item.file}:{item.line}", outcomes[source.origin])
-                for fault in outcomes[source.origin].faults:
-                    self.warnings.add(item, Finding("a data URL", fault))
-        if is_good and self.sizes and (too_long := self.sizes.add_row(item)):
-            self.fail(item, too_long)
-            is_good = False
-        if self.strict and self.skipped.total + self.warnings.total > findings:
-            # A finding without a row, such as one about an earlier row, cannot be left out.
-            is_good, self.is_incomplete = False, self.is_incomplete or item.row is None
-        if self.drops_rows and not is_good and not item.is_fatal:
-            self.dropped.append({"file": item.file, "line": item.line})
-        self.good_rows += is_good and item.row is not None
-        self.advance(len(item.new) + len(item.inline))
-        return is_good
 
-    def _measured(self, image: Input, outcome: Outcome) -> Outcome:
-        try:
-            if self.sizes and not outcome.error:
-                self.sizes.add_image(image, outcome.url_bytes, outcome.size)
-        except Refused as error:
-            return Outcome(error=f"{image.label}: the processor refuses it: {error}")
-        return outcome
+    def _add_videos(self, item: Item, outcomes: dict[str, Outcome]) -> None:
+        """A bad video is only a warning, since `warm` has nothing to store of it."""
+        self.unchecked_videos += item.unreachable_videos
+        for video in item.new_videos:
+            outcome = outcomes[video.origin]
+            if outcome.error:
+                self.bad_videos[path_hash(video.origin)] = Finding(video.name, outcome.cause)
+            elif outcome.clip is None:
+                self.unchecked_videos += 1
+            elif self.lengths:
+                self.lengths.note(video, outcome)
+        for video in item.videos:
+            if finding := self.bad_videos.get(path_hash(video.origin)):
+                self.warnings.add(item, finding)
 
-    def _is_sound(self, item: Item, source: Input, outcome: Outcome | None) -> bool:
+    def _is_short_enough(self, item: Item) -> bool:
+        if self.sizes:
+            self.sizes.add_row(item)
+        problems = self.lengths.judge(item).problems if self.lengths and item.row else []
+        for problem in problems:
+            self.fail(item, problem.text)
+        return not problems
+
+    def _is_valid(self, item: Item, source: Input, outcome: Outcome | None) -> bool:
         """A source that an earlier batch has tried has no `outcome` in this one."""
         if self.bad_sources and path_hash(source.origin) in self.bad_sources:
             return False
         if outcome and outcome.error:
             self.bad_sources.add(path_hash(source.origin))
-            self.fail(item, outcome.error + _root_hint(item, source), source.given[:LONGEST_PATH])
+            hint = root_hint(item, source)
+            error = f"{outcome.error} ({hint})" if hint else outcome.error
+            self.fail(item, error, source.given[:LONGEST_PATH])
             return False
         return True
 
-    def _add_source(self, source: Input, outcome: Outcome) -> None:
+    def _add_data_url(self, item: Item, url: Input, outcome: Outcome) -> bool:
+        """Returns whether it is valid."""
+        self.inline += 1
+        if outcome.error:
+            self.fail(item, outcome.error, url.given)
+            return False
+        self._add_image(url, f"{item.file}:{item.line}", outcome)
+        for fault in outcome.faults:
+            self.warnings.add(item, Finding("a data URL", fault))
+        return True
+
+    def _add_source(self, item: Item, source: Input, outcome: Outcome) -> None:
         self.sources += 1
         if outcome.error:
             return
         if (content := hash(digest_in(outcome.entry_name))) in self.contents:
-            self.copies, self.first_copy = self.copies + 1, self.first_copy or source.given
+            self.copies += 1
+            self.first_copy = self.first_copy or source.given
         self.contents.add(content)
         # If two workers encode equal files at once, the second counts as cached, as in one process.
         encoded = outcome.encoded and outcome.entry_name not in self.lately_encoded
@@ -253,8 +233,17 @@ class Report:
         self.auto_would_keep += outcome.is_jpeg_as_png
         self.encoded += encoded
         self.cached += not encoded
-        self._note_storing(source, outcome)
-        self._describe(source.given, outcome)
+        self._add_image(source, source.given, outcome)
+        for fault in outcome.faults:
+            self.warnings.add(item, Finding(source.given, fault))
+
+    def _add_image(self, image: Input, name: str, outcome: Outcome) -> None:
+        if self.sizes:
+            self.sizes.add_image(image, outcome.url_bytes)
+        if self.lengths:
+            self.lengths.note(image, outcome)
+        self._note_storing(image, outcome)
+        self._describe(name, outcome)
 
     def _note_storing(self, source: Input, outcome: Outcome) -> None:
         if not outcome.stored:
@@ -271,12 +260,3 @@ class Report:
             self.largest_url = {"source": source, "bytes": outcome.url_bytes}
         if not self.longest_side or max(outcome.size) > self.longest_side["pixels"]:
             self.longest_side = {"source": source, "pixels": max(outcome.size)}
-
-
-def _root_hint(item: Item, source: Input) -> str:
-    folder = os.path.dirname(item.file) or "."
-    if item.line is None or not isinstance(source, FileSource) or os.path.exists(source.name):
-        return ""
-    if not os.path.exists(Resolver(folder).file(source.given).name):
-        return ""
-    return f" (it exists beside the dataset: try --root {folder})"

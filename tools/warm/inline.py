@@ -14,15 +14,9 @@ from dataurl_cache.cache.errors import COMMAND
 from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.rows import Item, Row
 from dataurl_cache.tools.datasets.writer import open_writer
-from dataurl_cache.tools.warm.batching import (
-    BatchExecutor,
-    Images,
-    encode_items,
-    mark_new,
-    outcome_of,
-    submit_to,
-)
-from dataurl_cache.tools.warm.findings import Outcome, Report
+from dataurl_cache.tools.warm.findings import Report
+from dataurl_cache.tools.warm.tasks import Images, encode_items, outcome_of, submit_to
+from dataurl_cache.tools.workers.batching import BatchExecutor, Outcome, mark_new
 
 
 def inline(
@@ -44,6 +38,7 @@ def inline(
             if urls is not None and report.may_go_on():
                 writer.write(item.row, _fill(item.row, item.slots, urls, report))
     report.retyped = writer.retyped
+    report.may_have_resized = bool(settings.max_side or settings.max_pixels or settings.max_bytes)
 
 
 def _with_urls(

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools.datasets.rows import Item
-from dataurl_cache.tools.warm.batching import BatchExecutor, mark_new, outcomes_of
-from dataurl_cache.tools.warm.findings import Outcome, Report
+from dataurl_cache.tools.warm.findings import Report
+from dataurl_cache.tools.workers.batching import BatchExecutor, Outcome, mark_new, outcomes_of
 
 _DIGEST_BYTES = 16
 
@@ -27,7 +27,8 @@ class Survey:
 
     def take(self, items: Iterable[Item], executor: BatchExecutor) -> None:
         """Look up each source. The executor's task must be one that `only_probes`."""
-        for item, outcomes in outcomes_of(mark_new(items), executor):
+        without_videos = (replace(item, videos=[]) if item.videos else item for item in items)
+        for item, outcomes in outcomes_of(mark_new(without_videos), executor):
             if item.error:
                 self.report.fail(item, item.error)
             for source in item.new:

@@ -1,11 +1,10 @@
-"""Send the images of a stream of items through an engine, here or elsewhere, in batches."""
+"""What `warm` and `inline` have an engine do with each batch, here or in another process."""
 
 import functools
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,32 +14,26 @@ from dataurl_cache._imaging.reading import limits_broken_by
 from dataurl_cache._imaging.vetting import is_one_colour, shows_a_picture
 from dataurl_cache._request import Result
 from dataurl_cache._settings import Settings
-from dataurl_cache._sources.base import Source
+from dataurl_cache._sources.base import Input, Source
 from dataurl_cache._sources.encoded import DataUrl, Encoded
 from dataurl_cache.cache.errors import COMMAND, explain
-from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.cache.records import Entry
+from dataurl_cache.tools.check.videos import examine_video
 from dataurl_cache.tools.datasets.rows import Item
-from dataurl_cache.tools.warm.findings import Outcome, Report
+from dataurl_cache.tools.datasets.video_files import Video
+from dataurl_cache.tools.warm.findings import Report
+from dataurl_cache.tools.workers.batching import BatchExecutor, Outcome, Submit, outcomes_of
+from dataurl_cache.tools.workers.jobs import process_executor
 
-BATCH_SOURCES = 16
-_BATCH_TEXT = 2 << 20
-_TRIES_ALONE = 3
-_MOST_DEATHS = 15
 _BLANK = "it would be sent as one flat colour, although its file shows a picture"
-_IF_STORED = "use --pixels displayed, here and in training, or save it as an opaque 8-bit image"
-_IF_DISPLAYED = "save it as an opaque 8-bit image, on a ground on which it shows"
+_IF_STORED = (
+    "save it as an opaque 8-bit image, or use --pixels displayed, here and in training. That flag "
+    "does nothing in TRL or verl, which need the output of `inline --pixels displayed`"
+)
+_IF_DISPLAYED = "save it as an opaque 8-bit image, on a background on which it shows"
 
 Images = Sequence[Source | Encoded]
 Work = Callable[[Images], list[Outcome]]
-Submit = Callable[[list[Source | Encoded]], Future[list[Outcome]]]
-
-
-class BatchExecutor(NamedTuple):
-    """Runs batches of sources: on this process's threads, in worker processes, or on Ray."""
-
-    submit: Submit
-    batches_in_flight: int
 
 
 class Task(NamedTuple):
@@ -62,12 +55,27 @@ def warming_engine(task: Task, cpus: int | None = None) -> Engine:
 _worker_engine = functools.cache(warming_engine)
 
 
+@contextmanager
+def local_executor(task: Task, jobs: int | None) -> Iterator[BatchExecutor]:
+    with warming_engine(task) as engine:
+        here = BatchExecutor(submit_task(engine, task), 4 + task.settings.workers // 2)
+        in_worker = functools.partial(warm_in_worker, task)
+        with process_executor(here, in_worker, jobs or engine.cpus) as executor:
+            yield executor
+
+
 def submit_to(engine: Engine, work: Work) -> Submit:
-    def submit(images: list[Source | Encoded]) -> Future[list[Outcome]]:
+    """`work` gets the images. Videos are only checked."""
+
+    def do_chunk(chunk: list[Input]) -> list[Outcome]:
+        of_images = iter(work([each for each in chunk if isinstance(each, Source | Encoded)]))
+        return [examine_video(it) if isinstance(it, Video) else next(of_images) for it in chunk]
+
+    def submit(batch: list[Input]) -> Future[list[Outcome]]:
         # A chunk shares its transaction, so a batch is cut only for threads that will run.
-        size = math.ceil(len(images) / engine.executor.width) or 1
-        chunks = [images[start : start + size] for start in range(0, len(images), size)]
-        return engine.executor.map(work, chunks, then=_flattened)
+        size = math.ceil(len(batch) / engine.executor.width) or 1
+        chunks = [batch[start : start + size] for start in range(0, len(batch), size)]
+        return engine.executor.map(do_chunk, chunks, then=_flattened)
 
     return submit
 
@@ -127,7 +135,7 @@ def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
 
 
 def _loses_its_picture(source: Source, entry: Entry) -> bool:
-    """Whether the URL is blank though the file is not, as with black strokes on a clear ground."""
+    """Whether the URL is blank though the file is not, as with black strokes on transparency."""
     if {"transparency", "clipped"}.isdisjoint(entry.facts.notes):
         return False
     with suppress(OSError):  # it has gone since it was read
@@ -137,7 +145,7 @@ def _loses_its_picture(source: Source, entry: Entry) -> bool:
     return False
 
 
-def warm_in_worker(task: Task, sources: list[Source | Encoded]) -> list[Outcome]:
+def warm_in_worker(task: Task, sources: list[Input]) -> list[Outcome]:
     """What a worker runs for each batch, be it one of our processes or one of Ray's."""
     return submit_task(_worker_engine(task, cpus=1), task)(sources).result()
 
@@ -153,80 +161,3 @@ def encode_items(
         is_good = report.add(item, outcomes)
         urls = [outcomes[source.origin].url for source in item.sources if with_urls]
         yield item, urls if is_good else None
-
-
-def outcomes_of(
-    items: Iterable[Item], executor: BatchExecutor, *, again: bool = False
-) -> Iterator[tuple[Item, dict[str, Outcome]]]:
-    """Each item in order, with the outcomes of its new sources, or with `again` of all of them.
-
-    The items must have been through `mark_new`.
-    """
-    in_flight: deque[tuple[list[Item], dict[str, Source | Encoded], Future[list[Outcome]]]] = (
-        deque()
-    )
-
-    def finish_oldest() -> Iterator[tuple[Item, dict[str, Outcome]]]:
-        batch, sources, future = in_flight[0]
-        try:
-            results = future.result()
-        except Exception:  # its worker died, most likely because of just one of these sources
-            results = _one_at_a_time(sources.values(), executor)
-        outcomes = dict(zip(sources, results, strict=True))
-        in_flight.popleft()
-        return ((item, outcomes) for item in batch)
-
-    for batch, sources in _batches(items, again):
-        in_flight.append((batch, sources, executor.submit(list(sources.values()))))
-        while in_flight and (
-            len(in_flight) >= executor.batches_in_flight or in_flight[0][2].done()
-        ):
-            yield from finish_oldest()
-    while in_flight:
-        yield from finish_oldest()
-
-
-def _one_at_a_time(sources: Iterable[Source | Encoded], executor: BatchExecutor) -> list[Outcome]:
-    outcomes, deaths_in_a_row = list[Outcome](), 0
-    for source in sources:
-        for _ in range(_TRIES_ALONE):
-            try:
-                outcomes += executor.submit([source]).result()
-                deaths_in_a_row = 0
-                break
-            except Exception as error:
-                cause = str(error).strip().partition("\n")[0] or type(error).__name__
-                deaths_in_a_row += 1
-        else:
-            if deaths_in_a_row >= _MOST_DEATHS:
-                raise OSError(f"workers fail whatever image they are given: {cause}")
-            failure = f"{source.name}: its worker failed {_TRIES_ALONE} times: {cause}"
-            outcomes.append(Outcome(error=failure))
-    return outcomes
-
-
-def mark_new(items: Iterable[Item]) -> Iterator[Item]:
-    """Note on each item which of its sources no earlier item had."""
-    seen: set[int] = set()
-    for item in items:
-        for source in item.sources:
-            if (key := path_hash(source.origin)) not in seen:
-                seen.add(key)
-                item.new.append(source)
-        yield item
-
-
-def _batches(
-    items: Iterable[Item], again: bool
-) -> Iterator[tuple[list[Item], dict[str, Source | Encoded]]]:
-    """Batches of items and their sources. A repeated source is left out unless `again`."""
-    batch, sources, size = [], dict[str, Source | Encoded](), 0
-    for item in items:
-        batch.append(item)
-        wanted = (item.sources if again else item.new) + item.inline
-        sources.update((source.origin, source) for source in wanted)
-        size += 1000 + (item.row.size if item.row else 0)
-        if len(sources) >= BATCH_SOURCES or size >= _BATCH_TEXT:
-            yield batch, sources
-            batch, sources, size = [], {}, 0
-    yield batch, sources

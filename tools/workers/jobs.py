@@ -1,61 +1,52 @@
-"""`warm --jobs`: worker processes, since the GIL keeps one process to three or four cores."""
+"""`--jobs`: worker processes, since the GIL keeps one process to three or four cores."""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 
-from dataurl_cache._engine import Engine
-from dataurl_cache._sources.base import Source
-from dataurl_cache._sources.encoded import Encoded
-from dataurl_cache.tools.warm.batching import (
-    BatchExecutor,
-    Task,
-    submit_task,
-    warm_in_worker,
-    warming_engine,
-)
-from dataurl_cache.tools.warm.findings import Outcome
+from dataurl_cache._sources.base import Input
+from dataurl_cache.tools.workers.batching import BatchExecutor, Outcome, Submit
+
+InWorker = Callable[[list[Input]], list[Outcome]]
 
 SMALL_INPUT = 256
 """This many sources are done in the command's own process, before any other is started."""
 
 
 @contextmanager
-def local_executor(task: Task, jobs: int | None) -> Iterator[BatchExecutor]:
-    with warming_engine(task) as engine:
-        processes = _Processes(task, engine, jobs or engine.cpus)
-        try:
-            yield BatchExecutor(
-                processes.submit, max(4 + task.settings.workers // 2, 3 * processes.jobs)
-            )
-            processes.shut_down()
-        finally:
-            for process in multiprocessing.active_children():  # one may be stuck on a hung mount
-                process.kill()
-            processes.shut_down()
+def process_executor(here: BatchExecutor, work: InWorker, jobs: int) -> Iterator[BatchExecutor]:
+    """`here` does a batch in this process, and `work`, which must pickle, does it in another."""
+    processes = _Processes(here.submit, work, jobs)
+    try:
+        yield BatchExecutor(processes.submit, max(here.batches_in_flight, 3 * jobs))
+        processes.shut_down()
+    finally:
+        for process in multiprocessing.active_children():  # one may be stuck on a hung mount
+            process.kill()
+        processes.shut_down()
 
 
 class _Processes:
     """A process pool that starts only for a large input, and starts again after a death."""
 
-    def __init__(self, task: Task, engine: Engine, jobs: int) -> None:
+    def __init__(self, here: Submit, work: InWorker, jobs: int) -> None:
         self.jobs = jobs
-        self._task = task
-        self._here = submit_task(engine, task)
+        self._here = here
+        self._work = work
         self._sources = 0
         self._pool: ProcessPoolExecutor | None = None
 
-    def submit(self, sources: list[Source | Encoded]) -> Future[list[Outcome]]:
+    def submit(self, sources: list[Input]) -> Future[list[Outcome]]:
         self._sources += len(sources)
         if self.jobs == 1 or not sources or self._sources <= SMALL_INPUT:
             return self._here(sources)
         if self._pool:
             with suppress(BrokenExecutor):
-                return self._pool.submit(warm_in_worker, self._task, sources)
+                return self._pool.submit(self._work, sources)
         self.shut_down()
         self._start()
         return self.submit(sources)

@@ -11,7 +11,8 @@ import pytest
 
 from dataurl_cache._settings import Settings
 from dataurl_cache.cache.size_limit import SizeLimit
-from dataurl_cache.tools.warm import batching, jobs
+from dataurl_cache.tools.warm import tasks
+from dataurl_cache.tools.workers import batching, jobs
 from support import command, fresh_run, jsonl, make_images, row
 
 # Run in every worker. Each leaves a mark, and those that open a chosen image are killed.
@@ -107,13 +108,13 @@ def test_ctrl_c_ends_with_a_summary_and_leaves_no_worker(workers):
 
 @pytest.mark.parametrize(("limit", "records_at_once"), [("1GB", 16), ("100KB", 2)])
 def test_a_worker_joins_its_writes_only_far_from_the_limit(limit, records_at_once, monkeypatch):
-    task = batching.Task(Settings.load(max_size=limit, store="diskcache"))
+    task = tasks.Task(Settings.load(max_size=limit, store="diskcache"))
     first, *others = map(task.settings.resolver(), make_images("images", 9, 16))
-    batching.warm_in_worker(task, [first])
+    tasks.warm_in_worker(task, [first])
     writes, write = [], SizeLimit.write
     monkeypatch.setattr(
         SizeLimit, "write", lambda it, new: writes.append(len(new)) or write(it, new)
     )
-    assert all(each.stored for each in batching.warm_in_worker(task, others))
-    batching._worker_engine(task, cpus=1).close()
+    assert all(each.stored for each in tasks.warm_in_worker(task, others))
+    tasks._worker_engine(task, cpus=1).close()
     assert set(writes) == {records_at_once}
