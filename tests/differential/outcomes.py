@@ -79,7 +79,8 @@ def alarms_lost(work, alarms, seed):
             names.append(frame.f_code.co_name)
             frame = frame.f_back
         # Python drops the errors of finalizers, and Pillow those of its parser of a JPEG's header.
-        if names[0] in ("__del__", "remove", "_remove", "cb") or "APP" in names:
+        is_in_the_header = "APP" in names or "_read_dpi_from_exif" in names
+        if names[0] in ("__del__", "remove", "_remove", "cb") or is_in_the_header:
             signal.setitimer(signal.ITIMER_REAL, 1e-4)
         else:
             raised.append(True)

@@ -210,8 +210,11 @@ def test_a_conversation_keeps_its_roles_its_order_and_its_calls(encoder, url):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"prompt": "<image><image>", "images": ["a.png"]}, "2 marks for images, but 1 images"),
-        ({"prompt": "<image>", "images": ["a.png", "b.png"]}, "1 marks"),
+        (
+            {"prompt": "<image><image>", "images": ["a.png"]},
+            "2 placeholders for images, but 1 images",
+        ),
+        ({"prompt": "<image>", "images": ["a.png", "b.png"]}, "1 placeholders"),
         ({"prompt": [user({"type": "image"})]}, "but 0 images"),
         ({"prompt": "Why?", "videos": ["a.mp4"]}, "a video"),
         ({"messages": [user({"type": "input_image", "file_id": "1"})]}, "no form for this part"),

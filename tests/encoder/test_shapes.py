@@ -13,6 +13,7 @@ import pytest
 
 from dataurl_cache import encode_images_in_examples, normalize_media_in_examples
 from support import assert_right, counts, jsonl, noise, part, row
+from support.clips import clip
 
 
 def message(*parts):
@@ -62,7 +63,7 @@ def test_every_kind_of_row_in_the_library_and_the_command(encoder, image, cli, s
     Path("in.jsonl").write_text(jsonl(rows))
     Path("dir").mkdir()
     for film in ("film.mp4", "dir/film.mp4"):
-        Path(film).write_bytes(b"a film")
+        Path(film).write_bytes(clip())
     assert cli.json("warm", "in.jsonl", "--strict")["encoded"] == 1
     encoder.prefetch(rows).result()
     assert counts(encoder) == {"disk_hits": 1}

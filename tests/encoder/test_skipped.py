@@ -219,8 +219,8 @@ JPEG = base64.b64encode(saved(noise(), "JPEG")).decode()
         (row(URL), ["--max-bytes", "1kB"], "is over max_bytes=1000"),
         (row(URL), ["--max-side", "23"], "is over max_side=23"),
         (row(URL), ["--max-pixels", "383"], "is over max_pixels=383"),
-        ({"images": [URL], "prompt": [{"content": "<image><image>"}]}, [], "more <image> marks"),
-        ({"image": [URL] * 2, "conversations": [{"value": "<image>"}]}, [], "fewer <image> marks"),
+        ({"images": [URL], "prompt": [{"content": "<image><image>"}]}, [], "more <image> place"),
+        ({"image": [URL] * 2, "conversations": [{"value": "<image>"}]}, [], "fewer <image> place"),
     ],
 )
 def test_what_would_be_refused_is_a_warning_and_stays_unchanged(cli, odd, flags, reason):

@@ -121,6 +121,10 @@ def row(*parts):
     return {"responses_create_params": {"input": [{"role": "user", "content": content}]}}
 
 
+def asking(text, **columns):
+    return {"messages": [{"role": "user", "content": text}], **columns}
+
+
 def parts_of(example):
     return example["responses_create_params"]["input"][0]["content"]
 

@@ -61,10 +61,9 @@ class RowLengths:
         except Refused as error:
             cause = in_general(str(error))
             return Judgement([Problem(cause, "" if cause == str(error) else str(error))], [])
-        except Uncountable as error:
-            return self._not_counted(
-                str(error), bool(self._tokens.limit or self._image_tokens.limit)
-            )
+        except (Uncountable, ValueError) as error:
+            has_a_limit = bool(self._tokens.limit or self._image_tokens.limit)
+            return self._not_counted(str(error), is_needed=has_a_limit)
         problems = self._image_tokens.add(item, count.image_tokens) if prompt.media else []
         if count.tokens is not None:
             return Judgement(self._tokens.add(item, count.tokens) + problems, [])

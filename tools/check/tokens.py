@@ -5,6 +5,7 @@ and no pixels, or on blank images if it needs pixels, and once for all rows that
 """
 
 import logging
+import warnings
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from PIL import Image
 from dataurl_cache._imaging.scaling import Size
 from dataurl_cache.tools.check.prompts import KINDS, Kind, Medium, Prompt, Refused, Uncountable
 from dataurl_cache.tools.check.qwen import VIDEO_OPTIONS, Frames, Qwen
+from dataurl_cache.tools.datasets.video_files import Clip
 
 _CONTEXT = 3  # the tokens on each side of a placeholder with which its replacement might merge
 _MOST_BLANK_PIXELS = 1 << 28
@@ -35,6 +37,10 @@ class _Media(NamedTuple):
 
     images: tuple[Size, ...]
     videos: tuple[Frames | Medium, ...]
+
+
+_ONE_IMAGE = _Media(((336, 336),), ())
+_PLAIN_VIDEO = Medium("video", clip=Clip((224, 224), frames=40, fps=4.0))
 
 
 class TokenCounter:
@@ -87,25 +93,30 @@ class TokenCounter:
         return "".join(self.placeholders.get(medium.kind, "") for medium in media)
 
     def _find_placeholders(self) -> dict[Kind, str]:
-        """An image's is the first token that makes the processor add others: Gemma 3 has two."""
-        found: dict[Kind, str] = {}
-        media = _Media(((336, 336),), ())
-        cause = "it has no token for images"
-        for name in ("boi_token", "image_token"):
-            if token := str(getattr(self._processor, name, None) or ""):
-                try:
-                    ids = self._tokenizer(token, add_special_tokens=False)["input_ids"]
-                    if self._length(token, media, adds_special_tokens=False) > len(ids):
-                        found.setdefault("image", token)
-                except Exception as error:
-                    cause = str(error)
-        if not found:
-            raise ValueError(cause)
-        if hasattr(self._processor, "video_processor") and getattr(
-            self._processor, "video_token", None
-        ):
-            found["video"] = str(self._processor.video_token)
+        found: dict[Kind, str] = {"image": self._placeholder_of_an_image()}
+        token = str(getattr(self._processor, "video_token", None) or "")
+        if token and hasattr(self._processor, "video_processor"):
+            with suppress(Exception):  # if it fails on a plain video, no row is to blame
+                self._length(token, self._as_given([_PLAIN_VIDEO]), False)
+                found["video"] = token
         return found
+
+    def _placeholder_of_an_image(self) -> str:
+        """Gemma 3 has two tokens for images. The placeholder is the one that grows the most."""
+        growths = {}
+        cause = "it has no token for images"
+        for name in ("image_token", "boi_token"):
+            token = str(getattr(self._processor, name, None) or "")
+            if not token:
+                continue
+            try:
+                ids = self._tokenizer(token, add_special_tokens=False)["input_ids"]
+                growths[token] = self._length(token, _ONE_IMAGE, False) - len(ids)
+            except Exception as error:
+                cause = str(error)
+        if not growths:
+            raise ValueError(cause)
+        return max(growths, key=growths.__getitem__)
 
     def _check_placeholders(self, text: str, media: list[Medium]) -> int:
         """Some processors accept a wrong number, which then fails in the model. Returns it."""
@@ -113,7 +124,7 @@ class TokenCounter:
             wanted = sum(medium.kind == kind for medium in media)
             placeholder = self.placeholders.get(kind)
             if placeholder is None and wanted:
-                raise Uncountable(f"the processor takes no {kind}s")
+                raise Uncountable(f"the processor cannot be tried on {kind}s")
             if placeholder and (found := text.count(placeholder)) != wanted:
                 more = "more" if found > wanted else "fewer"
                 raise Refused(f"its prompt has {more} {placeholder} tokens than there are {kind}s")
@@ -130,9 +141,8 @@ class TokenCounter:
 
     def _growth(self, text: str, ids: list[int], media: _Media, adds_special_tokens: bool) -> int:
         """How many tokens the processor adds to `ids`, which are those of the text alone."""
-        if not (media.images or media.videos):
-            return 0
-        key = media, self._context_in(ids)
+        has_media = media.images or media.videos
+        key = media, self._context_in(ids) if has_media else tuple(ids[:1] + ids[-1:])
         if key not in self._growths:
             self._growths[key] = self._length(text, media, adds_special_tokens) - len(ids)
         return self._growths[key]
@@ -171,7 +181,8 @@ class TokenCounter:
 
     def _run(self, text: str, inputs: dict[str, Any], adds_special_tokens: bool) -> int:
         options = self._call_options | inputs | {"add_special_tokens": adds_special_tokens}
-        [ids] = self._processor(text=[text], **options)["input_ids"]
+        with warnings.catch_warnings(action="ignore"):  # they are about our call, not the row
+            [ids] = self._processor(text=[text], **options)["input_ids"]
         return len(ids)
 
 
@@ -219,7 +230,12 @@ def _video(video: Frames | Medium, device: str) -> tuple[Any, dict[str, Any] | N
         return _blank(video.size, len(video.indices), device), metadata
     if video.clip:
         size, frames, fps = video.clip
-        metadata = {"fps": fps, "total_num_frames": frames, "duration": frames / fps}
+        metadata = {
+            "fps": fps,
+            "total_num_frames": frames,
+            "frames_indices": list(range(frames)),
+            "duration": frames / fps,
+        }
         return _blank(size, frames, device), metadata
     if len(set(video.sizes)) > 1:
         raise ValueError("the frames of a video differ in size")

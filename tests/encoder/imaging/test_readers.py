@@ -154,7 +154,7 @@ def test_warm_fails_an_image_that_would_be_one_flat_colour(name, cli):
 
 def test_white_strokes_are_lost_on_white_too_and_a_blank_file_is_no_failure(cli):
     diagram("white").save("white.png")
-    assert "on a ground" in cli("warm", "white.png", "--pixels", "displayed", code=1)
+    assert "on a background" in cli("warm", "white.png", "--pixels", "displayed", code=1)
     Image.new("RGBA", (40, 40)).save("blank.png")
     cli("warm", "blank.png")
 

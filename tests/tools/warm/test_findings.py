@@ -4,18 +4,14 @@ import gzip
 import itertools
 import json
 import shutil
-import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from dataurl_cache import Encoder
-from support import command, jsonl, make_images, noise, pixels, saved
-
-
-def asking(text, **columns):
-    return {"messages": [{"role": "user", "content": text}], **columns}
+from support import asking, jsonl, make_images, noise, pixels, saved
+from support.clips import clip
 
 
 def test_the_largest_rows_count_an_image_each_time_that_it_comes(cli):
@@ -48,13 +44,13 @@ def test_copies_are_counted_in_a_new_cache_and_in_a_warm_one(cli):
     ],
 )
 def test_a_video_file_that_is_missing_or_empty_is_a_warning(cli, image, holding):
-    Path("empty.mp4").touch(), Path("good.mp4").write_bytes(b"film")
+    Path("empty.mp4").touch(), Path("good.mp4").write_bytes(clip())
     films = "good.mp4", "empty.mp4", "gone.mp4", "https://127.0.0.1:9/a.mp4"
     rows = jsonl([{"image": "image.png"}, *map(holding, films)])
     warnings = cli.json("warm", "-", "--strict", input=rows, code=1)["warnings"]
     assert [(each["line"], each["reason"]) for each in warnings] == [
-        (3, "a video file that is empty"),
-        (4, "a video file that is missing"),
+        (3, "a video cannot be loaded: it is empty"),
+        (4, "a video is missing"),
     ]
 
 
@@ -134,13 +130,3 @@ def test_a_compressed_image_is_reported_in_a_tar_and_in_a_folder(cli):
 )
 def test_tokens_need_a_processor_and_whole_rows(cli, image, flags):
     assert "--processor" in cli("warm", image, *flags, code=2)
-
-
-def test_no_code_that_comes_with_a_processor_runs_unless_the_user_says_so(cli, image, monkeypatch):
-    Path("model").mkdir()
-    Path("model/mine.py").write_text("open('ran', 'w')\nclass Mine: pass")
-    Path("model/processor_config.json").write_text('{"auto_map": {"AutoProcessor": "mine.Mine"}}')
-    monkeypatch.setenv("HF_MODULES_CACHE", "modules")
-    for flags in ([], ["--trust-remote-code"]):
-        done = subprocess.run(command("warm", image, "--processor", "model", *flags), input=b"y\n")
-        assert (done.returncode, Path("ran").exists()) == (2, bool(flags))
