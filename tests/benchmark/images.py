@@ -53,6 +53,15 @@ def save_all(folder, count, images, extension, **options):
     return paths
 
 
+def distinct_photos(folder, count, size):
+    """JPEGs of a few photos, each cropped a little further along."""
+    large = list(itertools.islice(photos((size[0] + 512, size[1] + 512)), 8))
+    for number in range(count):
+        x, y = divmod(number // 8, 23)
+        crop = large[number % 8].crop((22 * x, 22 * y, 22 * x + size[0], 22 * y + size[1]))
+        crop.save(f"{folder}/{number}.jpg", quality=90)
+
+
 def png_photos(folder, count):
     return save_all(folder, count, photos((1024, 1024)), "png")
 

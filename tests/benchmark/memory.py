@@ -23,16 +23,6 @@ def shuffled(items, seed=0):
     return random.Random(seed).sample(items, len(items))
 
 
-def distinct_photos(folder, count, size):
-    """Crops of a few photos, each a little further along."""
-    photos = [Image.open(path) for path in images.jpeg_photos(Path(folder, "seeds"), 8)]
-    large = [each.resize((size[0] + 512, size[1] + 512)) for each in photos]
-    for number in range(count):
-        x, y = divmod(number // 8, 23)
-        crop = large[number % 8].crop((22 * x, 22 * y, 22 * x + size[0], 22 * y + size[1]))
-        crop.save(f"{folder}/{number}.jpg", quality=90)
-
-
 def first_rows_of_a_large_dataset():
     """Five questions a photo. The photos are numbered in the order in which they come."""
     rows, numbers = shuffled([*range(15_600)] * 5)[:2500], {}
@@ -121,7 +111,7 @@ def main(repeats, only):
     for name, (size, order, _) in JOBS.items():
         if only in name:
             with tempfile.TemporaryDirectory(prefix="dataurl-cache-benchmark-") as folder:
-                distinct_photos(folder, max(order) + 1, size)
+                images.distinct_photos(folder, max(order) + 1, size)
                 pairs = [[measure(name, folder, way) for way in (0, 1)] for _ in range(repeats)]
             figures = (
                 f"{statistics.median(pair[way][figure] for pair in pairs):,.{figure}f}"

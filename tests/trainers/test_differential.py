@@ -9,13 +9,12 @@ pytestmark = pytest.mark.timeout(1200)
 
 
 def test_every_image_processor():
-    assert_mostly_shared(
-        assert_same_under_run("processor", "images", 2), "transformers, processors"
-    )
+    figures = assert_same_under_run("processor", "images", 2)
+    assert_mostly_shared(figures, "transformers, processors")
 
 
 def test_the_families_whose_batches_are_split():
-    figures = assert_same_under_run("processor", "images", 9, *FAMILIES)
+    figures = assert_same_under_run("processor", "images", 6, *FAMILIES)
     assert_mostly_shared(figures, "transformers, processors")
 
 

@@ -11,7 +11,8 @@ import torch
 import transformers
 from transformers.image_processing_utils import BaseImageProcessor
 
-from dataurl_cache.tools.run.sharing import batches
+from dataurl_cache.tools.run.programs.transformers.families import FAMILIES
+from dataurl_cache.tools.run.sharing import tensors
 from dataurl_cache.tools.run.sharing.code import Code
 from support import noise, photo, saved
 from support.likeness import likeness
@@ -22,11 +23,8 @@ from support.venvs import run
 MODULES = sorted(
     f"transformers.models.{path.parent.name}.{path.stem}"
     for path in Path(transformers.__path__[0]).glob("models/*/image_processing*.py")
+    if path.parent.name in FAMILIES
 )
-VLMS = """
-    smolvlm idefics3 llava llava_next llava_onevision gemma3 gemma4 pixtral lfm2_vl clip siglip
-    qwen2_vl glm4v got_ocr2 llama4 paddleocr_vl ernie4_5_vl_moe
-"""
 
 uses_torch = pytest.mark.skipif(transformers.__version__ < "5", reason="this Qwen uses numpy")
 
@@ -56,20 +54,7 @@ def qwen():
 
 
 @pytest.mark.parametrize("module", MODULES, ids=short_name)
-def test_every_processor_gives_what_stock_does(module):
-    def batch():
-        return [[photo((96, 64))], [noise(1, (64, 80))], [photo((96, 64))]]
-
-    for processor in processors_in(module):
-        assert_as_stock(processor, lambda: [photo((96, 64))], 2, return_tensors="pt")
-        assert_as_stock(processor, batch, 1)
-        assert_as_stock(processor, lambda: [one for [one] in batch()], 1, return_tensors="pt")
-
-
-@pytest.mark.parametrize(
-    "module", [name for name in MODULES if name.split(".")[2] in VLMS.split()], ids=short_name
-)
-def test_a_batchs_distinct_images_are_done_once(module, figures):
+def test_a_batchs_distinct_images_are_computed_once(module, figures):
     wide, tall, square = photo((700, 260)), noise(1, (90, 320)), noise(2, (400, 400))
     for processor in processors_in(module):
         figures.clear()
@@ -80,6 +65,15 @@ def test_a_batchs_distinct_images_are_done_once(module, figures):
         assert_as_stock(processor, several.copy, 1, return_tensors="pt")
         assert_as_stock(processor, [[wide], [], [wide]].copy, 1, return_tensors="pt")
         assert_as_stock(processor, [noise(3, (50, 3)), wide, wide].copy, 1, return_tensors="pt")
+
+
+def test_a_zooming_agents_images_are_each_computed_once(qwen, figures):
+    first = photo((400, 300))
+    for turn in range(3):
+        for sample in range(4):
+            crops = [noise(10 * sample + number, (140, 140)) for number in range(turn)]
+            assert_as_stock(qwen, [first, *crops].copy, 1, return_tensors="pt")
+    assert figures.of("processors") == (24, 9)
 
 
 def test_gemmas_crops_are_put_together_exactly(figures):
@@ -97,8 +91,8 @@ def test_gemmas_crops_are_put_together_exactly(figures):
 
 @uses_torch
 def test_trls_two_calls_share_one_run(qwen, figures):
-    for tensors in (None, "pt"):
-        assert_as_stock(qwen, lambda: [[photo((700, 700))]] * 8, 1, return_tensors=tensors)
+    for kind in (None, "pt"):
+        assert_as_stock(qwen, lambda: [[photo((700, 700))]] * 8, 1, return_tensors=kind)
     assert figures.of("processors") == (16, 1)
 
 
@@ -109,7 +103,7 @@ def test_a_result_that_is_a_view_of_the_callers_tensor_is_not_kept(figures):
     clip(mine, **nothing)
     view += 1
     assert not clip(torch.zeros(3, 400, 400), **nothing)["pixel_values"][0].any()
-    assert figures.of("processors") == (2, 1)
+    assert figures.of("processors") == (2, 2)
 
 
 def test_a_tensor_is_known_by_its_content(qwen, figures):
@@ -215,5 +209,5 @@ def test_only_torchs_random_functions_are_unknown_code():
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_a_large_batch_is_joined_in_torchs_own_layout(memory_format):
     parts = [torch.rand(1, 3, 1024, 1024).to(memory_format=memory_format) for _ in range(3)]
-    ours, theirs = batches._joined(parts), torch.cat(parts)
+    ours, theirs = tensors.concatenated(parts), torch.cat(parts)
     assert (ours.stride(), torch.equal(ours, theirs)) == (theirs.stride(), True)

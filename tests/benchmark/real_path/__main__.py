@@ -19,7 +19,7 @@ PACKAGES = """
     tiktoken lark partial-json-parser jsonschema pyzmq msgspec mistral_common[image]
     opencv-python-headless einops cloudpickle watchfiles python-json-logger cbor2 ijson setproctitle
     openai-harmony llguidance<1.8 num2words xgrammar>=0.2.1,<1 compressed-tensors nvidia-ml-py
-    model-hosting-container-standards matplotlib scikit-image psutil gguf meteorjson
+    model-hosting-container-standards matplotlib scikit-image psutil gguf meteorjson av
 """
 
 
@@ -34,9 +34,13 @@ def build(folder):
 
 parser = argparse.ArgumentParser(prog="python3.13 tests/benchmark/real_path", description=__doc__)
 parser.add_argument("--venv", type=Path, default=Path("build/real-path"))
-parser.add_argument("--versions", action="store_true", help="check each minor version of vLLM")
+parser.set_defaults(script="measure.py")
+for name, purpose in (("versions", "check each version of vLLM"), ("videos", "measure videos")):
+    parser.add_argument(
+        f"--{name}", dest="script", action="store_const", const=f"{name}.py", help=purpose
+    )
 options, others = parser.parse_known_args()
 if not (options.venv / "model/config.json").exists():
     build(options.venv.absolute())
 python = options.venv.absolute() / "bin/python"
-os.execv(python, [python, HERE / ("versions.py" if options.versions else "measure.py"), *others])
+os.execv(python, [python, HERE / options.script, *others])

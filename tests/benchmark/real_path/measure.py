@@ -47,6 +47,7 @@ def cases(tokens):
         "Baseline": Case(trainer.baseline, "stock"),
         "Without references": Case(trainer.ours, "routed"),
         "The recipe": Case(recipe, "routed"),
+        "The recipe without --route": Case(recipe, "unrouted"),
         "Data URLs in rows, stock": Case(trainer.baseline_on_data_urls, "stock", *holding_urls),
         "Data URLs in rows, the recipe": Case(recipe, "routed", *holding_urls),
         "Text only": Case(partial(trainer.text_only, tokens=tokens), "stock"),
@@ -60,6 +61,7 @@ def start(stack, replicas, flags):
     sets = {
         "stock": start_gym(stack, None, stock) + stock,
         "routed": start_gym(stack, [*RUN, "--route", "prompt"], patched) + patched,
+        "unrouted": start_gym(stack, RUN, patched) + patched,
         "refusing": start_gym(stack, RUN, stock) + stock,
     }
     for servers in sets.values():
@@ -130,6 +132,7 @@ def measure(sets, paths, options):
     """Each case's steps. No patched server meets an image twice, and the cases take turns."""
     chosen = cases(tokens_of(sets, paths[-1]))
     samples, unused = defaultdict(list), {name: iter(paths) for name in sets}
+    unused["unrouted"] = unused["routed"]  # they have the same replicas
     for _ in range(options.repeats):
         for name, case in chosen.items():
             if name not in options.skip:
@@ -190,7 +193,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with tempfile.TemporaryDirectory(prefix="dataurl-cache-benchmark-") as work, chdir(work):
-        count = 3 * options.prompts * options.repeats  # three cases use each set of servers
+        count = 4 * options.prompts * options.repeats  # four cases use the patched replicas
         counts = {name: 1 + count * (name in options.sets) for name in SETS}
         counts["JPEG photos"] += (options.prompts + LARGE) * options.large
         paths = {name: make(Path(work, name), counts[name]) for name, make in SETS.items()}

@@ -14,9 +14,10 @@ from PIL import Image
 
 sys.path.append(str(Path(__file__).parent.parent))
 
+import films
 import images
 
-MARKS = {
+PLACEHOLDERS = {
     "vision_start_token_id": "<|vision_start|>",
     "vision_end_token_id": "<|vision_end|>",
     "image_token_id": "<|image_pad|>",
@@ -25,7 +26,9 @@ MARKS = {
 TEMPLATE = (
     "{% for turn in messages %}[{{ turn.role }}]"
     "{% if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}"
+    "{% if part.type == 'video' %}<|vision_start|><|video_pad|><|vision_end|>{% else %}"
     "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}"
+    "{% endif %}"
     "{% endfor %}{% endif %}<|end|>{% endfor %}{{ '[assistant]' if add_generation_prompt else '' }}"
 )
 
@@ -38,12 +41,16 @@ def photos(kind, count, size=None):
     return paths
 
 
+def clips():
+    return films.clips(Path(sys.prefix, "clips"))
+
+
 def save_model(folder="model"):
     """Its image processor is the stock one. Each byte is a token, and its weights are random."""
     letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     vocabulary = {letter: number for number, letter in enumerate(letters)}
     tokenizer = transformers.Qwen2Tokenizer(vocab=vocabulary, merges=[], eos_token="<|end|>")
-    tokenizer.add_tokens(list(MARKS.values()), special_tokens=True)
+    tokenizer.add_tokens(list(PLACEHOLDERS.values()), special_tokens=True)
     tokenizer.chat_template = TEMPLATE
     transformers.Qwen2VLProcessor(
         transformers.Qwen2VLImageProcessor(),
@@ -61,7 +68,7 @@ def save_model(folder="model"):
     config = transformers.Qwen2VLConfig(
         text_config=text,
         vision_config={"depth": 0, "embed_dim": 8, "hidden_size": 32, "num_heads": 1},
-        **{name: tokenizer.convert_tokens_to_ids(mark) for name, mark in MARKS.items()},
+        **{name: tokenizer.convert_tokens_to_ids(mark) for name, mark in PLACEHOLDERS.items()},
     )
     torch.manual_seed(0)
     transformers.Qwen2VLForConditionalGeneration(config).save_pretrained(folder)
@@ -101,23 +108,28 @@ def save_smolvlm(folder="model"):
 class Stopwatch:
     """Adds up the CPU time in some functions, with all that `run` has put around them."""
 
-    def __init__(self, *functions):
-        self._seconds, self._lock = 0, threading.Lock()
+    def __init__(self, *functions, clock=time.thread_time):
+        """A video is decoded on several threads, so it needs the clock of the whole process."""
+        self._seconds, self._lock, self._clock = 0, threading.Lock(), clock
         for owner, name in functions:
             setattr(owner, name, self.timed(getattr(owner, name)))
 
     def timed(self, function):
         def timed(*arguments, **options):
-            started = time.thread_time()
+            started = self._clock()
             result = function(*arguments, **options)
             with self._lock:
-                self._seconds += time.thread_time() - started
+                self._seconds += self._clock() - started
             return result
 
         return timed
 
     def report(self, *results):
-        print(json.dumps({"seconds": self._seconds, "results": results}))
+        report(self._seconds, *results)
+
+
+def report(seconds, *results):
+    print(json.dumps({"seconds": seconds, "results": results}))
 
 
 def digest_of(tensors):
