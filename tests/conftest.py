@@ -132,7 +132,7 @@ class Figures(defaultdict):
     def of(self, work):
         """The images seen, and those done."""
         [figures] = [each for name, each in self.items() if name.endswith(work)] or [Counter()]
-        return figures["seen"], figures["done"]
+        return figures["seen"], figures["computed"]
 
     def reasons(self):
         named = (item for figures in self.values() for item in figures.items())

@@ -5,7 +5,6 @@ run plain, under `run`, and under the `run` of an earlier commit.
 """
 
 import dataclasses
-import hashlib
 import json
 import random
 import re
@@ -16,6 +15,7 @@ import warnings
 from collections.abc import Mapping
 
 import numpy as np
+import xxhash
 from PIL import Image
 
 
@@ -128,7 +128,7 @@ def _form(shape, strides):
 
 
 def _digest(data):
-    return hashlib.sha1(data).hexdigest()[:16]
+    return xxhash.xxh3_64_hexdigest(data)
 
 
 def _without_addresses(text):

@@ -208,8 +208,9 @@ def test_the_warning_about_memory_comes_once_for_a_job(folder, encoder, image):
 def test_the_report_weighs_what_was_saved_against_what_it_cost():
     totals = {
         "TRL": {"seen": 0},
-        "A, decodes": {"seen": 16, "done": 1, "worked": 1e9, "spent": 2e9},
-        "A, resizes": {"seen": 9, "done": 9, "worked": 3e9, "spent": 4e9, "unshared because X": 9},
+        "A, decodes": {"seen": 16, "computed": 1, "without us": 16e9, "spent": 2e9},
+        "A, resizes": {"seen": 9, "computed": 9, "without us": 3e9, "spent": 4e9}
+        | {"unshared because X": 9},
     }
     counted = {name: Counter(each) for name, each in totals.items()}
     assert list(lines_of(counted, 3 << 20, 60e9, "")) == [

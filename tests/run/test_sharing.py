@@ -3,13 +3,15 @@
 import dataclasses
 import enum
 import sys
+import threading
 from collections import UserDict
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from dataurl_cache.tools.run.programs.transformers import batches, families
-from dataurl_cache.tools.run.sharing import Unshareable, content_keys
+from dataurl_cache.tools.run.sharing import Unshareable, code, content_keys
 from dataurl_cache.tools.run.sharing.code import Code
 from dataurl_cache.tools.run.sharing.copies import Arguments, copy_of, size_of
 from support import noise
@@ -117,3 +119,11 @@ def test_special_methods_are_followed_and_unnamed_ones_are_not(body, unknown, mo
     library = {"__name__": "torchvision.transforms"}
     exec(LIBRARY.format(in_an_operator=body), library)
     assert Code(library["process"]).unknown == unknown
+
+
+def test_threads_that_look_at_new_code_at_once_get_one_key(monkeypatch):
+    together = threading.Barrier(4)
+    build = code.Code
+    monkeypatch.setattr(code, "Code", lambda *given: (together.wait(), build(*given))[1])
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(code.code_of, [lambda: None] * 4))) == 1

@@ -265,7 +265,7 @@ def test_without_repeats_nothing_is_hashed_or_kept(clip, monkeypatch, figures):
     assert figures.of("processors") == (60, 60)
 
 
-@pytest.mark.parametrize("broken", ["key", "copy", "hand_out"])
+@pytest.mark.parametrize("broken", ["key", "copy", "restore"])
 def test_an_error_of_ours_falls_back(qwen, broken, figures, monkeypatch):
     monkeypatch.setattr(Call, broken, None)
     assert_as_stock(qwen, photo)

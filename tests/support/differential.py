@@ -13,6 +13,8 @@ from support import TESTS
 SEED = os.environ.get("DATAURL_CACHE_TEST_SEED", "1")
 PYTHON = os.environ.get("DATAURL_CACHE_TEST_PYTHON", sys.executable)
 """The Python whose `run` is tested, which may have another commit installed."""
+NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE"}
+"""Otherwise torch's idle threads take the cores from the other jobs."""
 
 
 def assert_same_under_run(script, kind, count, *more):
@@ -25,7 +27,8 @@ def assert_same_under_run(script, kind, count, *more):
             Path(way).mkdir()
             output = stack.enter_context(open(f"{way}.out", "w"))
             command = [*before, *program, *more]
-            jobs.append(subprocess.Popen(command, cwd=way, stdout=output, stderr=subprocess.PIPE))
+            streams = {"stdout": output, "stderr": subprocess.PIPE}
+            jobs.append(subprocess.Popen(command, cwd=way, env=os.environ | NO_SPINNING, **streams))
             stack.callback(jobs[-1].kill)
         report, errors = (job.communicate()[1].decode() for job in reversed(jobs))
     plain, ours = (Path(f"{way}.out").read_text().splitlines() for way in ways)

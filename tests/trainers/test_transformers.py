@@ -176,7 +176,7 @@ print(len({fetch_image({"image": "a.png"}).size for _ in range(6)}))
 """
     done = run(sys.executable, "-c", script)
     assert done.stdout == "6\n"
-    assert "Pillow, decodes: 8 images, 3 computed" in done.stderr  # counted from the first repeat
+    assert "Pillow, decodes: 9 images, 4 computed" in done.stderr
 
 
 def test_under_run_our_own_patches_count_as_known_code():

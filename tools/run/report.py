@@ -60,10 +60,10 @@ def _lines_about(name: str, figures: Counter[str]) -> Iterator[str]:
             yield f"{name}: {', '.join(counts)}"
         return
     # Without one image computed, there is nothing to tell what a hit has saved.
-    verdict = f"; {_verdict(_saved(figures))}" if figures[tally.DONE] else ""
+    verdict = f"; {_verdict(_saved(figures))}" if figures[tally.COMPUTED] else ""
     things = "videos" if "video" in name else "images"
     yield (
-        f"{name}: {figures[tally.SEEN]:,} {things}, {figures[tally.DONE]:,} computed, "
+        f"{name}: {figures[tally.SEEN]:,} {things}, {figures[tally.COMPUTED]:,} computed, "
         f"in {_seconds(figures[tally.SPENT])} CPU seconds{verdict}"
     )
     for figure, images in figures.items():
@@ -72,11 +72,11 @@ def _lines_about(name: str, figures: Counter[str]) -> Iterator[str]:
 
 
 def _saved(figures: Counter[str]) -> float:
-    """What every image would have taken at the rate of the computed ones, less what it took."""
-    if not figures[tally.DONE]:
+    """A hit saves what its result took to compute. The encoder knows only the average of that."""
+    if not figures[tally.COMPUTED]:
         return 0
-    without_us = figures[tally.SEEN] * figures[tally.WORKED] / figures[tally.DONE]
-    return without_us - figures[tally.SPENT]
+    at_the_average = figures[tally.SEEN] * figures[tally.SPENT] / figures[tally.COMPUTED]
+    return (figures[tally.WITHOUT_US] or at_the_average) - figures[tally.SPENT]
 
 
 def _verdict(saved: float) -> str:

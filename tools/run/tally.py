@@ -29,8 +29,8 @@ SHARED = "DATAURL_CACHE_TALLY_ELSEWHERE"
 """The variable with the folder in the cache directory, which other nodes make at need."""
 
 # The figures of a kind of work: the images that it was asked for and those that it computed, and
-# the nanoseconds of CPU that went into all of that and into the computing alone.
-SEEN, DONE, SPENT, WORKED = "seen", "done", "spent", "worked"
+# the nanoseconds of CPU that all of that took, and that it would have taken without us.
+SEEN, COMPUTED, SPENT, WITHOUT_US = "seen", "computed", "spent", "without us"
 UNSHARED = "unshared "
 """Starts the name of a figure that counts images that were not shared. The rest says why."""
 # The figures of the process itself: its nanoseconds of CPU, and the most bytes that we have held.

@@ -42,7 +42,8 @@ JOBS = {
     "OpenRLHF": "openrlhf_job.py",
     "ms-swift": "swift_job.py image",
     "A zooming agent": "agent_job.py",
-    "verl, videos": "verl_job.py video paths",
+    "verl, videos at 588x336": "verl_job.py video paths 200704",
+    "verl, videos at 1008x560": "verl_job.py video paths",
     "ms-swift, videos": "swift_job.py video",
 }
 # These measure both sides themselves, on so many distinct photos. Is it under `run`?
@@ -94,7 +95,7 @@ def outcome(python, job, under_run, **variables):
     if done.returncode:
         sys.exit(done.stderr[-3000:])
     if options.reports:
-        print(*(line for line in done.stderr.splitlines() if "dataurl-cache" in line), sep="\n")
+        print(*(line for line in done.stderr.splitlines() if line[:8] == "dataurl-"), sep="\n")
     return json.loads(done.stdout.splitlines()[-1])
 
 

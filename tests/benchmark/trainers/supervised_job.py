@@ -4,6 +4,7 @@ The cost is smaller than the noise between two processes. So this runs under `ru
 photo both with our patches and with the originals put back. It prints both sums of CPU seconds.
 """
 
+import gc
 import json
 import sys
 import time
@@ -36,6 +37,7 @@ def one_photo(rows, number, way):
 paths = sorted(map(str, Path(sys.argv[1]).iterdir()))
 rows = datasets.Dataset.from_dict({"image": paths}).cast_column("image", datasets.Image())
 one_photo(rows, 0, "plain")  # the libraries' own first call is slow
+gc.collect()  # or the garbage of their imports is charged to whichever side comes upon it
 seconds = dict.fromkeys(WAYS, 0)
 for number in range(len(rows)):
     digests = set()

@@ -38,7 +38,8 @@ def row(placeholder, **media):
 
 def make_rows():
     if kind == "video":
-        return [row("<video>", videos=[{"video": path, "nframes": 16}]) for path in clips()]
+        settings = {"nframes": 16} | ({"max_pixels": int(sides[0])} if sides else {})
+        return [row("<video>", videos=[{"video": path, **settings}]) for path in clips()]
     paths = photos(kind, 4, tuple(map(int, sides)))
     cells = paths if form == "paths" else [{"bytes": Path(path).read_bytes()} for path in paths]
     return [row("<image>", images=[cell]) for cell in cells]

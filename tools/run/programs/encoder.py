@@ -63,9 +63,11 @@ def _report(original: Original, counts: Any, amounts: Mapping[str, float]) -> An
 
 
 def _figures(hits: float, computed: float, cpu_seconds: float) -> dict[str, int]:
-    nanoseconds = int(1e9 * cpu_seconds)
-    counts = {tally.SEEN: int(hits + computed), tally.DONE: int(computed)}
-    return counts | {tally.WORKED: nanoseconds, tally.SPENT: nanoseconds}
+    return {
+        tally.SEEN: int(hits + computed),
+        tally.COMPUTED: int(computed),
+        tally.SPENT: int(1e9 * cpu_seconds),
+    }
 
 
 def _note_use_of_settings(are_obeyed: bool) -> None:

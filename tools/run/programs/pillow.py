@@ -106,7 +106,7 @@ class _Decode(SharedTask[Any]):
             raise Unshareable("a file is damaged, or changed while it was read")
         return _Recording(self._image.im.copy(), self._recorder.answers)
 
-    def hand_out(self, kept: _Recording) -> Any:
+    def restore(self, kept: _Recording) -> Any:
         return self._load_with(_Replayer(kept))
 
     def _load_with(self, decoder: "_Recorder | _Replayer") -> Any:
@@ -223,7 +223,7 @@ class _StillWebP:
         self._is_at_the_start = False
         task = _WebPFrame(original, self._data, self.get_info()[0])
         frame = _DECODES.share(task)
-        self._is_behind = task.worked is None
+        self._is_behind = not task.was_computed
         return frame
 
 
@@ -245,7 +245,7 @@ class _WebPFrame(SharedTask[Any]):
     def copy(self, result: Any) -> Any:
         return result
 
-    def hand_out(self, kept: Any) -> Any:
+    def restore(self, kept: Any) -> Any:
         return kept
 
 
@@ -302,5 +302,5 @@ class _Resize(SharedTask[Any]):
             raise Unshareable("another thread changed an image while it was resized")
         return result.im.copy()
 
-    def hand_out(self, kept: Any) -> Any:
+    def restore(self, kept: Any) -> Any:
         return self._image._new(kept.copy())

@@ -130,5 +130,5 @@ class _Frames(SharedTask[Any]):
         self._video.check_unchanged()
         return copy_of(result)
 
-    def hand_out(self, kept: Any) -> Any:
+    def restore(self, kept: Any) -> Any:
         return copy_of(kept)

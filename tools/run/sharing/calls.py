@@ -77,7 +77,7 @@ class Call(SharedTask[Any]):
         self._check_that_nothing_else_happened()
         return Arguments(self.media, self._others).copy_to_keep(result)
 
-    def hand_out(self, kept: Any) -> Any:
+    def restore(self, kept: Any) -> Any:
         return Arguments(self.media, self._others).copy_to_hand_out(kept)
 
     def _check_that_nothing_else_happened(self) -> None:

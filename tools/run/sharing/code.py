@@ -59,10 +59,12 @@ _latest: dict[tuple[object, type], "Code"] = {}
 def code_of(function: Any, kind: type = object, vouched: Collection[str] = ()) -> "Code":
     """A key for the code as it is now. After any change, it is another object."""
     code = _latest.get((function, kind))
-    if code is None or not code.is_unchanged():
-        code = Code(function, kind, vouched)
-        _latest[function, kind] = code
-    return code
+    if code is not None:
+        if code.is_unchanged():
+            return code
+        _latest.pop((function, kind), None)
+    # Threads that come at once must all get the same object, or they could share nothing.
+    return _latest.setdefault((function, kind), Code(function, kind, vouched))
 
 
 class Code:

@@ -6,7 +6,7 @@ import time
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dataurl_cache.cache.computing import timed
 from dataurl_cache.cache.interruptions import raise_if_interruption
@@ -24,6 +24,12 @@ _reuse_of: dict[str, Reuse] = {}
 os.register_at_fork(after_in_child=_reuse_of.clear)
 
 
+class _Kept(NamedTuple):
+    copy: Any
+    cost: int
+    """The nanoseconds of CPU that it took to compute."""
+
+
 class SharedTask(Task[T]):
     """A call of another program's. `key` and `copy` may raise `Unshareable`."""
 
@@ -32,8 +38,11 @@ class SharedTask(Task[T]):
     """How many of its images have come before, if that can differ from all or none."""
     reason: str | None = None
     """Why it could not be shared, for the report."""
-    worked: int | None = None
-    """The nanoseconds of CPU that it took, if it was computed."""
+    uses: float = 1
+    """How often its result is used in the call that it is a part of."""
+    was_computed = False
+    cost = 0
+    """The nanoseconds of CPU that its result took to compute, be that now or earlier."""
 
     @abstractmethod
     def run(self) -> T:
@@ -43,17 +52,25 @@ class SharedTask(Task[T]):
     def copy(self, result: T) -> Any:
         """What is to be kept of the result. Its caller must have no way to change that."""
 
+    @abstractmethod
+    def restore(self, kept: Any) -> T:
+        """The caller's own result, made from what `copy` gave for an equal task."""
+
     def compute(self) -> T:
-        self.worked = 0
-        result, self.worked = timed(self.run)
+        self.was_computed = True
+        result, self.cost = timed(self.run)
         return result
 
-    def keep(self, result: T) -> Any:
+    def keep(self, result: T) -> _Kept | None:
         try:
-            return self.copy(result)
+            return _Kept(self.copy(result), self.cost)
         except Unshareable as reason:
             self.reason = str(reason)
             return None
+
+    def hand_out(self, kept: _Kept) -> T:
+        self.cost = kept.cost
+        return self.restore(kept.copy)
 
 
 class Work:
@@ -128,9 +145,9 @@ class Work:
         """Report a call for `images`, which began at the thread's CPU time `started`."""
         figures = Counter({tally.SEEN: images})
         for task in tasks:
-            if task.worked is not None:
-                figures[tally.DONE] += task.images
-                figures[tally.WORKED] += task.worked
+            figures[tally.WITHOUT_US] += int(task.uses * task.cost)
+            if task.was_computed:
+                figures[tally.COMPUTED] += task.images
                 unshared = task.images if task.repeats is None else task.repeats
                 if task.reason and unshared:
                     figures[tally.because(task.reason)] += unshared

@@ -84,7 +84,7 @@ class _Check(SharedTask[str]):
     def copy(self, result: str) -> str:
         return result
 
-    def hand_out(self, kept: str) -> str:
+    def restore(self, kept: str) -> str:
         return kept
 
 

@@ -43,7 +43,7 @@ class _Part(Call):
         self._check_that_nothing_else_happened()
         return result
 
-    def hand_out(self, kept: Any) -> Any:
+    def restore(self, kept: Any) -> Any:
         return kept
 
     def compute(self) -> Any:
@@ -92,9 +92,12 @@ class Batch:
             distinct, order = _distinct(members)
         except Unshareable as reason:
             return work.pass_on(self._whole, str(reason))
+        for number, uses in Counter(order).items():
+            distinct[number].uses = uses
         if self._layout is not Layout.INDEPENDENT:
             together = self._part([each.media[0] for each in distinct])
             together.hint = tuple(hint for each in distinct for hint in each.hint)
+            together.uses = self._whole.images / together.images
             distinct = [together]
         join = functools.partial(self._join, conditions, order)
         return work.share_parts(self._whole, distinct, join)

@@ -93,7 +93,7 @@ class _ImageDecode(SharedTask[Any]):
         self.own_view = decoded.view()
         return decoded
 
-    def hand_out(self, kept: _Decoded) -> Any:
+    def restore(self, kept: _Decoded) -> Any:
         # Our digests are not proof against an attacker, so the bytes themselves must be equal.
         if kept.record.original_bytes != self._data:
             return self.compute()
@@ -125,7 +125,7 @@ class _VideoDecode(SharedTask[Any]):
     def copy(self, result: Any) -> Any:
         return copy_of(result)
 
-    def hand_out(self, kept: Any) -> Any:
+    def restore(self, kept: Any) -> Any:
         return copy_of(kept)
 
 

@@ -101,7 +101,7 @@ class _Run(SharedTask[Any]):
             raise Unshareable("the results are on a GPU")
         return _copy_of(result)
 
-    def hand_out(self, kept: Any) -> Any:
+    def restore(self, kept: Any) -> Any:
         return _copy_of(kept) | {"mm_hashes": self._hashes}
 
 
