@@ -33,7 +33,7 @@ class Space(NamedTuple):
 
     limit: int
     free: int
-    """What the disk can spare."""
+    """How much of the disk is available to the cache."""
 
 
 class Directory:
@@ -140,7 +140,8 @@ class Directory:
         return opened
 
     def space(self) -> Space:
-        disk, limit = shutil.disk_usage(self.path), self.limit()
+        disk = shutil.disk_usage(self.path)
+        limit = self.limit()
         if not disk.total:  # some FUSE filesystems report no size
             return Space(limit, limit)
         return Space(limit, disk.free - min(disk.total // 20, 2 << 30))
@@ -166,7 +167,7 @@ class Directory:
         # Another process may be making the cache right now. It writes the tag before anything else.
         if any(not is_tag(name) for name in names) and not self.is_ours():
             raise CacheError(
-                f"its folder {_VERSION} holds files that are not a cache's, and is left alone",
+                f"its folder {_VERSION} holds files that are not a cache's, and is not touched",
                 "set DATAURL_CACHE_DIR (or --cache-dir) to a new directory",
             )
 

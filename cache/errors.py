@@ -16,7 +16,8 @@ def printable(text: str) -> str:
 
 
 def _make_printable(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), ()
+    record.msg = printable(record.getMessage())
+    record.args = ()
     return True
 
 
@@ -42,7 +43,7 @@ _REMEDIES = {
 
 
 class Policy(NamedTuple):
-    """How a caller waits, and how it is told of trouble."""
+    """How a caller waits, and how it is told of errors."""
 
     waits: bool
     """For a slow cache, for room in it, and for a new file to settle, so that all is stored."""
@@ -50,7 +51,8 @@ class Policy(NamedTuple):
     """If not, the caller collects the warnings itself."""
 
 
-TRAINING, COMMAND = Policy(waits=False, logs=True), Policy(waits=True, logs=False)
+TRAINING = Policy(waits=False, logs=True)
+COMMAND = Policy(waits=True, logs=False)
 
 
 class Notices:
@@ -76,7 +78,7 @@ class Notices:
 
 
 class CacheError(OSError):
-    """Trouble with a known remedy, in which `{dir}` stands for the cache directory."""
+    """An error with a known remedy, in which `{dir}` stands for the cache directory."""
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause)

@@ -22,7 +22,8 @@ _LINGER = 2.0  # seconds that an idle thread waits for work before it ends
 _LOOK_EVERY = 0.025  # seconds between looks at how busy the CPUs are
 # Shares of the CPUs' time. Below the first, items are waiting for I/O, and more threads go to work.
 # Above the second, threads are only waiting for each other, and fewer do.
-_MOSTLY_IDLE, _NEARLY_FULL = 0.5, 0.7
+_MOSTLY_IDLE = 0.5
+_NEARLY_FULL = 0.7
 
 
 class _Look(NamedTuple):
@@ -130,7 +131,8 @@ class PriorityExecutor:
         with self._lock:
             if not self._has_finished.wait_for(lambda: not self._batches, timeout):
                 return False
-            dismissed, self._threads = self._threads, set()
+            dismissed = self._threads
+            self._threads = set()
             self._has_work.notify_all()
         for thread in dismissed - {threading.current_thread()}:
             thread.join(timeout)

@@ -49,7 +49,7 @@ class Guard:
     """A `Store` that answers within `timeout` seconds, or raises. With 0 it waits for ever.
 
     The store behind it is opened at first use. A failure to open is not remembered, so that hits
-    return as soon as the trouble ends.
+    return as soon as the errors end.
     """
 
     def __init__(
@@ -123,7 +123,8 @@ class Guard:
     def _on_store(self, work: Callable[[Store], T]) -> T:
         store = None
         try:
-            return work(store := self._opened())
+            store = self._opened()
+            return work(store)
         except FileNotFoundError:
             if store is None:
                 raise
@@ -134,9 +135,11 @@ class Guard:
             self._answers += 1
 
     def _opened(self, in_place_of: Store | None = None) -> Store:
-        if (store := self._store) is None or store is in_place_of:
+        store = self._store
+        if store is None or store is in_place_of:
             with self._opening:
-                if (store := self._store) is None or store is in_place_of:
+                store = self._store
+                if store is None or store is in_place_of:
                     store = self._store = self._open_store()
         assert this_thread.stores is not None
         this_thread.stores.add(store)
@@ -163,7 +166,8 @@ class Guard:
         return True
 
     def _end_threads(self) -> None:
-        executor, self._executor = self._executor, GuardExecutor()
+        executor = self._executor
+        self._executor = GuardExecutor()
         executor.dismiss()
         if not self._wait(executor.have_ended_within):
             self._give_up(executor)
@@ -177,7 +181,8 @@ class Guard:
             self._is_hung = False
 
         if not self._is_hung:
-            self._is_hung, self._executor = True, GuardExecutor()
+            self._is_hung = True
+            self._executor = GuardExecutor()
             stuck.dismiss()
             with ignoring(RuntimeError):  # Python 3.12.0 to 3.12.2 start no thread once they exit
                 start_thread(recover)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from dataurl_cache.cache.interruptions import ignoring
 
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 MEMORY_TABLE = Path("/proc/meminfo")
 
 

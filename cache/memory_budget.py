@@ -74,7 +74,8 @@ class ProcessMemory(Memory):
             self._stop_watching.clear()
             with self.lock:
                 self._watcher = None
-                limit, self.limit = self.limit, min(self.limit, _WORTH_WATCHING)
+                limit = self.limit
+                self.limit = min(self.limit, _WORTH_WATCHING)
                 self.shrink()
                 self.limit = limit
 

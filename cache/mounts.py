@@ -72,4 +72,5 @@ def _sqlite_fault() -> str | None:
 
 def shared_filesystem(path: str) -> str | None:
     """The type of the filesystem that holds `path`, unless it is known to be local."""
-    return None if (kind := filesystem_of(path)) in LOCAL else kind
+    kind = filesystem_of(path)
+    return None if kind in LOCAL else kind

@@ -51,7 +51,9 @@ class _Selection:
     """Works out what is `going`: first source records, then entries, then image files."""
 
     def __init__(self, store: WholeStore, rules: Rules, advance: Advance) -> None:
-        self._store, self._rules, self._now = store, rules, clock.now()
+        self._store = store
+        self._rules = rules
+        self._now = clock.now()
         # A record may have been used for up to a day after the use that is written down.
         unused_for = math.inf if rules.unused_for is None else rules.unused_for + clock.DAY
         self._expired_before = self._now - unused_for
@@ -76,7 +78,8 @@ class _Selection:
         with_use = self._rules.unused_for is not None
         for name, data, used in all_records(self._store, SOURCES, advance, with_use=with_use):
             try:
-                record = records.unpack_source(name, data := data or b"")
+                data = data or b""
+                record = records.unpack_source(name, data)
             except DamagedRecord:
                 continue
             if is_dropped := self._rules.is_dropped(record.path):
@@ -139,7 +142,8 @@ class _Selection:
             group += [entry, *self._naming.pop(digest_in(entry.name), [])]
         room = max_size
         for group in sorted(groups.values(), key=self._rank):
-            room -= (size := sum(record.size for record in group))
+            size = sum(record.size for record in group)
+            room -= size
             if self._is_in_use(group[0]):
                 if room < 0:
                     self._must_keep(min(size, -room), group[0])

@@ -51,7 +51,7 @@ class SourceRecord(NamedTuple):
 
 
 class ReferenceFile(NamedTuple):
-    """A file that a reference can name, as it was when it was last found to be sound."""
+    """A file that a reference can name, as it was when it was last found to be valid."""
 
     name: str
     used: float = 0
@@ -129,7 +129,9 @@ def unpack_source(name: str, record: bytes) -> SourceRecord:
 
 
 def pack_entry(entry: Entry, copier: Copier = PLAIN_COPIER) -> bytearray:
-    name, header, facts = entry.key.name, entry.key._asdict(), entry.facts._asdict()
+    name = entry.key.name
+    header = entry.key._asdict()
+    facts = entry.facts._asdict()
     for optional in ("decoder", "faults"):
         if not facts[optional]:
             del facts[optional]
@@ -152,7 +154,7 @@ def with_image(
 
 
 def check(name: str, record: bytes) -> bytes:
-    """The record, if it is sound. An image file has no header, since its name is its checksum."""
+    """The record, if it is valid. An image file has no header, since its name is its checksum."""
     if name.startswith(IMAGES):
         is_sound = digest_of(record) == digest_in(name)
     else:
@@ -204,7 +206,7 @@ def _split(record: bytes) -> tuple[Any, memoryview]:
 
 
 def _checksum(name: str, content: memoryview) -> bytes:
-    """The name is hashed too, so that a sound record in the wrong place is refused."""
+    """The name is hashed too, so that a valid record in the wrong place is refused."""
     checksum = xxhash.xxh3_128(name.encode())
     checksum.update(content)
     return checksum.digest()

@@ -223,6 +223,6 @@ class Reuse:
             needed = self._memory.held() - self._shelf.bytes + results * size
             self._warn(
                 "work on images is being done again, because those in use do not fit in memory. "
-                "If the job can spare it, set memory_size (DATAURL_CACHE_MEMORY_SIZE, or "
+                "If more is available, set memory_size (DATAURL_CACHE_MEMORY_SIZE, or "
                 f"--memory-size) to {math.ceil(1.05 * needed / (1 << 20))}MiB or more."
             )

@@ -147,13 +147,15 @@ class SizeLimit:
     def _renew_credit(self, size: int) -> None:
         """Look at the room that is left, and claim a part of it, if that can hold `size` bytes."""
         self._credit = 0
-        self._space, usage = self._look_at_space(), self._store.usage()
+        self._space = self._look_at_space()
+        usage = self._store.usage()
         allowed = int(self._space.limit * (1 if usage.is_known else _UNMEASURED_SHARE))
         self._room = min(allowed - usage.total, self._space.free) - self._under_way
         if size <= self._room:
             credit = max(size, self._room // _CLAIMS_IN_ROOM)
             self._store.claim(self._under_way + credit)
-            self._credit, self._renew_at = credit, clock.now() + 1
+            self._credit = credit
+            self._renew_at = clock.now() + 1
             if usage.needs_measuring and not self._queued:
                 self._in_background(self._measure_in_advance, 0)
 
@@ -181,7 +183,8 @@ class SizeLimit:
         """
         with self._lock:
             while not self._reserve(size):
-                if (shortfall := size - self._room) > self._under_way:
+                shortfall = size - self._room
+                if shortfall > self._under_way:
                     return shortfall - self._under_way
                 self._lock.wait()
             return 0
@@ -208,7 +211,8 @@ class SizeLimit:
         """Sweep on like a clock's hand, deleting idle records until `needed` bytes are free."""
         if clock.now() < self._evict_at:
             return False
-        started, busy = time.perf_counter(), 0
+        started = time.perf_counter()
+        busy = 0
         for record in self._sweep():
             if record.used < clock.now() - clock.IDLE and not is_in_use(self._store, record.name):
                 self._store.delete([record.name])

@@ -161,7 +161,8 @@ class Cache:
             entries = (peek_entry(store, each.name) for each in store.scan(ENTRIES + digest))
             return [entry.key.recipe for entry in entries if entry]
 
-        return [] if isinstance(found := self.ask(look_up), Miss) else found
+        found = self.ask(look_up)
+        return [] if isinstance(found, Miss) else found
 
     def unvetted(self, key: ContentKey) -> Entry | None:
         found = self.ask(lambda store: self._read(store, key.name, self._unpack_entry))
@@ -208,8 +209,9 @@ class Cache:
             return Miss.ERROR
 
     def reference_file(self, store: Store, name: str) -> tuple[ReferenceFile, bytes] | Miss | None:
-        """The file of a reference, if it is sound, and its bytes."""
-        if not isinstance(found := self._read(store, name, records.check), tuple):
+        """The file of a reference, if it is valid, and its bytes."""
+        found = self._read(store, name, records.check)
+        if not isinstance(found, tuple):
             return found
         return ReferenceFile(name, found[1], self.directory.stamp_of(name)), found[0]
 
@@ -286,12 +288,14 @@ class Cache:
         return entry and (self._vet(entry) or Miss.REFUSED)
 
     def _whole(self, store: Store, key: ContentKey) -> Entry | Miss | None:
-        if not isinstance(found := self._read(store, key.name, self._unpack_entry), tuple):
+        found = self._read(store, key.name, self._unpack_entry)
+        if not isinstance(found, tuple):
             return found
         if (entry := self._vet(found[0])) is None:
             return Miss.REFUSED
         if entry.file:
-            if not isinstance(image := self.reference_file(store, entry.file.name), tuple):
+            image = self.reference_file(store, entry.file.name)
+            if not isinstance(image, tuple):
                 return image
             entry = records.with_image(entry, *image, self._copier)
         return self.hold(entry, found[1])
@@ -318,7 +322,8 @@ class Cache:
             due = last_use + clock.FILE_RENEWAL
         else:
             due = max(last_use + clock.DAY, self._touch_at)
-        if (now := clock.now()) > due and not self.is_read_only:
+        now = clock.now()
+        if now > due and not self.is_read_only:
             try:
                 store.touch(name, now)
                 return now

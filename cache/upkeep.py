@@ -36,7 +36,7 @@ class Verified:
     checked: int
     damage: list[Damage]
     unchecked: int = 0
-    """Entries with a sound checksum, whose pixels this process could not compare."""
+    """Entries with a valid checksum, whose pixels this process could not compare."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def opened(directory: Directory, *, read_only: bool = True) -> Iterator[WholeSto
 def read_entry(store: Store, name: str) -> Entry | None:
     if (stored := store.get(name)) is None:
         return None
-    if (entry := records.unpack_entry(name, stored.record)).file is None:
+    entry = records.unpack_entry(name, stored.record)
+    if entry.file is None:
         return entry
     image = store.get(entry.file.name)
     return image and records.with_image(
@@ -104,7 +105,7 @@ def verify(
 ) -> Verified:
     """Check the index and every checksum.
 
-    `look_deeper` is given each sound source record. It yields None for an entry it cannot judge.
+    `look_deeper` is given each valid source record. It yields None for an entry it cannot judge.
     """
     checked = unchecked = 0
     damage: dict[str, Damage] = {}

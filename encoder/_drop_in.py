@@ -45,7 +45,8 @@ def normalize(rows: Iterable[object], encoder: Encoder) -> None:
     examples = list(rows)
     resolver = engine_of(encoder).settings.resolver()
     parts = gym_parts(examples, [], ("content",))
-    images, videos = [], []
+    images = []
+    videos = []
     for part in parts:
         kind = part.get("type") if isinstance(part, dict) else None
         if not isinstance(kind, str):
@@ -103,7 +104,8 @@ def _video_url(given: str, resolver: Resolver) -> str:
     """A local video is inlined as it is, and not cached."""
     if is_url(given):
         return given
-    if not isinstance(source := resolver(given), Source):
+    source = resolver(given)
+    if not isinstance(source, Source):
         return given
     extension = os.path.splitext(source.name)[1].lower()
     try:

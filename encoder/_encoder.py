@@ -38,8 +38,8 @@ class Encoder:
     """Turns images into base64 data URLs, and remembers them in memory and on disk.
 
     An argument left out comes from its `DATAURL_CACHE_*` variable, then from the default. An
-    encoder is thread-safe, survives `fork`, and pickles as its settings. Trouble with the cache is
-    logged and never raised; trouble with an image is raised, and leaves the payload unchanged.
+    encoder is thread-safe, survives `fork`, and pickles as its settings. A cache error is
+    logged and never raised; the error of an image is raised, and leaves the payload unchanged.
     """
 
     def __init__(

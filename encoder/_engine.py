@@ -185,7 +185,9 @@ class Engine:
 
     def start_afresh(self) -> None:
         """Make everything that holds a lock or a thread. A forked child needs all of it anew."""
-        settings, policy, counts = self.settings, self._policy, self.counts
+        settings = self.settings
+        policy = self._policy
+        counts = self.counts
         size = settings.memory_size
         memory = process_memory() if size is None or self._shares_memory else Memory(size)
         urls = Shelf(memory, URL_BYTES if size is None else size, gives_way=True)

@@ -155,7 +155,9 @@ class Fetcher:
 
     def _for_messages(self, for_rows: Result) -> Result | None:
         """The same image for messages, unless the entry for rows serves them too."""
-        image, entry, read = for_rows.request.image, for_rows.entry, for_rows.snapshot
+        image = for_rows.request.image
+        entry = for_rows.entry
+        read = for_rows.snapshot
         if entry is None or isinstance(image, Encoded) or self.messages.accepts(entry):
             return None
         result = Result(Request(image, self.messages))

@@ -56,7 +56,8 @@ class Plan:
         """For a call that needs the image's bytes, and so cannot pass a URL on."""
         if (given := as_given(source)) is None:
             raise not_a_source(source)
-        if not isinstance(image := self._resolver(given), str):
+        image = self._resolver(given)
+        if not isinstance(image, str):
             return image
         if not is_data_url(image):
             raise ValueError("cannot read a remote URL, unless `fetch` lists its scheme")

@@ -152,7 +152,8 @@ class Result:
         return known.digest if known else None
 
     def url(self) -> str:
-        if isinstance(image := self.request.image, DataUrl):
+        image = self.request.image
+        if isinstance(image, DataUrl):
             return self.reference or image.url
         return self.reference or self.good_entry().url
 

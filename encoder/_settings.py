@@ -41,7 +41,8 @@ def _directory(value: Any) -> str:
 
 def _root(value: Any) -> str:
     if isinstance(value, str) and scheme_of(value):
-        if not is_whole(root := without_secrets(value)):
+        root = without_secrets(value)
+        if not is_whole(root):
             raise ValueError("a remote root can have neither a password nor a query")
         return root
     _directory(value)
@@ -65,14 +66,16 @@ def _whole_number(least: int, most: float = math.inf) -> Callable[[object], int]
 
 
 def _url_size(value: object) -> int:
-    if 0 < (size := parse_size(value)) < _SHORTEST_URL:
+    size = parse_size(value)
+    if 0 < size < _SHORTEST_URL:
         raise ValueError(f"no image fits in under {_SHORTEST_URL} bytes; did you mean {size}MB?")
     return size
 
 
 def _seconds(value: object) -> float:
     with ignoring(ValueError):
-        if 0 <= (seconds := float(str(value))) <= 1e6:
+        seconds = float(str(value))
+        if 0 <= seconds <= 1e6:
             return seconds
     raise ValueError("expected a number of seconds, or 0 to wait for ever")
 
@@ -129,9 +132,9 @@ class Settings:
         "stored|displayed",
         "Send pixels as a trainer or a viewer sees them.",
     )
-    max_pixels: int = _setting(0, _whole_number(0), "N", "Scale larger images down to N pixels.")
-    max_side: int = _setting(0, _whole_number(0), "N", "Scale down until no side is over N.")
-    max_bytes: int = _setting(0, _url_size, "SIZE", "Scale down until the URL is within SIZE.")
+    max_pixels: int = _setting(0, _whole_number(0), "N", "Resize larger images to N pixels.")
+    max_side: int = _setting(0, _whole_number(0), "N", "Resize until no side is over N.")
+    max_bytes: int = _setting(0, _url_size, "SIZE", "Resize until the URL is within SIZE.")
     quality: int = _setting(
         90, _whole_number(1, 100), "N", "JPEG quality for --format jpeg, 1 to 100."
     )
@@ -157,7 +160,8 @@ class Settings:
         values = {}
         for setting in fields(cls):
             name = setting.name
-            value, origin = arguments.get(name), name
+            value = arguments.get(name)
+            origin = name
             if value is None:
                 value = os.environ.get(variable_of(name)) or None
                 origin = f"{name} (from {variable_of(name)})"

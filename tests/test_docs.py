@@ -32,8 +32,13 @@ def test_a_python_example_runs(code, tmp_path):
 
 
 def test_every_flag_is_documented():
-    verbs = [top := typer.main.get_command(app), *top.commands.values()]
-    names = {name for verb in verbs for parameter in verb.params for name in parameter.opts}
+    subcommands = [top := typer.main.get_command(app), *top.commands.values()]
+    names = {
+        name
+        for subcommand in subcommands
+        for parameter in subcommand.params
+        for name in parameter.opts
+    }
     documented = set(re.findall(r"`(--?[a-z-]+)", (PROJECT / "docs" / "cli.md").read_text()))
     assert {name for name in names if name.startswith("-")} == documented
 

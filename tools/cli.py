@@ -10,7 +10,7 @@ import typer
 from dataurl_cache._imaging.native import writer_in_use
 from dataurl_cache.tools.command import app
 from dataurl_cache.tools.output import say
-from dataurl_cache.tools.verbs import checking, inspecting, maintaining, training, warming  # noqa: F401
+from dataurl_cache.tools.subcommands import checking, inspecting, maintaining, training, warming  # noqa: F401
 
 
 def main() -> None:

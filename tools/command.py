@@ -1,4 +1,4 @@
-"""What makes a function a verb: flags for its settings, and errors without a traceback."""
+"""What makes a function a subcommand: flags for its settings, and errors without a traceback."""
 
 import functools
 import inspect
@@ -55,7 +55,7 @@ def switch(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
-def verb(*names: str, **command: Any) -> Callable[[Callable[..., None]], object]:
+def subcommand(*names: str, **command: Any) -> Callable[[Callable[..., None]], object]:
     """Register a function whose first argument is the settings. Each of `names` gets a flag."""
 
     uses_cache = "cache_dir" in names
@@ -101,8 +101,9 @@ def fail(message: str, code: int = 1) -> NoReturn:
 
 @contextmanager
 def _saying_when_hung(cache_dir: str) -> Iterator[None]:
-    """A verb waits for its cache for as long as it takes. Meanwhile, a thread says why."""
-    over, news = threading.Event(), f"Waiting for the cache {cache_dir}, which does not answer"
+    """A subcommand waits for its cache for as long as it takes. Meanwhile, a thread says why."""
+    over = threading.Event()
+    news = f"Waiting for the cache {cache_dir}, which does not answer"
     guard.watch(cache_dir, over, lambda: say(news, stderr=True))
     try:
         yield
@@ -111,7 +112,8 @@ def _saying_when_hung(cache_dir: str) -> Iterator[None]:
 
 
 def _flag_for(setting: Any) -> inspect.Parameter:
-    name, about = "--" + setting.name.replace("_", "-"), setting.metadata
+    name = "--" + setting.name.replace("_", "-")
+    about = setting.metadata
     option: object = Annotated[Text, flag(name, about["metavar"], about["help"])]
     if setting.type is bool:
         option = Annotated[bool | None, switch(name, about["help"])]

@@ -1,4 +1,4 @@
-"""The verbs' results, in words and tables for people."""
+"""The subcommands' results, in words and tables for people."""
 
 import time
 from collections import Counter
@@ -19,7 +19,8 @@ from dataurl_cache.tools.output import Spool, place_of, plural, say
 from dataurl_cache.tools.warm.findings import Findings, Report
 from dataurl_cache.tools.warm.survey import Survey
 
-_FINDINGS_SHOWN, _NOTES_SHOWN = 10, 50
+_FINDINGS_SHOWN = 10
+_NOTES_SHOWN = 50
 _DISPLAYED = "--pixels displayed changes that, but for TRL or verl only in a dataset from `inline`"
 _MEANINGS = {
     "orientation": f"it is EXIF-rotated, and is sent unrotated; {_DISPLAYED}",
@@ -75,7 +76,9 @@ def print_report(report: Report) -> None:
     if report.video_frames:
         frames = plural(report.video_frames, "part")
         say(f"{frames} marked _is_video_frame: left as paths, since NeMo RL refuses URLs there")
-    if (url := report.largest_url) and (side := report.longest_side):
+    url = report.largest_url
+    side = report.longest_side
+    if url and side:
         say(f"Largest URL: {url['bytes']:,} bytes ({url['source']})")
         say(f"Longest side: {side['pixels']:,} pixels ({side['source']})")
     _print_sizes(report.fields())
@@ -91,7 +94,8 @@ def print_report(report: Report) -> None:
 
 
 def _print_sizes(fields: dict[str, Any]) -> None:
-    if (row := fields["largest_row"]) and row["line"]:
+    row = fields["largest_row"]
+    if row and row["line"]:
         most = fields["most_images"]
         say(f"Largest row: {row['bytes']:,} bytes of URLs ({place_of(row)})")
         say(f"Most images in a row: {most['images']:,} ({place_of(most)})")
@@ -192,7 +196,8 @@ def print_entries(entries: Iterable[Listed], totals: ListTotals) -> None:
     say(columns("STATE", "SIZE", "PIXELS", "NOTES", "SOURCE"))
     listed = url_bytes = 0
     for entry in entries:
-        listed, url_bytes = listed + 1, url_bytes + (entry.bytes or 0)
+        listed += 1
+        url_bytes += entry.bytes or 0
         size = format_size(entry.bytes) if entry.bytes else "-"
         pixels = f"{entry.width}x{entry.height}" if entry.width else "-"
         notes = ",".join(entry.notes) or "-"

@@ -129,7 +129,8 @@ def _count(items: Iterable[Item], most: int, chance: random.Random) -> _Counted:
     """Read the whole dataset, and keep a random sample of its sources."""
     lots: dict[float, Source] = {}
     sources = images = requests = held = 0
-    failed, highest = list[str](), 1.0
+    failed = list[str]()
+    highest = 1.0
     for item in mark_new(items):
         if item.error and len(failed) < 100:
             failed.append(f"{item.file}{f':{item.line}' if item.line else ''}: {item.error}")
@@ -138,9 +139,11 @@ def _count(items: Iterable[Item], most: int, chance: random.Random) -> _Counted:
         sources += len(item.new)
         for source in item.new:
             if isinstance(source, Source) and (lot := chance.random()) < highest:
-                lots[lot], held = source, held + _held_by(source)
+                lots[lot] = source
+                held += _held_by(source)
             while len(lots) > most or (held > _MOST_HELD and len(lots) > 1):
-                held -= _held_by(lots.pop(highest := max(lots)))
+                highest = max(lots)
+                held -= _held_by(lots.pop(highest))
     return _Counted(list(lots.values()), sources, images / max(requests, 1), failed)
 
 
@@ -200,5 +203,6 @@ def _url_by(recipe: Recipe, content: bytes) -> str:
 
 
 def _baseline(content: bytes) -> str:
-    pixels_in(content).save(png := io.BytesIO(), "PNG")
+    png = io.BytesIO()
+    pixels_in(content).save(png, "PNG")
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

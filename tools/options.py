@@ -1,4 +1,4 @@
-"""The flags that verbs share, and the parsers of their values."""
+"""The flags that subcommands share, and the parsers of their values."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from dataurl_cache.tools.datasets.writer import is_same_file, refusal_of
 from dataurl_cache.tools.warm import Shard
 
 LOOKING = ("cache_dir", "fetch", *RECIPE_SETTINGS)
-"""The settings that a verb needs to look an image up."""
+"""The settings that a subcommand needs to look an image up."""
 ENCODING = (*LOOKING, "root", "check", "max_size", "store", "workers")
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -84,7 +84,8 @@ def check_dataset_output(name: str, option: str, inputs: Sequence[str]) -> None:
         if each == STDIN:
             clashes = _is_standard_input(name)
         elif os.path.isdir(each):
-            if len(splits := sorted(splits_under(each))) > 1:
+            splits = sorted(splits_under(each))
+            if len(splits) > 1:
                 raise typer.BadParameter(
                     f"{each} holds the splits {', '.join(splits)}, which one output would join; "
                     "name one of them"

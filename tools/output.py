@@ -47,7 +47,7 @@ def progress_bar(
     if not sys.stderr.isatty():
         yield lambda done: None
         return
-    from rich import console, progress  # slow to import, and most verbs have no bar
+    from rich import console, progress  # slow to import, and most subcommands have no bar
 
     columns: tuple[progress.ProgressColumn, ...] = (
         progress.TextColumn("{task.description}"),
@@ -61,12 +61,14 @@ def progress_bar(
     with progress.Progress(*columns, console=terminal, transient=True) as bar:
         task = bar.add_task("counting", total=None, rate=0)
         bar.reset(task, total=count(), description=doing, rate=0)
-        pending, shown_at = 0, 0.0
+        pending = 0
+        shown_at = 0.0
 
         def show() -> None:
             nonlocal pending, shown_at
             bar.update(task, advance=pending, rate=bar.tasks[0].speed or 0)
-            pending, shown_at = 0, time.monotonic()
+            pending = 0
+            shown_at = time.monotonic()
 
         def advance(done: int) -> None:  # updating the bar for every row would be slow
             nonlocal pending

@@ -15,13 +15,16 @@ from dataurl_cache.cache.upkeep import read_entry
 from dataurl_cache.tools.inspect.states import Listed
 
 MOST_TILES = 100
-_SIDE, _GAP, _CAPTION = 192, 12, 34
+_SIDE = 192
+_GAP = 12
+_CAPTION = 34
 
 
 def contact_sheet(store: Store, listing: Sequence[tuple[Listed, ContentKey]]) -> Image.Image:
     columns = max(1, math.ceil(math.sqrt(len(listing))))
     rows = max(1, math.ceil(len(listing) / columns))
-    across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+    across = _SIDE + _GAP
+    down = _SIDE + _CAPTION + _GAP
     sheet = Image.new("RGB", (_GAP + columns * across, _GAP + rows * down), "#303030")
     for number, (listed, key) in enumerate(listing):
         row, column = divmod(number, columns)

@@ -40,7 +40,7 @@ class Store(Protocol):
     """Named records of bytes, each with the time of its last use.
 
     Any number of threads and processes may use a store at once, and a call may take any time. A
-    store does not check what it returns, since records carry their own checksums. Trouble is an
+    store does not check what it returns, since records carry their own checksums. A failure is an
     `OSError`, and a `FileNotFoundError` from a write means that the store's directory is gone.
     """
 

@@ -121,7 +121,8 @@ class ReadOnlyDatabase:
 
     def _is_outdated(self) -> bool:
         """Whether we must connect again. An immutable connection sees no change by itself."""
-        then, now = self._connected_to, self._file_state()
+        then = self._connected_to
+        now = self._file_state()
         if self._is_immutable or then is None or now is None:
             return then != now
         return then.inode != now.inode

@@ -79,8 +79,8 @@ class DiskStore:
     def absent(self, names: Collection[str]) -> set[str]:
         if len(names) > 1:
             with ignoring(OSError):  # `get` meets the same error, and knows how to mend it
-                marks = ", ".join("?" * len(names))
-                rows = self._reader.query(_PRESENT.format(marks), *names)
+                placeholders = ", ".join("?" * len(names))
+                rows = self._reader.query(_PRESENT.format(placeholders), *names)
                 without_a_row = set(names).difference(key for [key] in rows)
                 return {name for name in without_a_row if not self._may_have_a_file(name)}
         return set()
@@ -108,7 +108,8 @@ class DiskStore:
 
     def touch(self, name: str, used: float) -> None:
         def set_again(cache: diskcache.Cache) -> None:
-            if isinstance(value := cache.get(name), bytes):
+            value = cache.get(name)
+            if isinstance(value, bytes):
                 cache.set(name, value, tag=used)
             elif size := self._files.size(name):
                 cache.set(name, InFile(size), tag=used)

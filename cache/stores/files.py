@@ -52,7 +52,8 @@ class FileStore:
         Names are hashes, so each shard is a random sample of the records.
         """
         before = self._ledger.balance()
-        estimate, existing = 0.0, self._files.existing()
+        estimate = 0.0
+        existing = self._files.existing()
         for kind in KINDS:
             total = squares = 0
             for sampled in range(1, 257):

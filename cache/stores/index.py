@@ -142,7 +142,8 @@ class Index:
         return when_unlocked(self._path, lambda: self._attempt(work, create))
 
     def _attempt(self, work: Callable[[diskcache.Cache], T], create: bool) -> T | None:
-        if (inode := inode_of(self._path)) is None and not create:
+        inode = inode_of(self._path)
+        if inode is None and not create:
             return None
         try:
             with as_os_errors():

@@ -62,7 +62,8 @@ class Ledger:
 
     def publish(self, claimed: int) -> None:
         with self._lock:
-            old, hour = self._mine, _hour()
+            old = self._mine
+            hour = _hour()
             if not self._unpublished and (claimed == old.claimed == 0):
                 return
             added = self._unpublished + (old.added if old.hour == hour else 0)
@@ -70,7 +71,8 @@ class Ledger:
             if not old.serial:
                 self._folder.mkdir(exist_ok=True)
             os.close(os.open(self._folder / new.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-            self._mine, self._unpublished = new, 0
+            self._mine = new
+            self._unpublished = 0
         if old.hour == hour:
             self._remove([old])
 

@@ -37,7 +37,8 @@ def remove_database(root: str) -> int:
     freed = 0
     for ending in ("-wal", "-shm", ""):
         with ignoring(FileNotFoundError):
-            size = os.lstat(path := f"{root}/{DATABASE}{ending}").st_size
+            path = f"{root}/{DATABASE}{ending}"
+            size = os.lstat(path).st_size
             os.unlink(path)
             freed += size
     return freed
@@ -59,7 +60,8 @@ def _read(descriptor: int, name: str, at_most: int | None) -> Stored:
     if not stat.S_ISREG(status.st_mode):
         raise DamagedRecord(name, "it is not a regular file")
     os.set_blocking(descriptor, True)  # O_NONBLOCK was only for opening a FIFO
-    size, pieces = min(status.st_size, at_most or status.st_size), []
+    size = min(status.st_size, at_most or status.st_size)
+    pieces = []
     while size and (piece := os.read(descriptor, size)):
         pieces.append(piece)
         size -= len(piece)
@@ -196,7 +198,8 @@ class Shards:
             self._listed = {}
             with ignoring(OSError), os.scandir(self._root) as listing:
                 self._listed = {each.name: each for each in listing}
-        if (listed := self._listed.pop(shard, None)) and listed.is_dir(follow_symlinks=False):
+        listed = self._listed.pop(shard, None)
+        if listed and listed.is_dir(follow_symlinks=False):
             self._seen.add(shard)
         return shard in self._seen or self._is_folder(shard)
 

@@ -8,7 +8,8 @@ from PIL import Image
 # Any marker but a stuffed zero, a restart or padding.
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 LONGEST_SIDE = 65_500
-_END, _START_OF_SCAN = 0xD9, 0xDA
+_END = 0xD9
+_START_OF_SCAN = 0xDA
 _FRAMES = (0xC0, 0xC1, 0xC2)
 _FRAMES_AND_TABLES = (*_FRAMES, 0xC4, 0xDB, 0xDD)
 _METADATA = (*range(0xE0, 0xF0), 0xFE)
@@ -34,7 +35,8 @@ def write_jpeg(rgb: Image.Image, quality: int) -> bytes:
     if max(rgb.size) > LONGEST_SIDE:
         raise ValueError(f"a JPEG's side is at most {LONGEST_SIDE:,} pixels; set max_side")
     rgb.info.clear()
-    rgb.save(file := io.BytesIO(), "JPEG", quality=quality)
+    file = io.BytesIO()
+    rgb.save(file, "JPEG", quality=quality)
     return file.getvalue()
 
 
@@ -61,7 +63,8 @@ def _segments(data: bytes) -> list[tuple[bytes, bytes]] | None:
     kept = [(data[:2], b"")]
     position = 2
     while marker := _MARKER.search(data, position):
-        start, kind = marker.start(), marker[0][1]
+        start = marker.start()
+        kind = marker[0][1]
         if kind == _END:
             return [*kept, (marker[0], b"")]
         position = end = start + 2 + int.from_bytes(data[start + 2 : start + 4])

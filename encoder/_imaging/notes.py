@@ -18,7 +18,7 @@ NOTES = {
 READERS_DIFFER = frozenset(("orientation", "transparency", "clipped"))
 """With one of these notes, it depends on the reader which pixels a file gives."""
 
-_UPRIGHT = {
+_ROTATIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -31,11 +31,11 @@ _MPO_ENTRIES = 0xB002
 _EXIF_HEADER = re.compile(rb"(Exif\0\0)*(II|MM)(\0[*+]|[*+]\0).{4}", re.DOTALL)
 
 
-def turn_upright(image: Image.Image) -> Image.Transpose | None:
-    """The turn that EXIF or XMP asks for, from as much of the file as has been read."""
+def exif_rotation(image: Image.Image) -> Image.Transpose | None:
+    """The rotation or flip that EXIF or XMP asks for, from as much of the file as has been read."""
     try:
         # The base class's method, because the PNG plugin's would decode the image.
-        return _UPRIGHT.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+        return _ROTATIONS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     except Exception as error:
         raise_if_interruption(error)
         # The trainer never reads these tags, so bad ones must not fail the image.
@@ -51,11 +51,11 @@ def faults_of(image: Image.Image) -> list[str]:
 
 
 def orientation_alone(image: Image.Image) -> bytes:
-    """EXIF data with the image's orientation and nothing else. Empty if it is upright."""
-    if (turn := turn_upright(image)) is None:
+    """EXIF data with the image's orientation and nothing else. Empty if it has none."""
+    if (rotation := exif_rotation(image)) is None:
         return b""
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = next(tag for tag in _UPRIGHT if _UPRIGHT[tag] == turn)
+    exif[ExifTags.Base.Orientation] = next(tag for tag in _ROTATIONS if _ROTATIONS[tag] == rotation)
     return exif.tobytes()
 
 

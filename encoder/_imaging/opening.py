@@ -83,7 +83,8 @@ def _path_holding(data: bytes, files: ExitStack) -> str:
     """A temporary file, in memory if possible, since a container's /tmp may be unwritable."""
     with ignoring(AttributeError, OSError):
         file = files.enter_context(os.fdopen(os.memfd_create("image"), "wb"))
-        if os.path.exists(path := f"/proc/self/fd/{file.fileno()}"):
+        path = f"/proc/self/fd/{file.fileno()}"
+        if os.path.exists(path):
             file.write(data)
             file.flush()
             return path

@@ -1,6 +1,6 @@
 """Rewrite a file whose pixels depend on its reader, so that every reader sees what it saw before.
 
-Some readers put transparency on white, turn an image upright, or scale 16 bits down, and some do
+Some readers put transparency on white, apply the EXIF orientation, or rescale 16 bits, and some do
 not. So the samples, the transparency and the orientation are all kept, and only the other metadata
 is left out.
 """

@@ -21,7 +21,12 @@ from dataurl_cache._imaging.png_writer import (
     without_alpha,
 )
 
-_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6  # PNG's colour types
+# PNG's colour types.
+_GREY = 0
+_RGB = 2
+_PALETTE = 3
+_GREY_ALPHA = 4
+_RGBA = 6
 _CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
 _CHANGE_DECODING = (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"tRNS")
 _ORIENTING_TEXT = (b"exif", b"xmp", b"Raw profile type exif", b"XML:com.adobe.xmp")
@@ -89,7 +94,7 @@ def with_true_header(stream: bytes) -> bytes:
 
 
 def _image_data(data: bytes, text_allowance: int) -> bytes | None:
-    """The IDAT chunks joined, if they are sound and only short text follows them."""
+    """The IDAT chunks joined, if they are valid and only short text follows them."""
     view = memoryview(data)
     pieces: list[memoryview] = []
     crc = _IDAT_CRC
@@ -97,7 +102,8 @@ def _image_data(data: bytes, text_allowance: int) -> bytes | None:
     position = len(SIGNATURE) + 25  # past IHDR
     while position + 12 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, position)
-        start, end = position + 8, position + 8 + length
+        start = position + 8
+        end = position + 8 + length
         position = end + 4
         stored_crc = int.from_bytes(data[end:position])
         if kind == b"IDAT" and not text_follows:

@@ -44,7 +44,8 @@ def write_png(image: Image.Image, style: Style) -> bytes:
     """`image` is RGB. The compiled writer needs no style, as it judges each band for itself."""
     if style == "decode" or not _is_for_compiled(image.size):
         return assemble(image.size, _deflate(_up_filtered(image), style))
-    blocks, adler = [], 1
+    blocks = []
+    adler = 1
     for pixels, height in _strips_of(image):
         some, adler, _ = native.compiled.deflate(
             pixels, image.width, height, 4 * image.width, False, adler
@@ -172,7 +173,8 @@ def is_opaque(rows: Rows, channels: int) -> bool:
     pixels = rows[:, 1 + channels :].view(f"<u{channels}")
     if not pixels.size:
         return True
-    shift, others = 8 * (channels - 1), expected[:, 1]
+    shift = 8 * (channels - 1)
+    others = expected[:, 1]
     if (pixels.max(axis=1) >> shift != others).any():
         return False
     return bool((pixels[others > 0].min(axis=1) >> shift == others[others > 0]).all())

@@ -82,7 +82,8 @@ class Recipe:
         A process that has changed Pillow's switches stores under a name of its own. If it has only
         loosened what is accepted, it may use strict entries too.
         """
-        name, switches = self._name, switches or switches_now()
+        name = self._name
+        switches = switches or switches_now()
         if switches == DEFAULT_SWITCHES:
             return RecipeNames((name,), name)
         for (switch, default), value in zip(_PIXEL_SWITCHES.items(), switches, strict=False):
@@ -113,7 +114,8 @@ class Recipe:
 
 def differences_of(ours: str, theirs: str) -> str:
     """In words, for two recipes' names. Empty if they are the same."""
-    here, there = _settings_in(ours), _settings_in(theirs)
+    here = _settings_in(ours)
+    there = _settings_in(theirs)
     return "; ".join(
         f"{name} is {there.get(name, 'unset')} there, and {here.get(name, 'unset')} here"
         for name in here | there

@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from dataurl_cache._imaging.jpeg import LONGEST_SIDE, reuse_jpeg, write_jpeg
 from dataurl_cache._imaging.native import COPIER
-from dataurl_cache._imaging.notes import faults_of, has_more_frames, turn_upright
+from dataurl_cache._imaging.notes import exif_rotation, faults_of, has_more_frames
 from dataurl_cache._imaging.opening import decoder_of, open_bytes
 from dataurl_cache._imaging.original import as_original
 from dataurl_cache._imaging.pixels import decode
@@ -36,14 +36,19 @@ def render(content: bytes | Image.Image, recipe: Recipe) -> tuple[str, Facts]:
     image: Image.Image
     with ExitStack() as images:
         if isinstance(content, bytes):
-            data, image = content, open_bytes(content, images)
+            data = content
+            image = open_bytes(content, images)
             pixels = image.width * image.height
             # A lossless file under a twelfth of its raw size is a chart or a screenshot.
             is_flat = image.format in ("PNG", "GIF") and len(data) < pixels // 4
         else:
-            data, image, is_flat = b"", content, looks_flat(content)
+            data = b""
+            image = content
+            is_flat = looks_flat(content)
             pixels = 0  # Pillow's limit on pixels concerns only files
-        style: Style = "flat" if is_flat else "decode" if recipe.optimize == "decode" else "encode"
+        style: Style = "decode" if recipe.optimize == "decode" else "encode"
+        if is_flat:
+            style = "flat"
         if recipe.pixels == "original":
             output = _original(data, image, recipe, images)
             # This applies only if it is rewritten below.
@@ -88,12 +93,16 @@ def _reuse(data: bytes, image: Image.Image, recipe: Recipe, style: Style) -> _Ou
         must_be_rgb = recipe.format == "png" or (recipe.optimize == "decode" and "A" in image.mode)
         kept = reuse_png(data, image, style, must_be_rgb=must_be_rgb)
         png, transparent = kept or (None, False)
-        subtype, reused, notes = "png", png, ["transparency"] if transparent else []
+        subtype = "png"
+        reused = png
+        notes = ["transparency"] if transparent else []
     elif recipe.format != "png" and image.format in ("JPEG", "MPO"):
-        subtype, reused, notes = "jpeg", reuse_jpeg(data, image), []
+        subtype = "jpeg"
+        reused = reuse_jpeg(data, image)
+        notes = []
     else:
         return None
-    if reused and turn_upright(image) is not None:
+    if reused and exif_rotation(image) is not None:
         notes.insert(0, "orientation")
     if reused is None or (notes and recipe.pixels == "displayed"):
         return None
@@ -110,7 +119,7 @@ def _rewrite(
     images: ExitStack,
     too_large: _Output | None,
 ) -> _Output:
-    """Decode, scale and write. `too_large` is what reusing the source came to, if anything."""
+    """Decode, resize and write. `too_large` is the source as it is, if that was over the limit."""
     rgb, size, notes = decode(image, data, recipe, images)
 
     def write(long_side: int) -> tuple[_Output, int]:
@@ -125,7 +134,7 @@ def _rewrite(
         return output, output.url_length
 
     longest = max(size)
-    if recipe.format == "jpeg" and recipe.max_bytes:  # a limit in bytes permits scaling
+    if recipe.format == "jpeg" and recipe.max_bytes:  # a limit in bytes permits resizing
         longest = min(longest, LONGEST_SIDE)
     output = too_large or write(longest)[0]
     if 0 < recipe.max_bytes < output.url_length:

@@ -1,4 +1,4 @@
-"""Scale an image down to a number of pixels, a length of side, or a number of bytes."""
+"""Resize an image down to a number of pixels, a length of side, or a number of bytes."""
 
 import math
 from collections.abc import Callable
@@ -9,8 +9,9 @@ from PIL import Image
 T = TypeVar("T")
 Size = tuple[int, int]
 
-# The shares of `max_bytes` that a scaled image must fill, and that each guess aims for.
-_LEAST_SHARE, _AIM = 0.7, 0.88
+# The shares of `max_bytes` that a resized image must fill, and that each guess aims for.
+_LEAST_SHARE = 0.7
+_AIM = 0.88
 _GUESSES = 5  # after this many, the search only halves its interval
 
 
@@ -48,13 +49,18 @@ def largest_within(
     guess takes that power from the last two tries, and stays between the largest side known to fit
     and the smallest known not to.
     """
-    fits, too_large, best = 0, longest + 1, None
-    side, power, tries = longest, 2.0, 0
+    fits = 0
+    too_large = longest + 1
+    best = None
+    side = longest
+    power = 2.0
+    tries = 0
     while too_large - fits > 1:
         guess = side * (_AIM * budget / length) ** (1 / power)
         if tries >= _GUESSES:
             guess = (fits + too_large) / 2
-        last_side, last_length = side, length
+        last_side = side
+        last_length = length
         side = min(max(int(guess), fits + 1), too_large - 1)
         output, length = write(side)
         if length > budget:
@@ -62,8 +68,10 @@ def largest_within(
         elif length >= _LEAST_SHARE * budget:
             return output
         else:
-            fits, best = side, output
-        if (tries := tries + 1) > 1:
+            fits = side
+            best = output
+        tries += 1
+        if tries > 1:
             power = min(max(math.log(length / last_length) / math.log(side / last_side), 0.5), 3)
     if best is None:
         raise ValueError(f"even as one pixel its URL takes {length} bytes, over max_bytes={budget}")

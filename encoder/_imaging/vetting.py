@@ -18,8 +18,11 @@ from dataurl_cache._imaging.render import render
 from dataurl_cache._imaging.scaling import Size, resized, with_long_side
 from dataurl_cache.cache.records import Entry, Facts
 
-_PNG_PREFIX, _JPEG_PREFIX = "data:image/png;base64,", "data:image/jpeg;base64,"
-_STREAM_START, _STREAM_END = 41, -16  # where release 0.1's PNGs have their zlib stream
+_PNG_PREFIX = "data:image/png;base64,"
+_JPEG_PREFIX = "data:image/jpeg;base64,"
+# Where release 0.1's PNGs have their zlib stream.
+_STREAM_START = 41
+_STREAM_END = -16
 
 
 def is_ours_to_serve(facts: Facts) -> bool:
@@ -106,7 +109,7 @@ def is_one_colour(url: str, facts: Facts) -> bool:
 
 
 def shows_a_picture(data: bytes) -> bool:
-    """Whether a viewer shows more than one colour, be it on a light or on a dark ground."""
+    """Whether a viewer shows more than one colour, on a light or on a dark background."""
     with ExitStack() as images:
         image = open_bytes(data, images)
         if (alpha := alpha_of(image, None)) is None:

@@ -78,7 +78,8 @@ def row_slots(
 def message_slots(messages: list[Any], frames_in: FramesIn) -> list[Slot]:
     slots = image_slots(message_parts(messages), frames_in)
     for message in messages:
-        if isinstance((message := fields_of(message)).get("images"), SEQUENCES):
+        message = fields_of(message)
+        if isinstance(message.get("images"), SEQUENCES):
             _add_ollama(message, slots)
     return slots
 
@@ -89,8 +90,10 @@ def _add_ollama(message: Any, slots: list[Slot]) -> None:
     key: Any
     for place, key in places_in(message, "images"):
         if type(place[key]).__name__ == "Image" and hasattr(place[key], "value"):  # Ollama's class
-            place, key = Attributes(place[key]), "value"
-        if isinstance(given := as_given(place[key]), str) and given.startswith("data:image/"):
+            place = Attributes(place[key])
+            key = "value"
+        given = as_given(place[key])
+        if isinstance(given, str) and given.startswith("data:image/"):
             given = given.partition(",")[2].strip()
         if given:
             slots.append(Slot(Base64Holder(place), key, given))

@@ -112,7 +112,8 @@ def chat_part(part: Any) -> Any:
     """The Chat Completions form of a part, or None for a placeholder."""
     if isinstance(part, str):
         return _text_part(part)
-    kind = (fields := fields_of(part)).get("type")
+    fields = fields_of(part)
+    kind = fields.get("type")
     if kind in _TEXT_PARTS:
         for key in ("text", "content", "value"):
             if isinstance(fields.get(key), str):

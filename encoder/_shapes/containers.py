@@ -22,7 +22,8 @@ def check_container(rows: Any, *, in_place: bool = True) -> None:
         raise TypeError("this takes several rows or messages; put a single one in a list")
     if isinstance(rows, Iterator):
         return
-    if len(firsts := [row for _ in range(2) for row in itertools.islice(rows, 1)]) < 2:
+    firsts = [row for _ in range(2) for row in itertools.islice(rows, 1)]
+    if len(firsts) < 2:
         return
     if type(firsts[0]) is not dict and all(map(_is_no_row, rows)):
         raise TypeError(

@@ -52,7 +52,8 @@ class Rebuilt(Holder):
     """A tuple or an array at `thing[key]`. Writing an item puts a changed copy in its place."""
 
     def __init__(self, thing: Any, key: Any) -> None:
-        self.thing, self._key = thing, key
+        self.thing = thing
+        self._key = key
 
     def place(self, key: int) -> Place:
         return id(self.thing[self._key]), key
@@ -74,7 +75,9 @@ class Frames(Holder):
     """The name of a folder at `thing[key]`. Writing a frame puts the list of them in its place."""
 
     def __init__(self, thing: Any, key: Any, paths: list[str]) -> None:
-        self.thing, self._key, self._frames = thing, key, paths
+        self.thing = thing
+        self._key = key
+        self._frames = paths
 
     def place(self, key: int) -> Place:
         return place_of(self.thing, self._key)
@@ -117,7 +120,8 @@ class McpBlock(Base64Holder):
     """An image block of MCP's, which takes `data` and a `mimeType`."""
 
     def write(self, key: str, media_type: str, text: str) -> None:
-        self.thing[key], self.thing["mimeType"] = text, media_type
+        self.thing[key] = text
+        self.thing["mimeType"] = media_type
 
 
 class OumiItem(Base64Holder):
@@ -135,7 +139,8 @@ class GeminiPart(Base64Holder):
         part = self.thing
         if isinstance(part, Attributes):  # the SDK's own `Part`
             made = part.thing.from_bytes(data=pybase64.b64decode(text), mime_type=media_type)
-            part[key], part["inline_data"] = None, made.inline_data
+            part[key] = None
+            part["inline_data"] = made.inline_data
         else:
             new, label = ("inline_data", "mime_type") if "_" in key else ("inlineData", "mimeType")
             part.pop(key, None)

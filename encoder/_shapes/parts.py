@@ -71,7 +71,8 @@ def image_slots(parts: Iterable[Any], frames_in: FramesIn = lambda text: []) -> 
         elif not isinstance(kind, str) or kind not in MEDIA_PARTS:
             continue
         elif kind in IMAGE_PARTS:
-            if type(given := part.get(usual_key)) is str and given:
+            given = part.get(usual_key)
+            if type(given) is str and given:
                 slots.append(Slot(part, usual_key, given, keep_dict=True))
             elif not add_source(part, PART_KEYS, slots):
                 _add_anthropic(part, slots)
@@ -177,9 +178,11 @@ def _labelled(data: object, media_type: object) -> Given | None:
 def _add_untyped(part: Any, frames_in: FramesIn, slots: list[Slot]) -> None:
     """Gemini's parts have no type, and vLLM and Qwen allow one to be left out."""
     for file_key, uri_key, inline_key, type_key in GEMINI_KEYS:
-        file, inline = fields_of(part.get(file_key)), fields_of(part.get(inline_key))
+        file = fields_of(part.get(file_key))
+        inline = fields_of(part.get(inline_key))
         label = str(file.get(type_key) or inline.get(type_key) or "")
-        if isinstance(uri := file.get(uri_key), str) and not scheme_of(uri):
+        uri = file.get(uri_key)
+        if isinstance(uri, str) and not scheme_of(uri):
             if label.startswith("image/") or (not label and has_image_extension(uri)):
                 slots.append(Slot(GeminiPart(part), file_key, uri))
         elif label.startswith("image/") and isinstance(data := inline.get("data"), str | bytes):

@@ -40,7 +40,8 @@ def items_of(holder: Any) -> Iterable[tuple[Any, Any]]:
 
 def own_dict_of(holder: Any) -> dict[Any, Any]:
     """The dict in which a mapping, a pydantic model or a dataclass keeps its values."""
-    if issubclass(kind := type(holder), dict):
+    kind = type(holder)
+    if issubclass(kind, dict):
         return holder  # type: ignore[no-any-return]
     is_mapping = issubclass(kind, UserDict)
     if not (is_mapping or hasattr(kind, "model_fields_set") or dataclasses.is_dataclass(kind)):
@@ -73,7 +74,8 @@ def runs_of_repeats(rows: list[Any]) -> Iterator[tuple[Any, int]]:
         if len(some) > 1 and {*map(type, some)} == {dict} and _is_plain_data(views := _views(some)):
             first = 0
             for _, run in itertools.groupby(views):
-                yield some[first], (length := len([*run]))
+                length = len([*run])
+                yield some[first], length
                 first += length
         else:
             yield from ((row, 1) for row in some)
@@ -96,7 +98,8 @@ def _without_tools(view: dict[str, Any]) -> dict[str, Any]:
     """Tools' schemas are most of an agent's row, and are never searched."""
     if type(view.get("tools")) is list:
         view["tools"] = []
-    if type(params := view.get(_PARAMS)) is dict and type(params.get("tools")) is list:
+    params = view.get(_PARAMS)
+    if type(params) is dict and type(params.get("tools")) is list:
         view[_PARAMS] = params | {"tools": []}
     return view
 

@@ -115,7 +115,9 @@ class Finder:
         This runs on every call, so ordinary values are settled without a function call.
         """
         found = []
-        taken, harmless, seen = self._taken, self._harmless, set[int]()
+        taken = self._taken
+        harmless = self._harmless
+        seen = set[int]()
         stack: list[tuple[Any, Trail, int]] = [(row, None, 1)]
         for holder, trail, depth in stack:
             if depth > DEEPEST:
@@ -154,7 +156,8 @@ class Finder:
     def _skipped(self, value: Any, trail: Trail, row: Any) -> Skipped | None:
         if issubclass(type(value), dict) and self._is_taken(value):
             return None
-        if not (reason := self._reason(value := plain(value), trail, row)):
+        value = plain(value)
+        if not (reason := self._reason(value, trail, row)):
             return None
         own = image_slots([value]) if isinstance(value, dict) else []
         return Skipped(_steps(trail), reason, own[0][1] if own else "")
@@ -202,7 +205,8 @@ class Finder:
         return None
 
     def _reason_for_dict(self, value: dict[Any, Any], trail: Trail, row: Any) -> str | None:
-        if type(kind := value.get("type")) is str and kind in IMAGE_PARTS:
+        kind = value.get("type")
+        if type(kind) is str and kind in IMAGE_PARTS:
             for _, _, given, _ in image_slots([value]):
                 return None if self._is_for_the_server(given) else ELSEWHERE
             is_uploaded = value.get("file_id") or fields_of(value.get("source")).get("file_id")
@@ -221,7 +225,8 @@ class Finder:
 
 
 def _may_be_input(skipped: Skipped, row: Any) -> bool:
-    if (request := request_in(row)) and skipped.steps[0] != request:
+    request = request_in(row)
+    if request and skipped.steps[0] != request:
         return False
     for step in skipped.steps:
         if isinstance(step, str) and _NO_INPUT.fullmatch(step):

@@ -54,7 +54,8 @@ def as_given(value: object) -> Given | None:
     if isinstance(value, bytearray | memoryview):
         return Embedded(bytes(value))  # a copy, since the caller may go on to change it
     if isinstance(value, Mapping):  # Hugging Face's cell, whose path may be a mere label
-        data, path = value.get("bytes"), value.get("path")
+        data = value.get("bytes")
+        path = value.get("path")
         path = os.fsdecode(path) if isinstance(path, str | os.PathLike) else None
         if data is None:
             return path or None
@@ -84,7 +85,8 @@ def _mode_of(value: object) -> str:
 def as_it_is_now(given: Given) -> Given:
     """For what a generator yields, which it may change or close before it yields the next."""
     if isinstance(given, Image.Image):
-        (source := ImageSource(given)).detach()
+        source = ImageSource(given)
+        source.detach()
         return source
     return BytesSource.read_from(given.file) if isinstance(given, BinaryFile) else given
 
@@ -108,7 +110,8 @@ class Resolver:
         if root and (scheme := scheme_of(root)):
             if scheme not in self._schemes:
                 raise ValueError(f"the root is {root}, so `fetch` (--fetch) must list {scheme}")
-            self.remote_root, root = root, None
+            self.remote_root = root
+            root = None
         # A working directory has no symlinks. Nor may a root, or one file would get two names.
         self.root = working_directory() if root is None else os.path.realpath(root)
 
@@ -130,7 +133,8 @@ class Resolver:
         """The images in a folder, with their numbers in order. Empty if this is no folder."""
         if given and len(given) <= LONGEST_PATH and not is_url(given) and not self.remote_root:
             with ignoring(OSError, ValueError):
-                names = os.listdir(folder := locate(given, self.root))
+                folder = locate(given, self.root)
+                names = os.listdir(folder)
                 frames = [name for name in names if has_image_extension(name) and name[0] != "."]
                 return [f"{folder}/{name}" for name in sorted(frames, key=_by_number)]
         return []

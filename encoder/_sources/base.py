@@ -56,7 +56,8 @@ class Input(ABC):
     def named(self, error: Exception) -> Exception:
         """A copy of `error` that names this source. It keeps its class, if that can be pickled."""
         # A longer name is most likely an image's base64, without its `data:` prefix.
-        name = name if len(name := self.label) <= LONGEST_PATH else name[:200] + "..."
+        name = self.label
+        name = name if len(name) <= LONGEST_PATH else name[:200] + "..."
         if isinstance(error, OSError) and error.errno:
             return OSError(error.errno, error.strerror, name)
         message = f"{name}: {str(error) or type(error).__name__}"

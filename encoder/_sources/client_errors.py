@@ -46,9 +46,11 @@ def plain_error(error: Exception) -> OSError:
     kind = type(cause).__name__
     headers: dict[str, str] = {}
     status = None if isinstance(error, aiohttp.ClientError) else getattr(error, "code", None)
-    if isinstance(reply := getattr(cause, "response", None), dict):
+    reply = getattr(cause, "response", None)
+    if isinstance(reply, dict):
         about = reply.get("ResponseMetadata", {})
-        status, headers = about.get("HTTPStatusCode"), about.get("HTTPHeaders", {})
+        status = about.get("HTTPStatusCode")
+        headers = about.get("HTTPHeaders", {})
     if isinstance(status, int) and status >= 300:
         return error_for(status, headers.get("retry-after"))
     if isinstance(error, Redirected | aiohttp.NonHttpUrlRedirectClientError):

@@ -83,7 +83,8 @@ def ask(client: Client, request: Callable[[Client], Awaitable[T]]) -> T:
     The libraries' own retries neither cover a download that is cut off, nor bound the total wait.
     """
     pauses = iter(client.pauses)
-    paused, backoff = 0.0, 0.2
+    paused = 0.0
+    backoff = 0.2
     while isinstance(result := _outcome_of(request(client)), OSError):
         if isinstance(result, Throttled) and client.pauses:
             pause: float | None = max(result.seconds, backoff * (1 + _chance.random() / 2))
@@ -276,18 +277,22 @@ def _filesystem(scheme: str, **options: Any) -> Any:
 
 async def _read_all(read: Callable[[], Awaitable[bytes]], promised: int | None) -> bytes:
     check_size(promised or 0)
-    pieces, size = [], 0
+    pieces = []
+    size = 0
     while piece := await read():
-        check_size(size := size + len(piece))
+        size += len(piece)
+        check_size(size)
         pieces.append(piece)
     return b"".join(pieces)
 
 
 def _unzipped(data: bytes) -> bytes:
-    pieces, size = [], 0
+    pieces = []
+    size = 0
     with gzip.open(io.BytesIO(data)) as file:
         while piece := file.read(1 << 20):
-            check_size(size := size + len(piece))
+            size += len(piece)
+            check_size(size)
             pieces.append(piece)
     return b"".join(pieces)
 

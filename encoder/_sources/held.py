@@ -9,7 +9,7 @@ import xxhash
 from PIL import Image
 
 from dataurl_cache._imaging.borrowed import load_borrowed
-from dataurl_cache._imaging.notes import turn_upright
+from dataurl_cache._imaging.notes import exif_rotation
 from dataurl_cache._sources.base import MAX_SOURCE_BYTES, Snapshot, Source, check_size
 from dataurl_cache._sources.urls import redacted
 from dataurl_cache.cache.interruptions import raise_if_interruption
@@ -32,11 +32,13 @@ class BytesSource(Source):
     @classmethod
     def read_from(cls, file: IO[bytes]) -> Self:
         """All of the file, as `Image.open` would take it. Its position stays as it was."""
-        label = name if isinstance(name := getattr(file, "name", None), str) else "a file object"
+        name = getattr(file, "name", None)
+        label = name if isinstance(name, str) else "a file object"
         try:
             if not file.seekable():
                 return cls(file.read(MAX_SOURCE_BYTES + 1), label)
-            position, size = file.tell(), file.seek(0, os.SEEK_END)
+            position = file.tell()
+            size = file.seek(0, os.SEEK_END)
             try:
                 check_size(size)
                 file.seek(0)
@@ -98,7 +100,7 @@ class ImageSource(Source):
             image.size,
             palette,
             image.info.get("transparency"),
-            turn_upright(image),
+            exif_rotation(image),
         )
         digest = xxhash.xxh3_128(repr(traits).encode(), seed=_PIXELS_SEED)
         digest.update(image.tobytes())

@@ -40,7 +40,8 @@ _filesystems: dict[int, tuple[str, float]] = {}
 
 def current_stamp(path: str) -> str | None:
     """The file's stamp, or None if it cannot be trusted or this user may not read the file."""
-    trust = trust_in(path, status := os.stat(path))
+    status = os.stat(path)
+    trust = trust_in(path, status)
     if trust is None or not os.access(path, os.R_OK, effective_ids=True):
         return None
     if trust.needs_open:
@@ -54,8 +55,10 @@ def current_stamp(path: str) -> str | None:
 
 def trust_in(path: str, status: os.stat_result) -> Trust | None:
     kind, until = _filesystems.get(status.st_dev, ("", 0.0))
-    if (now := time.monotonic()) > until:
-        kind, _ = _filesystems[status.st_dev] = filesystem_of(path), now + _MOUNTS_LAST
+    now = time.monotonic()
+    if now > until:
+        kind = filesystem_of(path)
+        _filesystems[status.st_dev] = kind, now + _MOUNTS_LAST
     # An overlay passes on the times of its layers, and those of a squashfs are whole seconds.
     if kind == "overlay" and status.st_ctime_ns % 1_000_000_000 == 0:
         return None

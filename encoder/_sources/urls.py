@@ -52,7 +52,10 @@ def without_secrets(url: str) -> str:
     """
     parts = _URL.match(url)
     assert parts, "only a URL has secrets"
-    scheme, login, rest, query = parts[1].lower(), parts[2], parts[3], parts[4]
+    scheme = parts[1].lower()
+    login = parts[2]
+    rest = parts[3]
+    query = parts[4]
     in_path = []
     if scheme not in ("s3", "gs"):  # an object's key may hold `#` and `;`
         if "#" in url[parts.start(3) :]:

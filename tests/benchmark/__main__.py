@@ -50,7 +50,10 @@ def at_scale(store, repeats):
     with scratch() as work:
         paths = scale.fill(work, store)
         hit = f"{scale.hit_slowdown(paths, work, repeats):.2f}x"
-        return [hit, *(f"{scale.verb_seconds(verb, work):.1f} s" for verb in scale.VERBS)]
+        return [
+            hit,
+            *(f"{scale.verb_seconds(subcommand, work):.1f} s" for subcommand in scale.VERBS),
+        ]
 
 
 def gil_shares(paths):
@@ -100,7 +103,7 @@ def main():
         if not options.races_only:
             print_table(("Case", "Measured"), scenario_rows(sets, races, options.repeats))
     if options.scale:
-        cases = "A hit, over one among 10,000", *(f"`{verb}`" for verb in scale.VERBS)
+        cases = "A hit, over one among 10,000", *(f"`{subcommand}`" for subcommand in scale.VERBS)
         columns = (at_scale(store, options.repeats) for store in STORES)
         print_table(("Among 1,000,000 sources", *STORES), zip(cases, *columns, strict=True))
 

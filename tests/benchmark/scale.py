@@ -56,9 +56,9 @@ def hit_slowdown(paths, work, repeats):
     return statistics.median(samples[MANY]) / statistics.median(samples[FEW])
 
 
-def verb_seconds(verb, work):
+def verb_seconds(subcommand, work):
     """On the large cache, with start-up."""
-    command = [sys.executable, "-m", "dataurl_cache", *verb.split(), "--cache-dir", str(MANY)]
+    command = [sys.executable, "-m", "dataurl_cache", *subcommand.split(), "--cache-dir", str(MANY)]
     started = time.perf_counter()
     subprocess.run(command, cwd=work, check=True, capture_output=True)
     return time.perf_counter() - started

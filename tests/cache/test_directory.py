@@ -39,8 +39,13 @@ def test_a_folder_v1_of_the_users_is_never_adopted(image, cache_dir, name, cli, 
     before = set(cache_dir.rglob("*")), tree(cache_dir)
     assert fresh_run([image]) == {"encoded": 1}
     assert "files that are not a cache's" in warnings()[0]
-    for verb in (["warm", image], ["clear"], ["prune", "--max-size", "0"], ["verify", "--repair"]):
-        assert "files that are not a cache's" in cli(*verb, code=1)
+    for subcommand in (
+        ["warm", image],
+        ["clear"],
+        ["prune", "--max-size", "0"],
+        ["verify", "--repair"],
+    ):
+        assert "files that are not a cache's" in cli(*subcommand, code=1)
     assert (set(cache_dir.rglob("*")), tree(cache_dir)) == before
 
 

@@ -156,11 +156,11 @@ def test_a_twentieth_of_the_disk_is_left_free(small_disk, warnings):
 
 
 @pytest.mark.parametrize("side", [16, 128])
-@pytest.mark.parametrize("verb", [["clear"], ["prune", "--max-size", "30kB"]], ids=str)
-def test_space_can_be_won_back_on_a_full_disk(small_disk, cli, verb, side):
+@pytest.mark.parametrize("subcommand", [["clear"], ["prune", "--max-size", "30kB"]], ids=str)
+def test_space_can_be_won_back_on_a_full_disk(small_disk, cli, subcommand, side):
     fresh_run(make_images("images", 60, side))
     fill(small_disk)
-    assert cli.json(*verb)["removed"] > 60
+    assert cli.json(*subcommand)["removed"] > 60
     assert shutil.disk_usage(small_disk).free > 0
     assert cli.json("info")["bytes"] <= 30_000
     assert cli.json("verify")["damaged"] == 0

@@ -51,15 +51,15 @@ def test_only_the_flag_makes_prune_shrink_the_cache(cli, image, monkeypatch):
     assert (sizes(cli), cli.json("info")["max_bytes"]) == ((1, 1), 50 << 30)
 
 
-@pytest.mark.parametrize("verb", [["clear"], ["prune", "--max-size", "0"]], ids=str)
-def test_only_what_we_made_is_deleted(cli, cache_dir, clock, verb):
+@pytest.mark.parametrize("subcommand", [["clear"], ["prune", "--max-size", "0"]], ids=str)
+def test_only_what_we_made_is_deleted(cli, cache_dir, clock, subcommand):
     fresh_run(mixed_images("images"))
     record = records_in(cache_dir)[0]
     foreign = [folder / name for folder in record.parents[:4] for name in ("mine.val", "a.tmp")]
     for path in foreign:
         path.write_text("precious")
     clock.advance(days=30)
-    assert cli.json(*verb)["removed"] == 16
+    assert cli.json(*subcommand)["removed"] == 16
     assert sizes(cli) == (0, 0)
     assert records_in(cache_dir) == []
     assert all(path.exists() for path in foreign)
@@ -68,8 +68,8 @@ def test_only_what_we_made_is_deleted(cli, cache_dir, clock, verb):
 def test_read_only_protects_the_cache(cli, image, monkeypatch):
     fresh_run([image])
     monkeypatch.setenv("DATAURL_CACHE_READ_ONLY", "1")
-    for verb in (["clear"], ["prune"], ["verify", "--repair"]):
-        assert "READ_ONLY is set" in cli(*verb, code=2)
+    for subcommand in (["clear"], ["prune"], ["verify", "--repair"]):
+        assert "READ_ONLY is set" in cli(*subcommand, code=2)
     assert sizes(cli) == (1, 1)
 
 
@@ -88,9 +88,16 @@ def test_every_verb_is_safe_beside_running_writers(cli, clock):
         for writer in writers:
             writer.stdout.readline()
         for _ in range(10):
-            for verb in ("info", "ls", "verify --repair", "prune --unused-for 0s", "ls", "clear"):
+            for subcommand in (
+                "info",
+                "ls",
+                "verify --repair",
+                "prune --unused-for 0s",
+                "ls",
+                "clear",
+            ):
                 clock.advance(days=1)
-                cli(*verb.split())
+                cli(*subcommand.split())
     finally:
         open("stop", "w").close()
         for writer in writers:

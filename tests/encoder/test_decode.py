@@ -78,8 +78,8 @@ def test_a_bad_data_url_fails_with_its_line_and_is_not_quoted(encoder, cli, url)
     with pytest.raises((OSError, ValueError), match=f"<data URL of .*{BAD_URLS[url]}"):
         encoder.decode(url)
     rows = "".join(json.dumps(row(each)) + "\n" for each in (url_of(saved(noise())), url, url))
-    for verb in (["warm"], ["inline", "-o", "out.jsonl"]):
-        report = cli.json(*verb, "-", input=rows, code=1)
+    for subcommand in (["warm"], ["inline", "-o", "out.jsonl"]):
+        report = cli.json(*subcommand, "-", input=rows, code=1)
         assert [failure["line"] for failure in report["failed"]] == [2, 3]
         assert "base64," not in json.dumps(report).replace("png;base64,...", "")
 

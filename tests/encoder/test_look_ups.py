@@ -1,4 +1,4 @@
-"""One look-up serves every method and verb, and each gets the entry that suits it."""
+"""One look-up serves every method and subcommand, and each gets the entry that suits it."""
 
 import io
 import os

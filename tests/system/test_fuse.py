@@ -160,13 +160,15 @@ def test_a_large_write_to_a_busy_store_is_no_hang(serve, warnings):
     assert warnings() == []
 
 
-@pytest.mark.parametrize("verb", [["warm", "images"], ["info"], ["prune"]], ids=lambda v: v[0])
-def test_a_verb_waits_and_says_for_what(serve, verb):
+@pytest.mark.parametrize(
+    "subcommand", [["warm", "images"], ["info"], ["prune"]], ids=lambda v: v[0]
+)
+def test_a_verb_waits_and_says_for_what(serve, subcommand):
     server = serve()
     paths = make_images("images", 3)
     server.hang()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command(*verb, "--json"), **pipes) as process:
+    with subprocess.Popen(command(*subcommand, "--json"), **pipes) as process:
         try:
             line = process.stderr.readline()
             assert not select.select([process.stdout], [], [], 0)[0]
@@ -175,7 +177,7 @@ def test_a_verb_waits_and_says_for_what(serve, verb):
         assert json.loads(process.stdout.read())
     assert f"Waiting for the cache {server.point}/cache" in line
     assert process.returncode == 0
-    assert fresh_run(paths) == {"disk_hits" if verb[0] == "warm" else "encoded": 3}
+    assert fresh_run(paths) == {"disk_hits" if subcommand[0] == "warm" else "encoded": 3}
 
 
 def test_with_a_timeout_of_0_it_waits(serve, image):

@@ -22,8 +22,8 @@ def run(*command, **options):
     return done.stdout
 
 
-def pip(verb, *arguments):
-    run(sys.executable, "-m", "pip", verb, *OFFLINE, *arguments)
+def pip(subcommand, *arguments):
+    run(sys.executable, "-m", "pip", subcommand, *OFFLINE, *arguments)
 
 
 @pytest.fixture

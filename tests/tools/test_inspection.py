@@ -29,9 +29,9 @@ QUESTIONS = [["info"], ["ls"], ["show", "image.png"], ["verify", "--deep"], ["pr
 
 
 def test_no_verb_but_warming_creates_a_cache(cli, cache_dir, image):
-    for verb in [*QUESTIONS, ["prune"], ["clear"], ["verify", "--repair"]]:
-        cli(*verb)
-        cli.json(*verb)
+    for subcommand in [*QUESTIONS, ["prune"], ["clear"], ["verify", "--repair"]]:
+        cli(*subcommand)
+        cli.json(*subcommand)
     assert not cache_dir.exists()
 
 
@@ -39,8 +39,8 @@ def test_questions_change_nothing(cli, cache_dir, image, clock):
     fresh_run([image, *mixed_images("images")])
     before = tree(cache_dir)
     clock.advance(days=30)
-    for verb in QUESTIONS:
-        cli(*verb)
+    for subcommand in QUESTIONS:
+        cli(*subcommand)
     assert tree(cache_dir) == before
 
 

@@ -28,7 +28,9 @@ def data():
     assert tree("data") == before
 
 
-@pytest.mark.parametrize("verb", ["inline {} -o", "inline {} --skip-bad -o", "warm {} --good-rows"])
+@pytest.mark.parametrize(
+    "subcommand", ["inline {} -o", "inline {} --skip-bad -o", "warm {} --good-rows"]
+)
 @pytest.mark.parametrize(
     ("dataset", "output"),
     [
@@ -41,25 +43,25 @@ def data():
         ("data/rows.jsonl", "data/bare"),
     ],
 )
-def test_a_dataset_replaces_no_input_and_no_image(data, cli, verb, dataset, output):
-    said = cli(*verb.format(dataset).split(), output, code=None)
+def test_a_dataset_replaces_no_input_and_no_image(data, cli, subcommand, dataset, output):
+    said = cli(*subcommand.format(dataset).split(), output, code=None)
     assert "would overwrite" in said or "that form is not written" in said
 
 
-@pytest.mark.parametrize("verb", ["ls --sheet", "show data/0000.png --save"])
-def test_a_picture_replaces_no_source_but_does_its_own_earlier_self(data, cli, verb):
+@pytest.mark.parametrize("subcommand", ["ls --sheet", "show data/0000.png --save"])
+def test_a_picture_replaces_no_source_but_does_its_own_earlier_self(data, cli, subcommand):
     cli("warm", "data/0000.png", "data/0001.png", "--max-side", "8")
     for output in ("data/0000.png", "data/0001.png", "hard link"):
-        assert "would overwrite" in cli(*verb.split(), output, code=2)
+        assert "would overwrite" in cli(*subcommand.split(), output, code=2)
     for _ in range(2):
-        cli(*verb.split(), "out.png", "--max-side", "8")
+        cli(*subcommand.split(), "out.png", "--max-side", "8")
 
 
-@pytest.mark.parametrize("verb", ["inline - --skip-bad -o out", "warm - --good-rows out"])
+@pytest.mark.parametrize("subcommand", ["inline - --skip-bad -o out", "warm - --good-rows out"])
 @pytest.mark.parametrize("more", ["", jsonl([{"text": "no image"}])])
-def test_an_output_that_would_have_no_image_left_is_not_written(cli, verb, more):
+def test_an_output_that_would_have_no_image_left_is_not_written(cli, subcommand, more):
     Path("out").write_text("earlier")
-    said = cli(*verb.split(), input=jsonl([row("a.png"), row("b.png")]) + more, code=1)
+    said = cli(*subcommand.split(), input=jsonl([row("a.png"), row("b.png")]) + more, code=1)
     assert "out was not written, since no image" in said
     assert Path("out").read_text() == "earlier"
 

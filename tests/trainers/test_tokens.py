@@ -153,11 +153,11 @@ KNOWN = [
 
 
 @pytest.mark.parametrize(("family", "part", "option", "tokens"), KNOWN)
-@pytest.mark.parametrize("verb", ["check", "warm"])
-def test_known_counts(cli, verb, family, part, option, tokens):
+@pytest.mark.parametrize("subcommand", ["check", "warm"])
+def test_known_counts(cli, subcommand, family, part, option, tokens):
     saved_processor(family)
     flags = ["--processor", "model", *(["--processor-option", option] if option else [])]
-    report = cli.json(verb, "-", *flags, input=jsonl([asking([part()])]))
+    report = cli.json(subcommand, "-", *flags, input=jsonl([asking([part()])]))
     assert report["image_tokens"]["largest"] == tokens
 
 
@@ -187,15 +187,22 @@ def test_an_option_that_the_processor_would_ignore_is_refused(cli):
     assert "no option max_pixel" in cli("check", blank((64, 48)), *flags, code=2)
 
 
-@pytest.mark.parametrize("verb", ["check", "warm"])
-def test_a_row_at_the_limit_is_good_and_one_over_it_is_bad(cli, verb):
+@pytest.mark.parametrize("subcommand", ["check", "warm"])
+def test_a_row_at_the_limit_is_good_and_one_over_it_is_bad(cli, subcommand):
     processor = saved_processor("Qwen2VL")
     row = asking([image_part((280, 280))()])
     length = real_count(processor, row["messages"])
     for flag, limit in (("--max-tokens", length), ("--max-image-tokens", 100)):
         for less, code in ((0, 0), (1, 1)):
             cli(
-                verb, "-", "--processor", "model", flag, limit - less, input=jsonl([row]), code=code
+                subcommand,
+                "-",
+                "--processor",
+                "model",
+                flag,
+                limit - less,
+                input=jsonl([row]),
+                code=code,
             )
 
 

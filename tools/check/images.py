@@ -41,7 +41,7 @@ def _loaded(data: bytes) -> Outcome:
         image = _with_its_orientation(opened)
         if image.mode != "RGB":
             image.convert("RGB")
-        if notes.turn_upright(opened) is not None:
+        if notes.exif_rotation(opened) is not None:
             found.append("orientation")
         if notes.alpha_of(image, None):
             found.append("transparency")

@@ -24,7 +24,8 @@ class TrainersReader(Reader):
     def view_of(self, row: dict[str, Any]) -> dict[str, Any]:
         self.has_rows = True
         for key in ("message", "messages", "prompt"):
-            if isinstance(text := row.get(key), str) and _MESSAGES_AS_TEXT.match(text):
+            text = row.get(key)
+            if isinstance(text, str) and _MESSAGES_AS_TEXT.match(text):
                 with suppress(ValueError):
                     others = {name: value for name, value in row.items() if name != key}
                     return others | {"messages": json.loads(text)}

@@ -51,7 +51,7 @@ def _image(tar: tarfile.TarFile, info: tarfile.TarInfo, number: int) -> Member |
     is_named_so = has_image_extension(info.name)
     if not info.isfile() or (content := tar.extractfile(info)) is None:
         return Member(number, info.name, skipped="a link in a tar file") if is_named_so else None
-    head = content.read(263)  # a tar file's mark ends at this byte
+    head = content.read(263)  # a tar file's signature ends at this byte
     is_a_holder = starts_like_a_tar(head) or head.startswith((b"PAR1", b"ARROW1"))
     if is_a_holder or info.name.lower().endswith(_HOLDERS):
         return Member(number, info.name, skipped="an archive or a table in a tar file, not opened")

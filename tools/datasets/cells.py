@@ -35,7 +35,8 @@ class Splitter:
         self._is_padded = f"{delimiter} " in header
         self._quotes_all = header.lstrip("\ufeff").startswith('"')
         self._quotes_nothing = False
-        start, stop = " *+" if self._is_padded else "", re.escape(delimiter)
+        start = " *+" if self._is_padded else ""
+        stop = re.escape(delimiter)
         cell = rf'{start}(?:{_QUOTED}"|(?!")[^{stop}]*+)'
         self._ends_in_quotes = re.compile(rf"(?:{cell}{stop})*+{start}{_QUOTED}").fullmatch
         self._is_well_quoted = re.compile(rf"(?:{cell}{stop})*{cell}").fullmatch
@@ -53,7 +54,8 @@ class Splitter:
                 return
 
     def _take(self) -> Line | BadRow | None:
-        line, self._next = self._next, next(self._lines, None)
+        line = self._next
+        self._next = next(self._lines, None)
         return line
 
     def _cells_from(self, first: Line) -> Cells | BadRow:
@@ -63,7 +65,9 @@ class Splitter:
             return Cells(
                 first.number, [each.lstrip(" ") for each in cells] if self._is_padded else cells
             )
-        texts, size, is_open = [first.text], len(first.text), self._ends_in_quotes(first.text)
+        texts = [first.text]
+        size = len(first.text)
+        is_open = self._ends_in_quotes(first.text)
         while is_open:
             if (line := self._take()) is None:
                 return BadRow(first.number, "not valid CSV: a quote is never closed", is_last=True)

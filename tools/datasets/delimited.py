@@ -47,7 +47,8 @@ def header_in(lines: Sequence[str], *, is_named_so: bool) -> Header | None:
 
 def _made_up_names(cells: list[str], delimiter: str) -> tuple[str, ...]:
     """If these cells hold an image, they are no header. A path may have a comma, but not a tab."""
-    names, images = [f"column_{n}" for n in range(1, len(cells) + 1)], 0
+    names = [f"column_{n}" for n in range(1, len(cells) + 1)]
+    images = 0
     for index, cell in enumerate(cells):
         if is_bare_base64(cell) or (delimiter == "\t" and has_image_extension(cell)):
             names[index] = f"image_{images + 1}" if images else "image"
@@ -79,7 +80,8 @@ def read_delimited(
     lines: Iterator[Line | BadRow], header: Header, is_file: Callable[[str], bool]
 ) -> Iterator[Row | BadRow]:
     """`lines` start with the header."""
-    names, indexes = list(header.names), _Indexes(is_file)
+    names = list(header.names)
+    indexes = _Indexes(is_file)
     for split in Splitter(lines, header.delimiter, len(names)):
         if isinstance(split, BadRow):
             yield split
@@ -134,8 +136,10 @@ def _value(column: str, cell: str) -> object:
     """Only a column of images is interpreted: VLMEvalKit may put a list in it."""
     if not _IMAGE_COLUMN.fullmatch(column):
         return cell
-    if _LIST.match(stripped := cell.strip()):
+    stripped = cell.strip()
+    if _LIST.match(stripped):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            if isinstance(items := ast.literal_eval(stripped), list):
+            items = ast.literal_eval(stripped)
+            if isinstance(items, list):
                 return items
     return stripped if column == "image" or has_image_extension(stripped) else cell

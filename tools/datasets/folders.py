@@ -25,7 +25,8 @@ def files_under(top: str) -> Iterator[str | OSError]:
         stack = [links.popleft()]
         while stack:
             folder, real = stack.pop()
-            if (key := path_hash(real)) in seen:
+            key = path_hash(real)
+            if key in seen:
                 continue
             seen.add(key)
             try:

@@ -80,7 +80,8 @@ class Reader:
 
     def items(self, names: Iterable[str]) -> Iterator[Item]:
         """The items of some inputs. One without an image is an error only if all are."""
-        barren, has_any = [], False
+        barren = []
+        has_any = False
         for name in names:
             self._has_found = False
             is_folder = name != STDIN and os.path.isdir(name)
@@ -132,9 +133,11 @@ class Reader:
             if not os.path.isfile(path):
                 return
             with open_text(path) as opened:
-                head, text = opened.unpacked_head, opened.head
+                head = opened.unpacked_head
+                text = opened.head
         except READ_ERRORS:
-            head, text = b"", ""
+            head = b""
+            text = ""
         if starts_like_a_tar(head) or re.search(r"\.(tgz|tar(\.\w+)?)$", path):
             yield from self._in_file(path)
         elif _HOLDS_IMAGES.search(text):
@@ -177,7 +180,8 @@ class Reader:
         firsts = list(itertools.islice(rows, 1))
         if firsts and isinstance(first := firsts[0], Row) and _is_keyed(first, self.fields):
             if (second := next(rows, None)) is None:
-                rows, firsts = rows_by_key(first, self._decoder), []
+                rows = rows_by_key(first, self._decoder)
+                firsts = []
             else:
                 firsts.append(second)
         return self._in_rows(itertools.chain(firsts, rows), name)
@@ -216,7 +220,8 @@ class Reader:
         item.all_slots = slots
         for slot in slots:
             self._has_found = True
-            if not isinstance(source := self.resolver(slot.source), str):
+            source = self.resolver(slot.source)
+            if not isinstance(source, str):
                 item.sources.append(source)
                 item.slots.append(slot)
             elif is_data_url(source):
@@ -229,9 +234,11 @@ class Reader:
             item.error = None if row.value else "the path is empty"
             return row_slots([{"image": row.value}])
         value = item.view = self.view_of(row.value)
-        fields, labels = self.fields, []
+        fields = self.fields
+        labels = []
         if row.form == "delimited":
-            columns, labels = image_columns(value), labels_in(value)
+            columns = image_columns(value)
+            labels = labels_in(value)
             fields = [*fields, *(name for name in columns if name not in labels)]
             if columns and not any(map(value.get, columns)):
                 item.skipped.append(Finding(columns[0], NO_SOURCE))

@@ -107,7 +107,8 @@ def _count_in(value: object, placeholder: re.Pattern[str]) -> int:
         return sum(_count_in(each, placeholder) for each in value)
     if not isinstance(value, dict):
         return 0
-    if isinstance(kind := value.get("type"), str) and kind in IMAGE_PARTS:
+    kind = value.get("type")
+    if isinstance(kind, str) and kind in IMAGE_PARTS:
         has_source = image_slots([value]) or value.get("file_id")
         return 1 if placeholder is IMAGE_PLACEHOLDER and not has_source else 0
     return sum(_count_in(each, placeholder) for each in value.values())

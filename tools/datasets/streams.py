@@ -13,7 +13,7 @@ from dataurl_cache.tools.datasets.compression import decompressing
 STDIN = "-"
 READ_ERRORS = (OSError, EOFError, UnicodeError, zlib.error)
 
-_HEAD_BYTES = 263  # a tar file's mark ends at this byte
+_HEAD_BYTES = 263  # a tar file's signature ends at this byte
 
 
 class Opened(NamedTuple):
@@ -33,7 +33,8 @@ def open_text(name: str) -> Iterator[Opened]:
     with ExitStack() as files:
         file: Any = sys.stdin.buffer if name == STDIN else files.enter_context(open(name, "rb"))
         raw = stream = _Peeked(file)
-        if unpacked := decompressing(buffered := io.BufferedReader(raw), raw.head):
+        buffered = io.BufferedReader(raw)
+        if unpacked := decompressing(buffered, raw.head):
             stream = _Peeked(files.enter_context(unpacked))
             buffered = io.BufferedReader(stream)
         encoding = json.detect_encoding(stream.head)

@@ -52,7 +52,9 @@ class TableWriter:
     """
 
     def __init__(self, file: Any, name: str, url_columns: Collection[str] | None) -> None:
-        self._file, self._name, self._url_columns = file, name, url_columns
+        self._file = file
+        self._name = name
+        self._url_columns = url_columns
         self._rows: list[Row] = []
         self._size = 0
         self._writer: Any = None
@@ -72,7 +74,9 @@ class TableWriter:
                 self._writer.close()
 
     def _flush(self) -> None:
-        rows, self._rows, self._size = self._rows, [], 0
+        rows = self._rows
+        self._rows = []
+        self._size = 0
         with _plain_errors():
             for _, alike in itertools.groupby(rows, lambda row: row.original[0].schema):
                 self._append(self._table(list(alike)))

@@ -33,7 +33,8 @@ def read_rows(
         return _Document(text, start, number, decoder).rows()
     raw = _lines(text, start, number)
     sample = list(itertools.islice(raw, 1 if _looks_like_json(start) else 9))
-    lines, stem = itertools.chain(sample, raw), split_name(name)[0]
+    lines = itertools.chain(sample, raw)
+    stem = split_name(name)[0]
     texts = [line.text.strip(_BLANK) for line in sample if isinstance(line, Line)]
     is_json = any(map(_looks_like_json, [start, *texts]))
     is_named_a_table = stem.endswith((".csv", ".tsv"))
@@ -65,7 +66,8 @@ def _lines(text: TextIO, start: str, first: int) -> Iterator[Line | BadRow]:
             continue
         # A small compressed file can hold a line of terabytes, whose end is not worth waiting for.
         for _ in range(3 * rows.MAX_ROW // PIECE):
-            if not (line := text.readline(PIECE)) or line.endswith(_LINE_ENDS):
+            line = text.readline(PIECE)
+            if not line or line.endswith(_LINE_ENDS):
                 yield BadRow(number, rows.too_long())
                 break
         else:
@@ -84,7 +86,8 @@ def _line_rows(
         if isinstance(line, BadRow):
             yield line
             continue
-        number, text = line.number, line.text.strip(_BLANK)
+        number = line.number
+        text = line.text.strip(_BLANK)
         if not text:
             continue
         if decoder:
@@ -110,7 +113,8 @@ class _Document:
         self._window = start
         self._at = 0
         self._line_end = "\r" if start.endswith("\r") else "\n"
-        self._line, self._column = line, 1  # of the character at `_at`
+        self._line = line  # this and the column are those of the character at `_at`
+        self._column = 1
         self._last_row = 0
 
     def rows(self) -> Iterator[Row | BadRow]:
@@ -198,7 +202,8 @@ class _Document:
         if held > rows.MAX_ROW + PIECE:
             raise OverflowError
         if more := self._text.read(max(PIECE, min(held, rows.MAX_ROW - held))):
-            self._window, self._at = self._window[self._at :] + more, 0
+            self._window = self._window[self._at :] + more
+            self._at = 0
         return bool(more)
 
 

@@ -40,7 +40,8 @@ class Writer:
     """`url_columns` names the columns that hold new URLs. It is None if the rows are unchanged."""
 
     def __init__(self, file: Any, name: str, url_columns: Collection[str] | None) -> None:
-        self._file, self._name = file, name
+        self._file = file
+        self._name = name
         self._first: Row | None = None
         self._is_begun = False
         self._table = None
@@ -72,7 +73,8 @@ class Writer:
         if row.key is not None:
             text = f"{to_json(row.key)}: {text}"
         if brackets := self._brackets():
-            text, self._is_begun = f"{',' if self._is_begun else brackets[0]}\n{text}", True
+            text = f"{',' if self._is_begun else brackets[0]}\n{text}"
+            self._is_begun = True
         else:
             text += "\n"
         # A lone surrogate stands for a file name's byte in a path, and has an escape in JSON.
@@ -119,7 +121,8 @@ def open_writer(
     name, compression = split_name(path)
     path = os.path.realpath(path)
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
-    os.umask(umask := os.umask(0o077))  # the umask can be read only by setting it
+    umask = os.umask(0o077)
+    os.umask(umask)  # the umask can be read only by setting it
     try:
         with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
             with ExitStack() as stack:

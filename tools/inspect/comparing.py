@@ -31,7 +31,8 @@ def compare_with_source(
     resolver: Resolver, store: Store, record: SourceRecord
 ) -> Iterator[Damage | None]:
     """Check that an unchanged source still has its digest, and its entries the right pixels."""
-    source, snapshot = resolver.recorded(record.path), None
+    source = resolver.recorded(record.path)
+    snapshot = None
     with suppress(OSError):
         snapshot = source and source.read()
     if not (source and snapshot):

@@ -76,7 +76,8 @@ class ListTotals:
         np.asarray(self._named).sort()
 
         def is_pathless(name: str) -> bool:
-            index = bisect.bisect_left(self._named, start := int(digest_in(name)[:16], 16))
+            start = int(digest_in(name)[:16], 16)
+            index = bisect.bisect_left(self._named, start)
             return index == len(self._named) or self._named[index] != start
 
         for entry in store.scan(ENTRIES, is_pathless):
@@ -85,7 +86,9 @@ class ListTotals:
 
 
 def info(directory: Directory, advance: Advance) -> Info:
-    bits, counts, total = Counter[int](), Counter[str](), 0
+    bits = Counter[int]()
+    counts = Counter[str]()
+    total = 0
     usages = defaultdict[str, RecipeUsage](RecipeUsage)
     with opened(directory) as store:
         for kind in KINDS:

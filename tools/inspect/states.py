@@ -63,7 +63,8 @@ def ls(
     limit: int | None,
 ) -> Iterator[tuple[Listed, ContentKey]]:
     """Sources by path, or with the most `bytes`, the most `pixels` or the last `used` first."""
-    matches, recipe = _matcher(glob), engine.rows.recipe.names().own
+    matches = _matcher(glob)
+    recipe = engine.rows.recipe.names().own
 
     def ranked() -> Iterator[tuple[float, SourceRecord]]:
         for name, data, used in all_records(store, SOURCES, advance, with_use=sort == "used"):
@@ -149,7 +150,8 @@ def show(engine: Engine, request: Request) -> tuple[Shown, Entry | None]:
         reasons.append(f"it cannot be encoded: {explain(result.error)}")
         return Shown(image.label, state, *_described(None), "; ".join(reasons), False), None
     if not misses and result.route != "encoded":
-        state, reasons = "fresh", ["it would hit"]
+        state = "fresh"
+        reasons = ["it would hit"]
     elif result.route == "content_hits":
         state = "fresh" if state == "uncached" else state
         reasons.append("its bytes are cached, so it would be read but not encoded")
@@ -158,5 +160,6 @@ def show(engine: Engine, request: Request) -> tuple[Shown, Entry | None]:
         if others := [each for each in engine.cache.recipes_of(key.digest) if each != key.recipe]:
             reasons[-1] = f"its bytes are cached only with other options ({' and '.join(others)})"
         reasons[-1] += ", so it would be encoded"
-    facts, would_encode = _described(result.entry.facts), result.route == "encoded"
+    facts = _described(result.entry.facts)
+    would_encode = result.route == "encoded"
     return Shown(image.name, state, *facts, "; ".join(reasons), would_encode), result.entry

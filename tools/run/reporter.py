@@ -25,7 +25,8 @@ from dataurl_cache.tools.run.report import ENCODER, Totals, lines_of, programs_i
 from dataurl_cache.tools.run.unused_settings import Flags
 
 _POLL = 0.02  # seconds between looks at whether the job has ended
-_READ_EVERY, _MEASURE_EVERY = 0.5, 5.0
+_READ_EVERY = 0.5
+_MEASURE_EVERY = 5.0
 _INTERIM = 1800  # seconds between reports, in case the job's end takes this process with it
 _ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _IN_MEMORY = "/dev/shm"  # a job is less likely to fill or empty this than TMPDIR

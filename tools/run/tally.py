@@ -30,11 +30,16 @@ SHARED = "DATAURL_CACHE_TALLY_ELSEWHERE"
 
 # The figures of a kind of work: the images that it was asked for and those that it computed, and
 # the nanoseconds of CPU that all of that took, and that it would have taken without us.
-SEEN, COMPUTED, SPENT, WITHOUT_US = "seen", "computed", "spent", "without us"
+SEEN = "seen"
+COMPUTED = "computed"
+SPENT = "spent"
+WITHOUT_US = "without us"
 UNSHARED = "unshared "
 """Starts the name of a figure that counts images that were not shared. The rest says why."""
 # The figures of the process itself: its nanoseconds of CPU, and the most bytes that we have held.
-PROCESS, CPU, MEMORY = "", "cpu", "memory"
+PROCESS = ""
+CPU = "cpu"
+MEMORY = "memory"
 NOTICES = "(notices)"
 """Its figures are messages, each after its kind and a tab, for the reporter to print."""
 SETTINGS = "(settings)"

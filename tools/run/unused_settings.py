@@ -11,7 +11,8 @@ PIXEL_FLAGS = "DATAURL_CACHE_PIXEL_FLAGS"
 _NEMO_RL_IS_PATCHED = "DATAURL_CACHE_PATCHED"
 
 # What a process adds under `tally.SETTINGS`, once it has acted on those flags.
-ENCODING, ROUTE = "encoding", "--route"
+ENCODING = "encoding"
+ROUTE = "--route"
 
 _WHO_USES_THEM = "only NeMo RL's Gym recipes and an Encoder of your own use such settings"
 _REMEDY = "To change the images, train on the output of `dataurl-cache inline`."

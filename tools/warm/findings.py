@@ -220,7 +220,8 @@ class Report:
         self.sources += 1
         if outcome.error:
             return
-        if (content := hash(digest_in(outcome.entry_name))) in self.contents:
+        content = hash(digest_in(outcome.entry_name))
+        if content in self.contents:
             self.copies += 1
             self.first_copy = self.first_copy or source.given
         self.contents.add(content)

@@ -35,7 +35,8 @@ class Survey:
                 self.sources += 1
                 if self.names is not None:
                     self.names.add(path_hash(source.name))
-                if error := (outcome := outcomes[source.origin]).error:
+                outcome = outcomes[source.origin]
+                if error := outcome.error:
                     self.report.fail(item, error, source.given)
                 else:
                     self.would_hit += not outcome.encoded

@@ -102,7 +102,8 @@ def _probe(engine: Engine, image: Source | Encoded) -> Outcome:
 
 
 def _warmed(engine: Engine, results: list[Result]) -> Outcome:
-    image, entry = results[0].request.image, results[0].entry
+    image = results[0].request.image
+    entry = results[0].entry
     if entry and isinstance(image, Source) and _loses_its_picture(image, entry):
         remedy = _IF_DISPLAYED if engine.rows.recipe.pixels == "displayed" else _IF_STORED
         return Outcome(error=f"{image.label}: {_BLANK}; {remedy}")
@@ -113,8 +114,10 @@ def outcome_of(engine: Engine, results: list[Result]) -> Outcome:
     """The results are those of one image. The first is what the report describes."""
     if error := results[-1].error:
         return Outcome(error=explain(error))
-    (image, audience, _), entry = results[0].request, results[0].good_entry()
-    recipe, facts = audience.recipe, entry.facts
+    image, audience, _ = results[0].request
+    entry = results[0].good_entry()
+    recipe = audience.recipe
+    facts = entry.facts
     is_stored = all(map(engine.delivery.is_stored, results))
     limits = limits_broken_by(entry.url, recipe) if isinstance(image, DataUrl) else []
     makes_pngs = recipe.format == "png" and recipe.keeps_pixels

@@ -108,11 +108,13 @@ def mark_new(items: Iterable[Item]) -> Iterator[Item]:
     seen: set[int] = set()
     for item in items:
         for source in item.sources:
-            if (key := path_hash(source.origin)) not in seen:
+            key = path_hash(source.origin)
+            if key not in seen:
                 seen.add(key)
                 item.new.append(source)
         for video in item.videos:
-            if (key := path_hash(video.origin)) not in seen:
+            key = path_hash(video.origin)
+            if key not in seen:
                 seen.add(key)
                 item.new_videos.append(video)
         yield item
@@ -130,5 +132,7 @@ def _batches(items: Iterable[Item], again: bool) -> Iterator[tuple[list[Item], d
         size += 1000 + (item.row.size if item.row else 0)
         if len(sources) >= BATCH_SOURCES or size >= _BATCH_TEXT:
             yield batch, sources
-            batch, sources, size = [], {}, 0
+            batch = []
+            sources = {}
+            size = 0
     yield batch, sources

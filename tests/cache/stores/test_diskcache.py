@@ -43,8 +43,13 @@ def sql(database, statement, *parameters):
 
 
 def use_every_verb(cli):
-    for verb in (["info"], ["ls"], ["verify", "--deep", "--repair"], ["prune", "--max-size", "0"]):
-        cli(*verb)
+    for subcommand in (
+        ["info"],
+        ["ls"],
+        ["verify", "--deep", "--repair"],
+        ["prune", "--max-size", "0"],
+    ):
+        cli(*subcommand)
     cli("clear")
 
 
@@ -148,8 +153,8 @@ def test_a_corrupt_database_heals_and_large_entries_survive_it(corrupt, paths, w
 def test_the_command_on_a_corrupt_database(corrupt, database, cli):
     before = database.read_bytes()
     assert cli.json("verify", code=1)["damaged"] == 1
-    for verb in ("info", "ls", "prune"):
-        assert "verify --repair" in cli(verb, code=1)
+    for subcommand in ("info", "ls", "prune"):
+        assert "verify --repair" in cli(subcommand, code=1)
     assert database.read_bytes() == before
     cli("verify", "--repair")
     assert cli.json("verify")["damaged"] == 0

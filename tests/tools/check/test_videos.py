@@ -65,15 +65,15 @@ HOLDERS = [
 ]
 
 
-@pytest.mark.parametrize("verb", [["check"], ["warm", "--strict"]])
+@pytest.mark.parametrize("subcommand", [["check"], ["warm", "--strict"]])
 @pytest.mark.parametrize("holding", HOLDERS)
-def test_a_dataset_of_videos_alone_is_checked_wherever_they_stand(cli, holding, verb):
+def test_a_dataset_of_videos_alone_is_checked_wherever_they_stand(cli, holding, subcommand):
     Path("film.mp4").write_bytes(clip())
     good = [holding("film.mp4")]
     flags = "d.jsonl", "--field", "extra.clip", "--good-rows", "good.jsonl"
     for rows, code in ((good, 0), ([*good, holding("gone.mp4")], 1)):
         Path("d.jsonl").write_text(jsonl(rows))
-        cli(*verb, *flags, code=code)
+        cli(*subcommand, *flags, code=code)
         assert Path("good.jsonl").read_text() == jsonl(good)
 
 

@@ -40,14 +40,16 @@ def write(*rows):
         (row(part("image.png") | {"url": "image.png"}), f"{CONTENT}.url", ELSEWHERE),
     ],
 )
-@pytest.mark.parametrize("verb", [["warm"], ["inline", "-o", "out.jsonl"]], ids=["warm", "inline"])
-def test_it_is_listed_and_fails_only_a_strict_run(cli, verb, odd, where, reason):
+@pytest.mark.parametrize(
+    "subcommand", [["warm"], ["inline", "-o", "out.jsonl"]], ids=["warm", "inline"]
+)
+def test_it_is_listed_and_fails_only_a_strict_run(cli, subcommand, odd, where, reason):
     os.mkdir("blobs")
     shutil.copy("image.png", "blobs/0a1b")
     write(odd)
-    assert f"skipped: d.jsonl:2: {where}: " in cli(*verb, "d.jsonl", "--strict", code=1)
+    assert f"skipped: d.jsonl:2: {where}: " in cli(*subcommand, "d.jsonl", "--strict", code=1)
     assert not os.path.exists("out.jsonl")
-    [skipped] = cli.json(*verb, "d.jsonl")["skipped"]
+    [skipped] = cli.json(*subcommand, "d.jsonl")["skipped"]
     assert reason in skipped.pop("reason")
     assert skipped == {"file": "d.jsonl", "line": 2, "where": where}
 

@@ -129,8 +129,8 @@ def test_without_zstd_the_extra_is_named(image):
     script = """
         from dataurl_cache.tools.cli import app
         sys.stdout, sys.modules["backports"], sys.modules["compression"] = sys.stderr, None, None
-        for verb in ("warm d.zst", "inline d.jsonl -o out.zst"):
-            assert app(verb.split(), standalone_mode=False) == 1
+        for subcommand in ("warm d.zst", "inline d.jsonl -o out.zst"):
+            assert app(subcommand.split(), standalone_mode=False) == 1
     """
     assert run_python(script)[1].count("dataurl-cache[zstd]") == 2
     assert not list(Path().glob("out*"))

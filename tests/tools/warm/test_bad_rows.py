@@ -55,20 +55,20 @@ def test_good_rows_keeps_the_form(cli, image, text, expected):
 VERBS = [["warm", "--good-rows"], ["inline", "--skip-bad", "-o"]]
 
 
-@pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb[0])
-def test_neither_overwrites_its_input(cli, dataset, verb):
+@pytest.mark.parametrize("subcommand", VERBS, ids=lambda subcommand: subcommand[0])
+def test_neither_overwrites_its_input(cli, dataset, subcommand):
     os.symlink("d.jsonl", "link.jsonl")
     before = Path("d.jsonl").read_text()
     for name in ("./d.jsonl", "link.jsonl"):
-        assert "overwrite the input" in cli(*verb, name, "d.jsonl", code=2)
+        assert "overwrite the input" in cli(*subcommand, name, "d.jsonl", code=2)
     assert Path("d.jsonl").read_text() == before
 
 
-@pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb[0])
-def test_part_of_an_input_is_never_written_as_if_it_were_whole(cli, image, verb):
+@pytest.mark.parametrize("subcommand", VERBS, ids=lambda subcommand: subcommand[0])
+def test_part_of_an_input_is_never_written_as_if_it_were_whole(cli, image, subcommand):
     rows = [row(image) | {"n": n} for n in range(5000)]
     for data in (gzip.compress(jsonl(rows).encode())[:-2000], json.dumps(rows).encode()[:-2000]):
-        assert "out was not written" in cli(*verb, "out", "-", input=data, code=1)
+        assert "out was not written" in cli(*subcommand, "out", "-", input=data, code=1)
         assert not os.path.exists("out")
 
 

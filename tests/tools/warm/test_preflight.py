@@ -98,8 +98,8 @@ def test_without_the_extra_it_is_named_and_a_trainers_entries_are_unchecked(heic
     script = """
         from dataurl_cache.tools.cli import app
         sys.stdout = sys.stderr
-        for verb in ("verify --deep", f"warm {paths[0]} --cache-dir new", "warm phone"):
-            app([*verb.split(), "--json"], standalone_mode=False)
+        for subcommand in ("verify --deep", f"warm {paths[0]} --cache-dir new", "warm phone"):
+            app([*subcommand.split(), "--json"], standalone_mode=False)
         Encoder().encode(paths[0])
     """
     _, output = run_python(script, heic, first="import sys; sys.modules['pillow_heif'] = None")

@@ -49,7 +49,7 @@ def _replacement(
         # Its PNGs keep a colour profile, which a provider's server may apply.
         if not is_plain_rgb(rgb) or rgb.info.get("icc_profile"):
             return original()
-        # It scales by the size of Pillow's own PNG, so we take only what fits uncompressed.
+        # It resizes by the size of Pillow's own PNG, so we take only what fits uncompressed.
         limit = options.get("max_size_bytes", math.inf)
         if 1.01 * (3 * rgb.width + 1) * rgb.height + 1024 > limit:
             return original()

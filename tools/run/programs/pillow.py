@@ -84,7 +84,8 @@ class _Decode(SharedTask[Any]):
         self._recorder: _Recorder | None = None
 
     def key(self) -> Hashable:
-        image, file = self._image, self._image.fp
+        image = self._image
+        file = self._image.fp
         position = file.tell()
         try:
             if file.seek(0, io.SEEK_END) > 4 * memory_of(image.size):

@@ -66,7 +66,8 @@ def _route_by_prompt(server: Any, client_class: Any) -> None:
 
     def route(original: Original, self: Any, request: Any, body_dict: dict[str, Any]) -> Any:
         # The choice goes into the session's cookie, so any worker follows it on later turns.
-        session, clients = request.session, self._clients
+        session = request.session
+        clients = self._clients
         if _REPLICA not in session:
             session[_REPLICA] = router.choose(_prompt_of(body_dict["messages"]), len(clients))
             tally.add(_PROGRAM, {"sessions routed by prompt": 1})

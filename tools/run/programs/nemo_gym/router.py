@@ -19,7 +19,8 @@ from typing import Any
 
 import numpy as np
 
-_SLOTS, _MOST_REPLICAS = 1 << 14, 4096
+_SLOTS = 1 << 14
+_MOST_REPLICAS = 4096
 _STATE = np.dtype(
     [
         ("loads", "i8", _MOST_REPLICAS),
@@ -44,12 +45,14 @@ class Router:
     def choose(self, prompt: int, replicas: int) -> int:
         """`prompt` is a 64-bit hash."""
         with self._locked() as state:
-            loads, slot = state["loads"][:replicas], prompt % _SLOTS
+            loads = state["loads"][:replicas]
+            slot = prompt % _SLOTS
             replica = int(state["replicas"][slot]) % replicas
             bound = max(_bound(loads), _expected(state) / replicas)
             if state["prompts"][slot] != prompt or loads[replica] + 1 > bound:
                 replica = int(np.lexsort((state["totals"][:replicas], loads))[0])
-            state["prompts"][slot], state["replicas"][slot] = prompt, replica
+            state["prompts"][slot] = prompt
+            state["replicas"][slot] = replica
             state["totals"][replica] += 1
             state["arrived"] += 1
         return replica
@@ -57,10 +60,12 @@ class Router:
     def add_load(self, replica: int, requests: int) -> None:
         with self._locked() as state:
             state["loads"][replica] += requests
-            peaks, under_way = state["peaks"], state["loads"].sum()
+            peaks = state["peaks"]
+            under_way = state["loads"].sum()
             peaks[0] = max(peaks[0], under_way)
             if not under_way and state["arrived"]:  # an agent's later turn does not end a step
-                state["peaks"], state["arrived"] = (0, *peaks[:2]), 0
+                state["peaks"] = (0, *peaks[:2])
+                state["arrived"] = 0
 
     @contextmanager
     def _locked(self) -> Iterator[Any]:

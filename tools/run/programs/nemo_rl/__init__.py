@@ -223,7 +223,8 @@ def patch(module: ModuleType) -> None:
 
 def patch_now() -> list[str]:
     """What `dataurl_cache.patch_nemo_rl` does."""
-    modules, failures = [], {}
+    modules = []
+    failures = {}
     for name in _MODULES:
         try:
             modules.append(importlib.import_module(name))
@@ -278,7 +279,8 @@ def _patch_actor_class(actor_class: object) -> None:
     if methods is None or getattr(methods, "_dataurl_cache_patched", False):
         return
     methods._dataurl_cache_patched = True
-    if inspect.isasyncgenfunction(run_rollouts := getattr(methods, "run_rollouts", None)):
+    run_rollouts = getattr(methods, "run_rollouts", None)
+    if inspect.isasyncgenfunction(run_rollouts):
         methods.run_rollouts = with_metrics(run_rollouts, _patch_actors_modules)
     if getattr(metadata, "last_export_cluster_and_job", None) is not None:
         metadata.last_export_cluster_and_job = None  # so that the next actor gets a new pickle

@@ -1,6 +1,6 @@
 """Data URLs in rows, of which NeMo RL and vLLM would make different pictures.
 
-vLLM turns an image upright and puts its transparency on white. NeMo RL does neither, nor do older
+vLLM applies EXIF orientation and puts transparency on white. NeMo RL does neither, nor do older
 versions of vLLM. So such a URL is replaced by one of the picture that vLLM shows today.
 """
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from dataurl_cache._imaging.notes import turn_upright
+from dataurl_cache._imaging.notes import exif_rotation
 from dataurl_cache._imaging.opening import open_bytes
 from dataurl_cache._imaging.png_reuse import chunks_in
 from dataurl_cache._imaging.reading import file_in
@@ -92,7 +92,7 @@ def _may_depend_on_reader(data: bytes) -> bool:
     """No pixel is decoded for this. A PNG may have its orientation after its pixels."""
     with ExitStack() as images:
         image = open_bytes(data, images)
-        if _may_be_transparent(image) or turn_upright(image) is not None:
+        if _may_be_transparent(image) or exif_rotation(image) is not None:
             return True
         if image.format != "PNG":
             return False
@@ -105,7 +105,7 @@ def _url_as_shown(data: bytes) -> str:
     with ExitStack() as images:
         image = open_bytes(data, images)
         image.load()
-        if turn_upright(image) is None:
+        if exif_rotation(image) is None:
             alpha = image.convert("RGBA").getchannel("A") if _may_be_transparent(image) else None
             if alpha is None or alpha.getextrema() == (255, 255):
                 return _UNCHANGED

@@ -232,11 +232,14 @@ def _try_layouts(process: Callable[[list[Any]], Any], *, is_nested: bool) -> Lay
     second: Any
     for layout in Layout:
         if not is_nested:
-            first, second = wide, tall
+            first = wide
+            second = tall
         elif layout is Layout.PADDED_IMAGES:
-            first, second = [wide], [tall]
+            first = [wide]
+            second = [tall]
         else:
-            first, second = [wide, tall], [tall]
+            first = [wide, tall]
+            second = [tall]
         samples = [first, second, first]
         with ignoring(Exception):  # the processor takes no such batch, or has another layout
             if layout is Layout.INDEPENDENT:

@@ -11,15 +11,15 @@ from dataurl_cache._settings import Settings
 from dataurl_cache.cache import pruning, upkeep
 from dataurl_cache.cache.keys import path_hash
 from dataurl_cache.tools import display, options
-from dataurl_cache.tools.command import Text, fail, flag, load_settings, switch, verb
+from dataurl_cache.tools.command import Text, fail, flag, load_settings, subcommand, switch
 from dataurl_cache.tools.datasets.streams import STDIN
 from dataurl_cache.tools.inspect import comparing
 from dataurl_cache.tools.output import print_json, progress_bar, say
-from dataurl_cache.tools.verbs.warming import survey_of
+from dataurl_cache.tools.subcommands.warming import survey_of
 from dataurl_cache.tools.warm.survey import Survey
 
 
-@verb("cache_dir", "fetch")
+@subcommand("cache_dir", "fetch")
 def verify(
     settings: Settings,
     deep: Annotated[bool, switch("--deep", "Also compare pixels with the sources.")] = False,
@@ -44,7 +44,7 @@ def verify(
     raise typer.Exit(1 if result.damage and not repair else 0)
 
 
-@verb("cache_dir", "fetch", "root")
+@subcommand("cache_dir", "fetch", "root")
 def prune(
     settings: Settings,
     dataset: Annotated[
@@ -77,7 +77,7 @@ def prune(
     print_json(asdict(result)) if json else display.print_removal(result, dry_run)
 
 
-@verb("cache_dir")
+@subcommand("cache_dir")
 def clear(
     settings: Settings,
     force: Annotated[bool, switch("--force", "Also remove the references in use.")] = False,
@@ -99,7 +99,8 @@ def _dropping(
         if each not in present or os.path.isdir(each)
         for spell in (os.path.abspath, os.path.realpath)
     )
-    survey = survey_of(settings, present, fields, Survey(names=(names := set[int]())))
+    names = set[int]()
+    survey = survey_of(settings, present, fields, Survey(names=names))
     if any(
         each["source"] is None and not os.path.isdir(each["file"]) for each in survey.report.failed
     ):

@@ -10,7 +10,7 @@ from dataurl_cache._settings import RECIPE_SETTINGS, Settings
 from dataurl_cache.tools import display, options
 from dataurl_cache.tools import estimate as estimating
 from dataurl_cache.tools import warm as warming
-from dataurl_cache.tools.command import fail, flag, grouped_by, switch, verb
+from dataurl_cache.tools.command import fail, flag, grouped_by, subcommand, switch
 from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.output import print_json
 from dataurl_cache.tools.run import launch
@@ -26,7 +26,7 @@ _HEADINGS = {
 }
 
 
-@verb(*_ALL, cls=grouped_by(_HEADINGS), context_settings={"allow_interspersed_args": False})
+@subcommand(*_ALL, cls=grouped_by(_HEADINGS), context_settings={"allow_interspersed_args": False})
 def run(
     settings: Settings,
     command: Annotated[list[str], typer.Argument(metavar="COMMAND")],
@@ -55,7 +55,7 @@ def run(
         fail(f"{command[0]}: {error.strerror}", 127 if error.errno == errno.ENOENT else 126)
 
 
-@verb("root", "fetch")
+@subcommand("root", "fetch")
 def estimate(
     settings: Settings,
     inputs: Annotated[list[str], typer.Argument(metavar="DATASET")],

@@ -12,7 +12,7 @@ from dataurl_cache._settings import Settings
 from dataurl_cache.cache import upkeep
 from dataurl_cache.tools import display, options, processor_options
 from dataurl_cache.tools import warm as warming
-from dataurl_cache.tools.command import Text, fail, flag, switch, verb
+from dataurl_cache.tools.command import Text, fail, flag, subcommand, switch
 from dataurl_cache.tools.datasets.inputs import Reader
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.warm import inline as inlining
@@ -23,7 +23,7 @@ from dataurl_cache.tools.warm.tasks import Task, local_executor
 from dataurl_cache.tools.workers.batching import BatchExecutor
 
 
-@verb(*options.ENCODING, "send")
+@subcommand(*options.ENCODING, "send")
 def warm(
     settings: Settings,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT")],
@@ -83,7 +83,7 @@ def warm(
     raise typer.Exit(0 if report.is_clean() and not report.write_error else 1)
 
 
-@verb(*options.ENCODING)
+@subcommand(*options.ENCODING)
 def inline(
     settings: Settings,
     dataset: Annotated[str, typer.Argument(metavar="IN")],

@@ -13,18 +13,18 @@ from dataurl_cache._settings import Settings
 from dataurl_cache.cache import upkeep
 from dataurl_cache.cache.stores import Store
 from dataurl_cache.tools import display, options
-from dataurl_cache.tools.command import Text, fail, flag, switch, verb
+from dataurl_cache.tools.command import Text, fail, flag, subcommand, switch
 from dataurl_cache.tools.datasets.writer import is_same_file
 from dataurl_cache.tools.inspect import comparing, contents, states
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.sheet import MOST_TILES, contact_sheet
-from dataurl_cache.tools.verbs.warming import survey_of
+from dataurl_cache.tools.subcommands.warming import survey_of
 from dataurl_cache.tools.warm.survey import Survey
 
 _OTHER_PIXELS = "That is the picture in rows. In messages it is another, which --messages saves."
 
 
-@verb(*options.LOOKING, "root")
+@subcommand(*options.LOOKING, "root")
 def info(
     settings: Settings,
     inputs: Annotated[list[str] | None, typer.Argument(metavar="DATASET")] = None,
@@ -47,7 +47,7 @@ def info(
     print_json(asdict(result)) if json else display.print_info(result)
 
 
-@verb(*options.LOOKING)
+@subcommand(*options.LOOKING)
 def ls(
     settings: Settings,
     glob: Annotated[Text, typer.Argument(metavar="GLOB")] = None,
@@ -69,12 +69,13 @@ def ls(
             _check_image_output(store, sheet, "--sheet")
         order = "bytes" if sort == "size" else sort
         with progress_bar() as advance:
+            totals = contents.ListTotals()
             listed = states.ls(
                 store,
                 engine,
                 options.resolver_for_records(settings),
                 advance,
-                totals := contents.ListTotals(),
+                totals,
                 glob=glob,
                 sort=order,
                 limit=limit,
@@ -92,7 +93,7 @@ def ls(
             display.print_entries(entries, totals)
 
 
-@verb(*options.LOOKING, "root", "check")
+@subcommand(*options.LOOKING, "root", "check")
 def show(
     settings: Settings,
     path: Annotated[str, typer.Argument(metavar="PATH")],

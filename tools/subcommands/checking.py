@@ -13,14 +13,14 @@ from dataurl_cache.tools.check import verdicts as judging
 from dataurl_cache.tools.check.examining import examining_executor
 from dataurl_cache.tools.check.reader import TrainersReader
 from dataurl_cache.tools.check.summary import print_summary
-from dataurl_cache.tools.command import Text, flag, switch, verb
+from dataurl_cache.tools.command import Text, flag, subcommand, switch
 from dataurl_cache.tools.datasets.compression import split_name
 from dataurl_cache.tools.datasets.formats import TABLE_ENDINGS
 from dataurl_cache.tools.output import print_json, progress_bar, say
 from dataurl_cache.tools.warm import WHOLE, can_be_read_twice, count_sources
 
 
-@verb("root", "fetch")
+@subcommand("root", "fetch")
 def check(
     settings: Settings,
     inputs: Annotated[list[str], typer.Argument(metavar="DATASET")],

@@ -1,1 +1,0 @@
-"""The verbs, in one file for each use: flags in, one result out, and an exit code."""
