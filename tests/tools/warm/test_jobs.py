@@ -108,7 +108,7 @@ def test_ctrl_c_ends_with_a_summary_and_leaves_no_worker(workers):
 
 @pytest.mark.parametrize(("limit", "records_at_once"), [("1GB", 16), ("100KB", 2)])
 def test_a_worker_joins_its_writes_only_far_from_the_limit(limit, records_at_once, monkeypatch):
-    task = tasks.Task(Settings.load(max_size=limit, store="diskcache"))
+    task = tasks.Task(Settings.load(max_size=limit, store="diskcache", workers=1))
     first, *others = map(task.settings.resolver(), make_images("images", 9, 16))
     tasks.warm_in_worker(task, [first])
     writes, write = [], SizeLimit.write
