@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 from parts import save_model
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
-LIMIT, JOBS = 1500, len(os.sched_getaffinity(0))
+LIMIT, JOBS = 1350, len(os.sched_getaffinity(0))
 
 
 def row(number, path):
