@@ -1,5 +1,6 @@
 """The docs' examples run, and their references are complete."""
 
+import inspect
 import re
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ import sys
 import pytest
 import typer.main
 
+import dataurl_cache
+from dataurl_cache import Encoder
 from dataurl_cache.tools.cli import app
 from support import PROJECT
 from support.nemo_stand_in import write_stand_in
@@ -51,3 +54,24 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_every_method_is_documented_with_its_own_signature():
+    text = (PROJECT / "docs" / "api.md").read_text()
+    documented = dict(re.findall(r"^\| `(\w+)\((.*?)\)` \|", text, re.MULTILINE))
+    for name, method in inspect.getmembers(Encoder, inspect.isfunction):
+        if not name.startswith("_"):
+            plain_form = name.removeprefix("a") if inspect.iscoroutinefunction(method) else name
+            assert f"`{name}" in text
+            assert documented[plain_form] == parameters_of(method).partition(", ")[2]
+    for name in documented.keys() - vars(Encoder).keys():
+        assert documented[name] == parameters_of(getattr(dataurl_cache, name))
+
+
+def parameters_of(function):
+    """Its signature, without annotations and defaults."""
+    bare = [
+        each.replace(annotation=each.empty, default=each.empty)
+        for each in inspect.signature(function).parameters.values()
+    ]
+    return str(inspect.Signature(bare))[1:-1]

@@ -10,7 +10,7 @@ def load_general_plugins():
         plugin.load()()
 """
 _MEDIA = """
-import asyncio, base64, dataclasses, io, os, pathlib
+import asyncio, base64, contextlib, dataclasses, io, os, pathlib
 from urllib.parse import unquote
 import numpy
 from PIL import Image
@@ -41,6 +41,11 @@ class ImageMediaIO:
         return self.load_bytes(path.read_bytes())
 
 class VideoLoader:
+    @classmethod
+    @contextlib.contextmanager
+    def _borrow_decoder(cls):
+        yield
+
     @classmethod
     def load_bytes(cls, data, num_frames):
         decodes.append(data)

@@ -133,6 +133,13 @@ def _is_vllms_own(loader: type) -> bool:
     """Whether each of its methods was written in vLLM, and not put there by someone else."""
     classes = loader.__mro__[:-1]
     attributes = (value for kind in classes for value in vars(kind).values())
-    functions = (getattr(each, "__func__", each) for each in attributes)
-    homes = [each.__globals__["__name__"] for each in functions if hasattr(each, "__globals__")]
-    return all(name.startswith("vllm.") for name in (*homes, loader.__module__))
+    homes = {_home_of(getattr(each, "__func__", each)) for each in attributes}
+    return all(name.startswith("vllm.") for name in (*filter(None, homes), loader.__module__))
+
+
+def _home_of(function: Any) -> str | None:
+    """The module in which it was written, or None if it is no function."""
+    module: str | None = getattr(function, "__globals__", {}).get("__name__")
+    if module == "contextlib":  # it has been through `contextmanager`
+        return _home_of(function.__wrapped__)
+    return module
