@@ -34,7 +34,7 @@ def scenario_rows(sets, races, repeats):
         share = scenarios.prefetch_wait(photos, work, step) / times["baseline"].seconds
         yield "Wait with `prefetch` in a first epoch, of the baseline's", f"{share:.1%}"
         yield "Scaling to JPEG, over Pillow", f"{scenarios.scaling_speedup(work):.1f}x"
-        yield "`warm` on tiny images", f"{scenarios.warm_pace(work, 20_000):,.0f} a second"
+        yield "`warm` on tiny images", f"{scenarios.warm_rate(work, 20_000):,.0f} a second"
         baseline, ours = (peak >> 20 for peak in scenarios.peak_memory(work))
         yield "Peak memory, 12-megapixel JPEGs", f"{ours:,} MiB (baseline: {baseline:,})"
     remote = scenarios.remote_speedup(sets["Small JPEGs"][:64])
@@ -52,7 +52,7 @@ def at_scale(store, repeats):
         hit = f"{scale.hit_slowdown(paths, work, repeats):.2f}x"
         return [
             hit,
-            *(f"{scale.verb_seconds(subcommand, work):.1f} s" for subcommand in scale.VERBS),
+            *(f"{scale.seconds_of(subcommand, work):.1f} s" for subcommand in scale.SUBCOMMANDS),
         ]
 
 
@@ -103,7 +103,10 @@ def main():
         if not options.races_only:
             print_table(("Case", "Measured"), scenario_rows(sets, races, options.repeats))
     if options.scale:
-        cases = "A hit, over one among 10,000", *(f"`{subcommand}`" for subcommand in scale.VERBS)
+        cases = (
+            "A hit, over one among 10,000",
+            *(f"`{subcommand}`" for subcommand in scale.SUBCOMMANDS),
+        )
         columns = (at_scale(store, options.repeats) for store in STORES)
         print_table(("Among 1,000,000 sources", *STORES), zip(cases, *columns, strict=True))
 

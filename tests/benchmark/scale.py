@@ -17,7 +17,7 @@ from images import save_all
 from race import settle, timed_on
 
 FEW, MANY = 10_000, 1_000_000
-VERBS = ("info", "ls --limit 10", "prune", "verify")
+SUBCOMMANDS = ("info", "ls --limit 10", "prune", "verify")
 
 
 def add_sources(cache_dir, store, group, count):
@@ -56,7 +56,7 @@ def hit_slowdown(paths, work, repeats):
     return statistics.median(samples[MANY]) / statistics.median(samples[FEW])
 
 
-def verb_seconds(subcommand, work):
+def seconds_of(subcommand, work):
     """On the large cache, with start-up."""
     command = [sys.executable, "-m", "dataurl_cache", *subcommand.split(), "--cache-dir", str(MANY)]
     started = time.perf_counter()

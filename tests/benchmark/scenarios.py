@@ -96,7 +96,7 @@ def scaling_speedup(work):
     return (middle - started) / (time.perf_counter() - middle)
 
 
-def warm_pace(work, count):
+def warm_rate(work, count):
     """Tiny images a second, start-up included."""
     dots = (Image.new("RGB", (32, 32), number) for number in range(count))
     save_all(work / "tiny", count, dots, "png")
