@@ -122,8 +122,8 @@ def forks(files, draw, count):
 
     def keep_working():
         while not is_over.is_set():
-            work()
             has_begun.set()
+            work()
 
     (thread := threading.Thread(target=keep_working)).start()
     has_begun.wait()
