@@ -206,8 +206,8 @@ import ray
 @ray.remote(num_cpus=0)
 def report():
     sys.path.append(NEMO)
-    from nemo_rl.data.multimodal_utils import resolve_to_image
-    return resolve_to_image(IMAGE).size, os.environ.get("THEIRS"), os.environ["PYTHONPATH"]
+    from nemo_rl.data.multimodal_utils import loaded_for_gym
+    return loaded_for_gym(IMAGE).size, os.environ.get("THEIRS"), os.environ["PYTHONPATH"]
 
 ray.init(_node_ip_address="127.0.0.1", runtime_env=RUNTIME_ENV)
 own_path = {"py_executable": LACKING, "env_vars": {"PYTHONPATH": "/replaced"}}
