@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import transformers
 from PIL import Image
 from qwen_vl_utils import process_vision_info
 
@@ -173,6 +174,8 @@ def test_known_counts(cli, subcommand, family, part, option, tokens):
     ],
 )
 def test_the_trainers_options_are_passed_on(cli, family, options):
+    if family == "Idefics3" and transformers.__version__ < "5":
+        pytest.skip("in this version of transformers, a call ignores that option")
     processor = saved_processor(family)
     row = asking([image_part((1030, 260))()])
     expected = real_count(processor, row["messages"], **options)
