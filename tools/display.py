@@ -15,7 +15,7 @@ from dataurl_cache.tools.check.videos import WHY_UNCHECKED
 from dataurl_cache.tools.estimate import Estimate
 from dataurl_cache.tools.inspect.contents import Info, ListTotals, RecipeUsage
 from dataurl_cache.tools.inspect.states import Listed, Shown
-from dataurl_cache.tools.output import Spool, place_of, plural, say
+from dataurl_cache.tools.output import Spool, location_of, plural, say
 from dataurl_cache.tools.warm.findings import Findings, Report
 from dataurl_cache.tools.warm.survey import Survey
 
@@ -97,8 +97,8 @@ def _print_sizes(fields: dict[str, Any]) -> None:
     row = fields["largest_row"]
     if row and row["line"]:
         most = fields["most_images"]
-        say(f"Largest row: {row['bytes']:,} bytes of URLs ({place_of(row)})")
-        say(f"Most images in a row: {most['images']:,} ({place_of(most)})")
+        say(f"Largest row: {row['bytes']:,} bytes of URLs ({location_of(row)})")
+        say(f"Most images in a row: {most['images']:,} ({location_of(most)})")
     print_lengths(fields)
 
 

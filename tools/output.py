@@ -106,6 +106,6 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def place_of(finding: Mapping[str, Any]) -> str:
+def location_of(finding: Mapping[str, Any]) -> str:
     """A finding's file and line, as editors read them."""
     return str(finding["file"]) + (f":{finding['line']}" if finding["line"] else "")

@@ -79,6 +79,12 @@ def in_general(message: str) -> str:
     return re.sub(r"(?<![\w-])\d+([.,]\d+)*", "N", without_asides)[:200]
 
 
+def problem_of(message: str) -> Problem:
+    """An error as a finding. The whole message is its detail if the cause leaves some out."""
+    cause = in_general(message)
+    return Problem(cause, "" if cause == message else message)
+
+
 def root_hint(item: Item, source: Input) -> str:
     """Advice for a missing file that would be found from the dataset's own folder."""
     folder = os.path.dirname(item.file) or "."

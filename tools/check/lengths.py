@@ -8,7 +8,7 @@ from dataurl_cache._imaging.scaling import Size
 from dataurl_cache._sources import Resolver
 from dataurl_cache._sources.base import Input
 from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.tools.check.causes import Problem, in_general
+from dataurl_cache.tools.check.causes import Problem, problem_of
 from dataurl_cache.tools.check.prompts import PromptReader, Refused, Uncountable
 from dataurl_cache.tools.datasets.rows import Item
 from dataurl_cache.tools.datasets.video_files import Clip
@@ -59,8 +59,7 @@ class RowLengths:
             prompt = PromptReader(item, self._resolver, self._shape_of).prompt(own_placeholders)
             count = self._counter.count(prompt)
         except Refused as error:
-            cause = in_general(str(error))
-            return Judgement([Problem(cause, "" if cause == str(error) else str(error))], [])
+            return Judgement([problem_of(str(error))], [])
         except (Uncountable, ValueError) as error:
             has_a_limit = bool(self._tokens.limit or self._image_tokens.limit)
             return self._not_counted(str(error), is_needed=has_a_limit)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from dataurl_cache.tools.check.videos import WHY_UNCHECKED
-from dataurl_cache.tools.output import place_of, plural, say
+from dataurl_cache.tools.output import location_of, plural, say
 
 _CAUSES_SHOWN = 20
 _LONGEST_BAR = 24
@@ -34,7 +34,7 @@ def print_lengths(fields: dict[str, Any]) -> None:
         if spread:
             say(
                 f"{title} a row: median {spread['median']:,}, 99th percentile {spread['p99']:,}, "
-                f"largest {spread['largest']:,} ({place_of(spread)})"
+                f"largest {spread['largest']:,} ({location_of(spread)})"
             )
     if fields["uncounted"]:
         say(f"{plural(fields['uncounted'], 'row')} could not be counted in full")
@@ -46,7 +46,8 @@ def _print_groups(label: str, groups: list[dict[str, Any]]) -> None:
         say(f"{label}, {plural(group['rows'], 'row' if is_of_rows else 'file')}: {group['cause']}")
         for example in group["examples"]:
             say(
-                f"    {place_of(example)}" + (f": {example['detail']}" if example["detail"] else "")
+                f"    {location_of(example)}"
+                + (f": {example['detail']}" if example["detail"] else "")
             )
         if group["advice"]:
             say(f"    advice: {group['advice']}")

@@ -9,7 +9,7 @@ from typing import Any
 from dataurl_cache._shapes.skipped import NO_SOURCE
 from dataurl_cache._sources.base import Input
 from dataurl_cache.cache.keys import path_hash
-from dataurl_cache.tools.check.causes import Causes, Problem, in_general, root_hint
+from dataurl_cache.tools.check.causes import Causes, Problem, problem_of, root_hint
 from dataurl_cache.tools.check.lengths import NO_LENGTHS, Judgement, RowLengths
 from dataurl_cache.tools.datasets.inputs import sparing
 from dataurl_cache.tools.datasets.rows import Finding, Item, Row, to_json
@@ -153,8 +153,7 @@ def _in_the_row_itself(item: Item) -> Judgement:
     problems = list(map(_problem_from, item.warnings))
     remarks = [Problem(item.remark)] if item.remark else []
     if item.error:
-        cause = in_general(item.error)
-        problems.append(Problem(cause, "" if cause == item.error else item.error))
+        problems.append(problem_of(item.error))
     for skipped in item.skipped:
         # An empty cell of a CSV file is how that form writes a row of text alone.
         if skipped.reason == NO_SOURCE and item.row and item.row.form != "delimited":

@@ -1,4 +1,4 @@
-"""`--jobs`: worker processes, since the GIL keeps one process to three or four cores."""
+"""`--jobs`: worker processes, since the GIL keeps one process to a few cores."""
 
 import multiprocessing
 import os
